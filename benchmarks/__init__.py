@@ -1,0 +1,1 @@
+"""Measurements of thali beside its peers. Run one with `python -m benchmarks.<topic>`."""

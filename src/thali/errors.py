@@ -1,0 +1,61 @@
+"""The errors and the warning that thali raises, and the wording that they share."""
+
+import importlib
+import sys
+import warnings
+from collections.abc import Iterable
+from itertools import islice
+from types import FrameType, ModuleType
+
+
+class InputError(ValueError):
+    """Data, a setting or a model file cannot be used. The message says where, why and what to do."""
+
+
+class UnknownIdError(InputError):
+    """The user, item or node that a query is about was not in the training data."""
+
+
+class DataWarning(UserWarning):
+    """Something was dropped, merged, guessed or answered by a fallback."""
+
+
+class MissingExtraError(ImportError):
+    """A feature needs an optional dependency that is not installed."""
+
+
+def warn(message: str) -> None:
+    """Issue a DataWarning that points at the first caller outside thali."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("thali", "contextlib"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, DataWarning, stacklevel=level)
+
+
+def shown(value: object) -> str:
+    """Quote a user's value for a message: short, and with control characters escaped."""
+    text = repr(str(value) if isinstance(value, str) else value)
+    return text if len(text) <= 80 else f"{text[:76]}...{text[-1]}"
+
+
+def examples(values: Iterable[object], most: int = 3) -> str:
+    """Quote the first few values: `'a', 'b', 'c', ...`."""
+    first = list(islice(values, most + 1))
+    return ", ".join([shown(value) for value in first[:most]] + ["..."] * (len(first) > most))
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    """Spell a count with its noun: `1 row`, `1,204 rows`."""
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install the extra that holds it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise MissingExtraError(
+            f"This needs thali's '{extra}' extra ({error.name} is missing). "
+            f'In a clone of thali, run: pip install ".[{extra}]"'
+        ) from error

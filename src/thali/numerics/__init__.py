@@ -1,0 +1,1 @@
+"""Kernels and what they share: compilation, vectors, threads and random streams."""

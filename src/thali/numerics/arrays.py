@@ -1,0 +1,104 @@
+"""Array types, and ragged rows in compressed form."""
+
+from dataclasses import dataclass
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Array: TypeAlias = NDArray[Any]
+
+
+def expect(condition: object, what: str) -> None:
+    """Raise ValueError, naming `what`, unless a stored record's invariant holds."""
+    if not condition:
+        raise ValueError(f"{what} is not valid")
+
+
+def expect_array(
+    array: Array, what: str, dtype: type, shape: tuple[int | None, ...], *, below: int | None = None
+) -> None:
+    """Check an array's type and shape (None: any length), that it is finite, and that indices are in [0, below)."""
+    expect(array.dtype == dtype and array.ndim == len(shape), what)
+    expect(all(want in (None, got) for want, got in zip(shape, array.shape, strict=True)), what)
+    if array.size and (below is not None or array.dtype.kind == "f"):
+        least, most = array.min(), array.max()
+        expect(np.isfinite(least) and np.isfinite(most) and (below is None or (least >= 0 and most < below)), what)
+
+
+def starts_of(sizes: ArrayLike) -> Array:
+    """Return where each row starts, and where the last one ends, from the rows' sizes."""
+    return np.concatenate([np.zeros(1, np.int64), np.cumsum(sizes, dtype=np.int64)])
+
+
+def aligned_zeros(shape: tuple[int, ...]) -> Array:
+    """Return float32 zeros that start on a cache line, so that no vector load straddles two."""
+    size = int(np.prod(shape))
+    buffer = np.zeros(size + 16, np.float32)
+    skip = -buffer.ctypes.data % 64 // 4
+    return buffer[skip : skip + size].reshape(shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Ragged rows of indices: row r is `indices[starts[r]:starts[r + 1]]`, with optional `values` beside them."""
+
+    starts: Array  # int64
+    indices: Array  # int32
+    values: Array | None = None
+
+    @classmethod
+    def from_pairs(cls, rows: Array, columns: Array, n_rows: int, values: Array | None = None) -> Self:
+        """Group (row, column) pairs by row, with columns ascending. Repeats are kept."""
+        keys = rows.astype(np.int64) << 32
+        keys |= columns
+        if values is None:
+            keys.sort()
+            columns = keys.astype(np.int32)
+        else:
+            order = np.argsort(keys, kind="stable")
+            del keys
+            columns, values = columns[order].astype(np.int32, copy=False), values[order]
+        return cls(starts_of(np.bincount(rows, minlength=n_rows)), columns, values)
+
+    @classmethod
+    def empty(cls, n_rows: int) -> Self:
+        return cls(np.zeros(n_rows + 1, np.int64), np.zeros(0, np.int32))
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def __getitem__(self, row: int) -> Array:
+        return self.indices[self.starts[row] : self.starts[row + 1]]
+
+    @property
+    def sizes(self) -> Array:
+        return np.diff(self.starts)
+
+    def owners(self) -> Array:
+        """Return the row of every entry."""
+        return np.repeat(np.arange(len(self), dtype=np.int32), self.sizes)
+
+    def take(self, rows: Array) -> Self:
+        """Return the given rows, in the given order."""
+        first = self.starts[rows]
+        sizes = self.starts[rows + 1] - first
+        starts = starts_of(sizes)
+        entries = np.repeat(first - starts[:-1], sizes)
+        entries += np.arange(starts[-1])
+        return type(self)(starts, self.indices[entries], None if self.values is None else self.values[entries])
+
+    def where(self, keep: Array) -> Self:
+        """Return the same rows with only the entries that the mask `keep` marks."""
+        return type(self)(
+            starts_of(keep)[self.starts], self.indices[keep], None if self.values is None else self.values[keep]
+        )
+
+    def check(self, what: str, n_rows: int | None, n_columns: int, values: type | None = None) -> None:
+        """Raise ValueError unless kernels can walk these rows safely. `values` is their dtype, if they have any."""
+        expect_array(self.starts, what, np.int64, (None if n_rows is None else n_rows + 1,))
+        expect(len(self.starts) and self.starts[0] == 0 and (self.starts[1:] >= self.starts[:-1]).all(), what)
+        expect_array(self.indices, what, np.int32, (int(self.starts[-1]),), below=n_columns)
+        expect((values is None) == (self.values is None), what)
+        if values is not None and self.values is not None:
+            expect_array(self.values, what, values, self.indices.shape)
