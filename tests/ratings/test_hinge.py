@@ -1,0 +1,32 @@
+import numpy as np
+import pytest
+
+from thali.ratings._hinge import Hinge, collapse_hinge
+
+LEVELS = np.array([0, 2, 1, 2], np.uint8)
+PRIOR_MEAN, PRIOR_PRECISION = np.array([-1.0, 1.0]), np.array([[1.0, -0.5], [-0.5, 0.8]])
+
+
+def test_the_chain_matches_a_posterior_summed_on_a_grid():
+    # Every user is a chain of its own, over one offset to all four scores and two thresholds.
+    n_users, fixed = 20_000, np.array([-0.5, 0.2, 0.4, 1.5], np.float32)
+    hinge = Hinge(0.9, 1.0, PRIOR_MEAN, PRIOR_PRECISION, True)
+    starts, levels = np.arange(n_users + 1) * 4, np.tile(LEVELS, n_users)
+    offsets, thresholds = np.zeros((n_users, 1), np.float32), np.zeros((n_users, 2), np.float32)
+    weights, pulls = np.empty((2, n_users, 4), np.float32)
+    rng = np.random.default_rng(0)
+    for sweep in range(60):
+        scores = (offsets + fixed).ravel()
+        collapse_hinge(starts, levels, scores, thresholds, hinge, weights.ravel(), pulls.ravel(), sweep, 0, n_users)
+        precision = 1 + weights.sum(axis=1)
+        offsets[:, 0] = rng.normal((pulls - weights * fixed).sum(axis=1) / precision, precision**-0.5)
+
+    grid = np.stack(np.meshgrid(*[np.linspace(-7, 7, 71)] * 3), axis=-1).reshape(-1, 3)
+    centred = grid[:, 1:] - PRIOR_MEAN
+    energy = grid[:, 0] ** 2 / 2 + np.sum(centred @ PRIOR_PRECISION * centred, axis=1) / 2
+    for level, score in zip(LEVELS, fixed, strict=True):
+        sides = np.where(level <= np.arange(2), 1, -1)
+        energy += 0.9 * np.maximum(0, 1 - sides * (grid[:, 1:] - grid[:, :1] - score)).sum(axis=1)
+    draws, chances = np.hstack([offsets, thresholds]), np.exp(-energy)
+    assert draws.mean(axis=0) == pytest.approx(np.average(grid, axis=0, weights=chances), abs=0.025)
+    assert np.cov(draws.T) == pytest.approx(np.cov(grid.T, aweights=chances), abs=0.03)
