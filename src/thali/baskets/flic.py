@@ -1,0 +1,89 @@
+"""The record of FLIC, of which FLID and the modular model are special cases.
+
+    F(S) = sum_i utility_i + sum_d sign_d (max_i weight_id - sum_i weight_id) + pair_scale(|S|) sum_{i<j} pair_ij
+
+with i and j in S. Without a size law, P(S) is proportional to exp F(S). With one, P(S) = p(|S|) exp F(S) / Z_|S|.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from thali.numerics.arrays import Array, Rows, expect, expect_array
+from thali.numerics.kernel import kernel
+from thali.numerics.simd import LANES, load, minimum, splat, total
+
+_LARGEST = 1e6  # keeps every sum of parameters finite in float32
+
+
+@dataclass(frozen=True, eq=False)
+class Flic:
+    utilities: Array  # items
+    weights: Array  # items x dimensions, none negative; columns of zeros pad the rows to whole vectors
+    signs: Array  # 1 for a substitute dimension, -1 for a complement dimension, 0 for padding
+    pairs: Rows  # each item's partners, ascending, with the pair terms; symmetric
+    pair_damping: float = 0.0  # non-zero only beside a size law
+    log_size_law: Array | None = None  # log p(size), for sizes from 0 to the number of items
+
+    @classmethod
+    def without_pairs(cls, utilities: Array, weights: Array, signs: Array) -> Self:
+        no_pairs = Rows(np.zeros(len(utilities) + 1, np.int64), np.zeros(0, np.int32), np.zeros(0, np.float32))
+        return cls(utilities, weights, signs, no_pairs)
+
+    def pair_scale(self, size: Array | int) -> Array:
+        """Return the factor on the pair terms of a set: the more items it holds, the less each pair says."""
+        return np.maximum(np.asarray(size) - 1.0, 1.0) ** -self.pair_damping
+
+    def gains(self, contexts: Rows) -> Array:
+        """Score every item as the one that completes each context (contexts x items).
+
+        A score is log P(context + item) up to a constant of the context. Those of its own items mean nothing.
+        """
+        gains = np.empty((len(contexts), len(self.utilities)), np.float32)
+        _dimension_gains(self.utilities, self.weights, self.signs, contexts.starts, contexts.indices, gains)
+        if len(self.pairs.indices):
+            scales = self.pair_scale(contexts.sizes + 1).astype(np.float32)
+            pairs = self.pairs
+            _add_pair_gains(pairs.starts, pairs.indices, pairs.values, contexts.starts, contexts.indices, scales, gains)
+        return gains
+
+    def check(self, n_items: int) -> None:
+        expect_array(self.utilities, "utilities", np.float32, (n_items,))
+        expect_array(self.signs, "signs", np.float32, (None,))
+        expect(len(self.signs) % LANES == 0 and np.isin(self.signs, (-1, 0, 1)).all(), "signs")
+        expect_array(self.weights, "weights", np.float32, (n_items, len(self.signs)), below=int(_LARGEST))
+        self.pairs.check("pair terms", n_items, n_items, np.float32)
+        for values in (self.utilities, self.pairs.values):
+            expect(values is not None and -_LARGEST < values.min(initial=0) <= values.max(initial=0) < _LARGEST, "size")
+        expect(0 <= self.pair_damping <= (self.log_size_law is not None), "pair damping")
+        if self.log_size_law is not None:
+            expect_array(self.log_size_law, "size law", np.float64, (n_items + 1,))
+            expect(abs(np.logaddexp.reduce(self.log_size_law)) < 1e-6, "size law")
+
+
+@kernel
+def _dimension_gains(utilities: Array, weights: Array, signs: Array, starts: Array, items: Array, gains: Array) -> None:
+    n_items, width = weights.shape
+    tops = np.empty(width, np.float32)
+    for context in range(len(starts) - 1):
+        for dimension in range(width):
+            tops[dimension] = 0
+        for entry in range(starts[context], starts[context + 1]):
+            for dimension in range(width):
+                tops[dimension] = max(tops[dimension], weights[items[entry], dimension])
+        for item in range(n_items):
+            overlap = splat(0)
+            for lane in range(0, width, LANES):
+                overlap += load(signs, lane) * minimum(load(weights, item * width + lane), load(tops, lane))
+            gains[context, item] = utilities[item] - total(overlap)
+
+
+@kernel
+def _add_pair_gains(
+    pair_starts: Array, partners: Array, terms: Array, starts: Array, items: Array, scales: Array, gains: Array
+) -> None:
+    for context in range(len(starts) - 1):
+        for entry in range(starts[context], starts[context + 1]):
+            for pair in range(pair_starts[items[entry]], pair_starts[items[entry] + 1]):
+                gains[context, partners[pair]] += scales[context] * terms[pair]
