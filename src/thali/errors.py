@@ -3,7 +3,9 @@
 import importlib
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import islice
 from types import FrameType, ModuleType
 
@@ -24,8 +26,24 @@ class MissingExtraError(ImportError):
     """A feature needs an optional dependency that is not installed."""
 
 
+_NOTEBOOKS: ContextVar[tuple[list[str], ...]] = ContextVar("notebooks", default=())
+
+
+@contextmanager
+def collect_notes() -> Iterator[list[str]]:
+    """Gather the messages that this thread warns of. Unlike `warnings.catch_warnings`, it is thread-safe."""
+    notes: list[str] = []
+    token = _NOTEBOOKS.set((*_NOTEBOOKS.get(), notes))
+    try:
+        yield notes
+    finally:
+        _NOTEBOOKS.reset(token)
+
+
 def warn(message: str) -> None:
     """Issue a DataWarning that points at the first caller outside thali."""
+    for notes in _NOTEBOOKS.get():
+        notes.append(message)
     frame: FrameType | None = sys._getframe()
     level = 1
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("thali", "contextlib"):
@@ -35,7 +53,7 @@ def warn(message: str) -> None:
 
 def shown(value: object) -> str:
     """Quote a user's value for a message: short, and with control characters escaped."""
-    text = repr(str(value) if isinstance(value, str) else value)
+    text = repr(str(value)) if isinstance(value, str) else str(value)
     return text if len(text) <= 80 else f"{text[:76]}...{text[-1]}"
 
 

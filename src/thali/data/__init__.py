@@ -1,0 +1,1 @@
+"""Reading: files and frames in, ids and integer arrays out."""

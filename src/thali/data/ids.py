@@ -1,0 +1,235 @@
+"""The user's ids and names, and their positions in a model's arrays."""
+
+import difflib
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice, repeat
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import polars as pl
+
+from thali.errors import InputError, UnknownIdError, counted, examples, shown, warn
+from thali.numerics.arrays import Array, expect
+
+Id: TypeAlias = int | str
+Ids: TypeAlias = Id | Iterable[Id]
+Unknown: TypeAlias = Literal["error", "fallback"]
+
+_MOST_COMPARED = 20_000  # spelling comparisons for one error message
+
+
+def is_one(ids: object) -> bool:
+    """Tell a single id from a collection of them."""
+    return isinstance(ids, str | bytes) or not isinstance(ids, Iterable) or getattr(ids, "ndim", 1) == 0
+
+
+def as_list(ids: Any) -> list[Any]:
+    """Turn one id, or a list, array or column of them, into a list."""
+    if is_one(ids):
+        return [ids.item() if isinstance(ids, np.ndarray) else ids]
+    if len(getattr(ids, "shape", ())) > 1:
+        raise InputError(f"Expected a list or one column of ids, but got a table of shape {ids.shape}.")
+    for method in ("tolist", "to_list", "to_pylist"):
+        if hasattr(ids, method):
+            return getattr(ids, method)()
+    return list(ids)
+
+
+def spelling(value: object) -> str:
+    """Return the text that identifies an id, so that `7`, `7.0` and `"7"` are one id in a query."""
+    if isinstance(value, str):
+        return value.strip()
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return str(int(value))
+    if not is_one(value):
+        raise InputError(f"An id is text or a whole number, but got {shown(value)}.")
+    return "" if value is None else str(value)
+
+
+def id_series(name: str, ids: Sequence[Any]) -> pl.Series:
+    """Make a column of ids: integers if they all are, else text."""
+    if set(map(type, ids)) != {int}:
+        return pl.Series(name, [value if type(value) is str else spelling(value) for value in ids], pl.String)
+    least, most = min(ids), max(ids)
+    if least >= -(2**63) and most < 2**63:
+        return pl.Series(name, ids, pl.Int64)
+    return pl.Series(name, ids, pl.UInt64) if least >= 0 and most < 2**64 else id_series(name, list(map(str, ids)))
+
+
+def _fold(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Vocabulary:
+    """Distinct ids, all text or all integers, with optional names. Position i is row i of a model's arrays.
+
+    Nothing here uses Polars' thread pool, which a forked child does not inherit.
+    """
+
+    ids: tuple[Id, ...]
+    names: tuple[str | None, ...] | None = None
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __iter__(self) -> Iterator[Id]:
+        return iter(self.ids)
+
+    def __repr__(self) -> str:
+        return f"Vocabulary({counted(len(self), 'id')}: {examples(self.ids)})"
+
+    def check(self) -> None:
+        expect(set(map(type, self.ids)) in (set(), {int}, {str}) and len(set(self.ids)) == len(self), "ids")
+        expect(self.names is None or len(self.names) == len(self), "names")
+
+    def encode(self, ids: Ids) -> Array:
+        """Return the position of each id or name as int32, -1 where it is unknown."""
+        if isinstance(ids, pl.Series) and ids.dtype.is_integer() and not ids.has_nulls():
+            ids = ids.to_numpy()
+        if isinstance(ids, np.ndarray) and ids.dtype.kind in "iu" and ids.ndim == 1:
+            distinct, inverse = np.unique(ids, return_inverse=True)
+            return self.encode(distinct.tolist())[inverse]
+        values = as_list(ids)
+        texts = list(map(str.strip if set(map(type, values)) == {str} else spelling, values))
+        positions = self.positions(texts)
+        if self.names is not None:
+            for entry in np.flatnonzero(positions < 0):
+                positions[entry] = self._named(texts[entry])
+        return positions
+
+    def positions(self, texts: Sequence[str]) -> Array:
+        """Like `encode`, for ids that are already spelled out; names do not count."""
+        return np.fromiter(map(self._positions.get, texts, repeat(-1)), np.int32, len(texts))
+
+    def lookup(self, ids: Ids, noun: str, remedy: str) -> Array:
+        """Encode ids, with one warning for the unknown ones that ends in `remedy`, such as "left out"."""
+        if isinstance(ids, Iterator):
+            ids = list(ids)
+        positions = self.encode(ids)
+        if (positions < 0).any():
+            values = as_list(ids)
+            unknown = dict.fromkeys(values[entry] for entry in np.flatnonzero(positions < 0))
+            warn(f"{counted(len(unknown), 'unknown ' + noun)} ({examples(unknown)}): {remedy}.")
+        return positions
+
+    def resolve(self, ids: Ids, noun: str, unknown: Unknown, remedy: str) -> Array:
+        """Encode a query's subject: a lone unknown id is an error unless `unknown="fallback"`, and a batch warns."""
+        if unknown not in ("error", "fallback"):
+            raise InputError(f"unknown must be 'error' or 'fallback', but got {shown(unknown)}.")
+        if is_one(ids) and unknown == "error":
+            return np.array([self.require(ids, noun)], np.int32)
+        return self.lookup(ids, noun, remedy)
+
+    def require(self, value: Any, noun: str) -> int:
+        """Return the position of one id or name, or raise UnknownIdError."""
+        if not is_one(value):
+            raise InputError(f"Expected one {noun}, but got {shown(value)}.")
+        position = int(self.encode(value)[0])
+        if position < 0:
+            raise self.unknown_error(value, noun)
+        return position
+
+    def unknown_error(self, value: Any, noun: str) -> UnknownIdError:
+        """Make the error for an unknown id, naming close matches."""
+        text = _fold(spelling(value))
+        nearby = (label for label in self._labels if label[:1] == text[:1] or len(self._labels) <= _MOST_COMPARED)
+        alike = difflib.get_close_matches(text[:200], list(islice(nearby, _MOST_COMPARED)))
+        found = [*self.search(text, 3), *(self._labels[label][0] for label in alike)] if text else []
+        close = ", ".join(self.label(position) for position in list(dict.fromkeys(found))[:3])
+        hint = f"Close matches: {close}." if close else f"Known ones look like {examples(self.ids)}"
+        return UnknownIdError(f"Unknown {noun} {shown(value)}. {hint}")
+
+    def search(self, text: str, n: int) -> list[int]:
+        """Return up to n positions whose id or name holds every word of `text`, shortest label first."""
+        words = _fold(text).split()
+        if not words:
+            return list(range(min(n, len(self))))
+        labels: Iterable[str] = self._labels
+        for word in words:
+            labels = [label for label in labels if word in label]
+        ranked = sorted(labels, key=lambda label: (not label.startswith(words[0]), len(label)))[:n]
+        return list(dict.fromkeys(position for label in ranked for position in self._labels[label]))[:n]
+
+    def label(self, position: int) -> str:
+        """Quote an id, and its name if it has one, for a message."""
+        name = self.names and self.names[position]
+        return shown(self.ids[position]) + (f" ({shown(name)})" if name else "")
+
+    def decode(self, positions: Array) -> pl.Series:
+        return self._id_column.gather(np.asarray(positions, np.uint32))
+
+    def name_column(self, positions: Array) -> dict[str, pl.Series]:
+        """Return a result's last column, `{"name": ...}`, or nothing if there are no names."""
+        return {} if self.names is None else {"name": self._name_column.gather(np.asarray(positions, np.uint32))}
+
+    def echo(self, ids: Ids, positions: Array) -> pl.Series:
+        """Return a batch's ids for its results: the model's own where it knows them, else as they were given."""
+        if (positions >= 0).all():
+            return self.decode(positions)
+        given = zip(as_list(ids), positions.tolist(), strict=True)
+        return id_series("", [self.ids[at] if at >= 0 else self._own_kind(value) for value, at in given])
+
+    def take(self, positions: Array) -> "Vocabulary":
+        chosen = positions.tolist()
+        names = None if self.names is None else tuple(map(self.names.__getitem__, chosen))
+        return Vocabulary(tuple(map(self.ids.__getitem__, chosen)), names)
+
+    def extended(self, other: "Vocabulary") -> "Vocabulary":
+        """Return these ids in their places, then those of `other` that are new. Missing names come from `other`."""
+        new = other.take(np.flatnonzero(other.positions_in(self) < 0))
+        ids = self.ids + tuple(map(self._own_kind, new.ids))
+        joined = Vocabulary(ids if len(set(map(type, ids))) < 2 else tuple(map(str, ids)))
+        if self.names is None and other.names is None:
+            return joined
+        return joined.named(other._name_of_id() | self._name_of_id())
+
+    def positions_in(self, other: "Vocabulary") -> Array:
+        """Return where each of these ids stands in `other`, or -1."""
+        return other.positions(list(self._positions))
+
+    def named(self, names: Mapping[str, str]) -> "Vocabulary":
+        """Return the same ids with names, from a mapping whose keys are ids spelled as text."""
+        return Vocabulary(self.ids, tuple(map(names.get, self._positions)))
+
+    def _own_kind(self, value: object) -> Id:
+        text = spelling(value)
+        digits = text.removeprefix("-")
+        whole = digits.isascii() and digits.isdigit() and len(digits) < 21 and str(int(text)) == text
+        return int(text) if whole and self.ids and type(self.ids[0]) is int else text
+
+    def _name_of_id(self) -> dict[str, str]:
+        return {text: name for text, name in zip(self._positions, self.names or (), strict=False) if name}
+
+    def _named(self, text: str) -> int:
+        names = self.names or ()
+        fits = [at for at in self._labels.get(_fold(text), ()) if _fold(names[at] or "") == _fold(text)]
+        fits = [at for at in fits if names[at] == text] or fits
+        if len(fits) > 1:
+            choices = examples((self.ids[at] for at in fits), 5)
+            raise InputError(f"The name {shown(text)} fits {len(fits)} ids ({choices}). Give the id instead.")
+        return fits[0] if fits else -1
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return dict(zip(map(str, self.ids), range(len(self)), strict=True))
+
+    @cached_property
+    def _labels(self) -> dict[str, list[int]]:
+        """The positions that each folded id or name may stand for."""
+        labels: dict[str, list[int]] = {}
+        for position, texts in enumerate(zip(self._positions, self.names or repeat(None), strict=False)):
+            for label in dict.fromkeys(_fold(text) for text in texts if text):
+                labels.setdefault(label, []).append(position)
+        return labels
+
+    @cached_property
+    def _id_column(self) -> pl.Series:
+        return id_series("", self.ids)
+
+    @cached_property
+    def _name_column(self) -> pl.Series:
+        return pl.Series("name", self.names, pl.String)

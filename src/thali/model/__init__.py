@@ -1,0 +1,1 @@
+"""What all models share: settings, the running of a fit, and the file format."""
