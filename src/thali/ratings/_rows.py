@@ -1,0 +1,162 @@
+"""The row update that every rating model shares: Bayesian linear regression, one small system a row.
+
+Matrices are float32, C-contiguous and a whole number of vectors wide. Only their upper triangles are meaningful.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from thali.numerics.arrays import Array
+from thali.numerics.kernel import inline, kernel
+from thali.numerics.simd import LANES, load, prefetch, splat, store, total
+from thali.numerics.streams import new_stream, normal, restart
+
+_CHUNK = 96  # partners gathered at a time: they stay in the first-level cache while the tiles reread them
+_AHEAD = 8  # ratings between a prefetch and its use
+
+
+class Terms(NamedTuple):
+    """Rating e of a block contributes exp(pulls[e] s - weights[e] s^2 / 2), where s = row . partner."""
+
+    starts: Array  # int64, from 0: where each row's ratings start
+    partners: Array  # int32
+    weights: Array  # float32
+    pulls: Array  # float32
+
+
+@inline
+def _fetch(table: Array, row: int) -> None:
+    width = table.shape[1]
+    for column in range(0, width, 2 * LANES):
+        prefetch(table, row * width + column)
+
+
+@kernel
+def dot_rows(starts: Array, partners: Array, rows: Array, table: Array, out: Array) -> None:
+    """Write row . partner for each rating of a block."""
+    width, last = table.shape[1], len(partners) - 1
+    for row in range(len(rows)):
+        for entry in range(starts[row], starts[row + 1]):
+            _fetch(table, partners[min(entry + _AHEAD, last)])
+            first = partners[entry] * width
+            product = splat(0)
+            for column in range(0, width, LANES):
+                product += load(rows, row * width + column) * load(table, first + column)
+            out[entry] = total(product)
+
+
+@kernel
+def _add_products(system: Array, top: int, lines: Array, count: int, sign: float) -> None:
+    """Add sign * lines' lines, over the first `count` lines, to the eight rows of `system` from `top`.
+
+    Each 8 x 8 tile is summed in eight registers, enough to keep two multiply-add units busy.
+    """
+    width = system.shape[1]
+    for column in range(top, width, LANES):
+        a = b = c = d = e = f = g = h = splat(0)
+        for line in range(np.uint64(count)):  # unsigned indices need no check for wrapping round
+            values = load(lines, line * np.uint64(width) + np.uint64(column))
+            at = np.uint64(top)
+            a += values * lines[line, at]
+            b += values * lines[line, at + np.uint64(1)]
+            c += values * lines[line, at + np.uint64(2)]
+            d += values * lines[line, at + np.uint64(3)]
+            e += values * lines[line, at + np.uint64(4)]
+            f += values * lines[line, at + np.uint64(5)]
+            g += values * lines[line, at + np.uint64(6)]
+            h += values * lines[line, at + np.uint64(7)]
+        corner = top * width + column
+        for sums in (a, b, c, d, e, f, g, h):
+            store(system, corner, load(system, corner) + sums * sign)
+            corner += width
+
+
+@inline
+def _add_ratings(system: Array, shift: Array, terms: Terms, first: int, last: int, table: Array, lines: Array) -> None:
+    """Add up to a chunk of ratings to the precision `system` and to `shift`, the precision times the mean."""
+    width, end = table.shape[1], len(terms.partners) - 1
+    for entry in range(first, last):
+        _fetch(table, terms.partners[min(entry + _AHEAD, end)])
+        source, target = terms.partners[entry] * width, (entry - first) * width
+        root, pull = np.sqrt(terms.weights[entry]), terms.pulls[entry]
+        for column in range(0, width, LANES):
+            values = load(table, source + column)
+            store(lines, target + column, values * root)
+            store(shift, column, load(shift, column) + values * pull)
+    for top in range(0, width, LANES):
+        _add_products(system, top, lines, last - first, 1.0)
+
+
+@inline
+def _factorise(system: Array, shift: Array, precision: Array, inverses: Array) -> None:
+    """Replace `system` by U, where U'U = system, and `shift` by the solution of U'x = shift.
+
+    Entries left of the diagonal hold leftovers. `inverses` gets the reciprocals of U's diagonal.
+    """
+    width = system.shape[1]
+    for top in range(0, width, LANES):
+        _add_products(system, top, system, top, -1.0)
+        for row in range(top, top + LANES):
+            # Rounding could leave a pivot at or below zero when the ratings outweigh the prior a million to one.
+            inverse = np.float32(1) / np.sqrt(max(system[row, row], np.float32(1e-4) * precision[row, row]))
+            inverses[row] = inverse
+            solved = shift[row] * inverse
+            for below in range(row + 1, top + LANES):
+                factor = system[row, below] * inverse * inverse
+                for column in range(top, width, LANES):
+                    at = below * width + column
+                    store(system, at, load(system, at) - load(system, row * width + column) * factor)
+                shift[below] -= system[row, below] * inverse * solved
+            for column in range(top, width, LANES):
+                values = load(system, row * width + column) * inverse
+                store(system, row * width + column, values)
+                if column > top:
+                    store(shift, column, load(shift, column) - values * solved)
+            shift[row] = solved
+
+
+@inline
+def _substitute(factor: Array, inverses: Array, values: Array, out: Array, row: int) -> None:
+    """Solve U x = values into out[row], a panel of eight at a time. `values` is used up."""
+    width = factor.shape[1]
+    for top in range(width - LANES, -1, -LANES):
+        for line in range(top, top + LANES):
+            known = splat(0)
+            for column in range(top + LANES, width, LANES):
+                known += load(factor, line * width + column) * load(out, row * width + column)
+            values[line] -= total(known)
+        for line in range(top + LANES - 1, top - 1, -1):
+            solved = values[line] * inverses[line]
+            out[row, line] = solved
+            for above in range(top, line):
+                values[above] -= factor[above, line] * solved
+
+
+@kernel
+def solve_rows(
+    terms: Terms, table: Array, precision: Array, shifts: Array, means: Array, noise: Array, key: int, first_row: int
+) -> None:
+    """Write each row's posterior mean and, unless `noise` is empty, a draw of its deviation from that mean.
+
+    `shifts` holds each row's prior mean times the prior `precision`. Streams are keyed by `first_row` + the row.
+    """
+    width = table.shape[1]
+    system, lines = np.empty((width, width), np.float32), np.empty((_CHUNK, width), np.float32)
+    shift, inverses = np.empty(width, np.float32), np.empty(width, np.float32)
+    stream = new_stream(key, first_row)
+    for row in range(len(means)):
+        for at in range(0, width * width, LANES):
+            store(system, at, load(precision, at))
+        for column in range(0, width, LANES):
+            store(shift, column, load(shifts, row * width + column))
+        last = terms.starts[row + 1]
+        for first in range(terms.starts[row], last, _CHUNK):
+            _add_ratings(system, shift, terms, first, min(first + _CHUNK, last), table, lines)
+        _factorise(system, shift, precision, inverses)
+        _substitute(system, inverses, shift, means, row)
+        if len(noise):
+            restart(stream, key, first_row + row)
+            for column in range(width):
+                shift[column] = normal(stream)
+            _substitute(system, inverses, shift, noise, row)
