@@ -1,0 +1,1 @@
+"""Choosing a few items from many: top lists, variety and summaries."""
