@@ -1,0 +1,137 @@
+"""Choosing a few vectors to stand for all: facility location, in memory that is linear in their number."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from thali.data.ids import as_list
+from thali.errors import InputError, counted
+from thali.model.settings import check_value
+from thali.numerics.arrays import Array
+from thali.numerics.streams import generator
+from thali.numerics.threads import blocks
+from thali.selection import _summary
+from thali.selection.vectors import as_vectors
+
+_SAMPLE = 2500  # points that one round covers and chooses from
+_ROUNDS = 3
+_MOST_PICKS = 400  # in one round
+_RECENTRINGS = 3
+_BLOCK_CELLS = 2**18
+
+
+def summarize(vectors: ArrayLike, *, n: int = 10, keep: Iterable[int] = ()) -> Array:
+    """Return the row numbers of n vectors that stand for all of them, in the order picked.
+
+    The summary leaves each vector close to a chosen one, by squared Euclidean distance; for cosines, give rows of
+    length 1. It starts with the rows in `keep`, which count towards n. Once every vector has a twin in it, the
+    earliest rows fill it up. With fewer than n rows, all come back.
+    """
+    check_value("n", n, int, least=0)
+    matrix = as_vectors(vectors)
+    picks = kept_rows(keep, len(matrix), n)
+    n_kept, n = len(picks), min(int(n), len(matrix))
+    if n == n_kept:
+        return picks
+    points = _Points(matrix)
+    picks = _cover(points, picks, n)
+    for _ in range(_RECENTRINGS if n < len(matrix) else 0):
+        picks, before = _recentred(points, picks, n_kept), picks
+        if np.array_equal(picks, before):
+            break
+    return picks
+
+
+def kept_rows(keep: Iterable[int], n_rows: int, n: int) -> Array:
+    """Check the rows that a summary must start with, and return each once."""
+    rows = as_list(keep)
+    for row in rows:
+        check_value("A row to keep", row, int, least=0, most=n_rows - 1)
+    rows = list(dict.fromkeys(rows))
+    if len(rows) > n:
+        raise InputError(f"keep holds {counted(len(rows), 'item')}, which is more than n ({n}). Raise n.")
+    return np.array(rows, np.int64)
+
+
+class _Points:
+    """The vectors as float32, centred and scaled. They are converted a block at a time, never all at once."""
+
+    def __init__(self, matrix: Array) -> None:
+        self._matrix = matrix
+        self._scale = np.float64(1 / max(float(matrix.max()), -float(matrix.min()), 1e-300))
+        self._centre = np.median(matrix[:: len(matrix) // 256 + 1] * self._scale, axis=0)
+
+    def __len__(self) -> int:
+        return len(self._matrix)
+
+    def __getitem__(self, rows: Array | slice) -> Array:
+        scaled = self._matrix[rows] * self._scale
+        scaled -= self._centre
+        return np.ascontiguousarray(scaled, np.float32)
+
+    def blocks(self, n_picks: int = 1) -> Iterator[tuple[slice, Array]]:
+        """Yield blocks small enough that their distances to `n_picks` points fit in the cache."""
+        for rows in blocks(len(self), max(_BLOCK_CELLS // max(self._matrix.shape[1], n_picks), 64)):
+            yield rows, self[rows]
+
+
+def _squares(points: Array) -> Array:
+    return np.einsum("ij,ij->i", points, points)
+
+
+def _distances(points: Array, others: Array) -> Array:
+    cells = points @ others.T
+    _summary.dots_to_distances(cells, _squares(points), _squares(others))
+    return cells
+
+
+def _cover(points: _Points, picks: Array, n: int) -> Array:
+    """Add picks greedily, in rounds. Each round's sample favours what the earlier ones left uncovered."""
+    # Before any pick, a point's gap is its expected distance to a random one.
+    gaps = np.concatenate([_squares(block) for _, block in points.blocks()])
+    gaps += gaps.mean(dtype=np.float64)
+    rng, latest = generator(0), picks
+    per_round = min(-(-(n - len(picks)) // _ROUNDS), _MOST_PICKS)
+    while len(picks) < n:
+        if len(latest):
+            chosen = points[latest]
+            for rows, block in points.blocks(len(latest)):
+                np.minimum(gaps[rows], _distances(chosen, block).min(axis=0), out=gaps[rows])
+        free = np.delete(np.arange(len(points)), picks)
+        if len(free) <= _SAMPLE:
+            latest = _best_of(points, free, np.ones(len(free)), gaps, n - len(picks))
+        else:
+            shares = 1 / len(free) + gaps[free] / max(gaps.sum(dtype=np.float64), 1e-30)
+            chances = np.minimum(shares * (_SAMPLE / shares.sum()), 1)
+            drawn = rng.random(len(free)) < chances
+            count = min(per_round, n - len(picks))
+            latest = _best_of(points, free[drawn], 1 / chances[drawn], gaps, count) if gaps.any() else free[:count]
+        picks = np.concatenate([picks, latest])
+    return picks
+
+
+def _best_of(points: _Points, sample: Array, weights: Array, gaps: Array, count: int) -> Array:
+    vectors, gaps = points[sample], gaps[sample]
+    distances = _distances(vectors, vectors.copy())  # BLAS's symmetric product is slower, for having to mirror it
+    # A sampled point stands for many others, but picking it closes only its own gap.
+    np.fill_diagonal(distances, gaps * (1 - 1 / weights))
+    picks = np.empty(count, np.int64)
+    _summary.cover_greedily(distances, weights.astype(np.float32), gaps, picks)
+    return sample[picks]
+
+
+def _recentred(points: _Points, picks: Array, n_kept: int) -> Array:
+    """Move each pick to the middle of the points that it covers. Greed chose it before the later picks were known."""
+    chosen = points[picks]
+    groups, sums = np.empty(len(points), np.int64), np.zeros(chosen.shape)
+    for rows, block in points.blocks(len(picks)):
+        _summary.assign(_distances(block, chosen), block, groups[rows], sums)
+    means = (sums / np.maximum(np.bincount(groups, minlength=len(picks)), 1)[:, None]).astype(np.float32)
+    offsets = np.concatenate([_squares(block - means[groups[rows]]) for rows, block in points.blocks()])
+    best_offsets = offsets[picks]
+    best_offsets[:n_kept] = 0
+    offsets[picks] = np.inf  # twins among the picks share a group, and neither may take the other's place
+    moved = picks.copy()
+    _summary.nearest_members(offsets, groups, best_offsets, moved)
+    return moved
