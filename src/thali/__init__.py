@@ -1,1 +1,72 @@
-"""thali"""
+"""Accurate, varied and explained recommendations from baskets, ratings or links."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from thali.errors import DataWarning, InputError, UnknownIdError
+
+if TYPE_CHECKING:
+    from thali import baskets, links, ratings, report
+    from thali.baskets import BasketModel
+    from thali.catalogue import load
+    from thali.data.baskets import read_baskets
+    from thali.data.containers import Baskets, Links, Ratings
+    from thali.data.links import read_links
+    from thali.data.ratings import read_ratings
+    from thali.evaluation import evaluate
+    from thali.links import LinkModel
+    from thali.ratings import RatingModel
+    from thali.selection import diversify, summarize
+
+__version__ = "0.1.0"
+__all__ = [
+    "BasketModel",
+    "Baskets",
+    "DataWarning",
+    "InputError",
+    "LinkModel",
+    "Links",
+    "RatingModel",
+    "Ratings",
+    "UnknownIdError",
+    "baskets",
+    "diversify",
+    "evaluate",
+    "links",
+    "load",
+    "ratings",
+    "read_baskets",
+    "read_links",
+    "read_ratings",
+    "report",
+    "summarize",
+]
+
+# Each name is imported on first use, so that `import thali` and `thali --help` load no NumPy, Polars or Numba.
+_HOMES = {
+    "BasketModel": "baskets",
+    "RatingModel": "ratings",
+    "LinkModel": "links",
+    "Baskets": "data.containers",
+    "Ratings": "data.containers",
+    "Links": "data.containers",
+    "read_baskets": "data.baskets",
+    "read_ratings": "data.ratings",
+    "read_links": "data.links",
+    "load": "catalogue",
+    "evaluate": "evaluation",
+    "diversify": "selection",
+    "summarize": "selection",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"thali.{_HOMES[name]}"), name)
+    if name in __all__:
+        return importlib.import_module(f"thali.{name}")
+    raise AttributeError(f"module 'thali' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,8 +1,10 @@
 """Baskets, ratings and links as the readers return them: integer arrays beside their vocabularies."""
 
+import os
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
@@ -20,10 +22,12 @@ class Reading:
     notes: tuple[str, ...] = ()
 
 
-def _compact(vocabulary: Vocabulary, positions: Array) -> tuple[Vocabulary, Array]:
+def compact(vocabulary: Vocabulary, positions: Array) -> tuple[Vocabulary, Array]:
     """Drop the ids that `positions` does not use, and renumber."""
     used = np.zeros(len(vocabulary), bool)
     used[positions] = True
+    if used.all():
+        return vocabulary, positions.astype(np.int32, copy=False)
     return vocabulary.take(np.flatnonzero(used)), (np.cumsum(used, dtype=np.int32) - 1)[positions]
 
 
@@ -55,7 +59,7 @@ class Baskets:
     def _subset(self, rows: Array) -> "Baskets":
         """Keep the given baskets, and only the items that they hold."""
         sets = self.sets.take(rows)
-        items, indices = _compact(self.items, sets.indices)
+        items, indices = compact(self.items, sets.indices)
         return Baskets(
             sets=Rows(sets.starts, indices), items=items, ids=_take(self.ids, rows), time=_take(self.time, rows)
         )
@@ -87,8 +91,8 @@ class Ratings:
 
     def _subset(self, rows: Array) -> "Ratings":
         """Keep the given rows, which must ascend, and only their users and items."""
-        users, user = _compact(self.users, self.user[rows])
-        items, item = _compact(self.items, self.item[rows])
+        users, user = compact(self.users, self.user[rows])
+        items, item = compact(self.items, self.item[rows])
         return Ratings(
             user=user, item=item, rating=self.rating[rows], users=users, items=items, time=_take(self.time, rows)
         )
@@ -146,3 +150,14 @@ class Links:
         """Keep the given cells, which must ascend. Every node stays, in its place."""
         columns = {name: _take(getattr(self, name), rows) for name in ("source", "target", "relation", "value", "time")}
         return replace(self, **columns, reading=Reading())
+
+
+Container = TypeVar("Container", Baskets, Ratings, Links)
+
+
+def described(container: Container, data: object, facts: dict[str, str], notes: list[str]) -> Container:
+    """Attach how the data was read. Models are passed round, so only the file's name is kept, not its folder."""
+    if isinstance(data, str | os.PathLike):
+        facts = {"file": Path(data).name} | facts
+        notes = [note.replace(os.fspath(data), Path(data).name) for note in notes]
+    return replace(container, reading=Reading(facts, tuple(notes)))

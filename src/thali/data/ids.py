@@ -41,7 +41,7 @@ def as_list(ids: Any) -> list[Any]:
 def spelling(value: object) -> str:
     """Return the text that identifies an id, so that `7`, `7.0` and `"7"` are one id in a query."""
     if isinstance(value, str):
-        return value.strip()
+        return unicodedata.normalize("NFC", value.strip())
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
     if not is_one(value):
@@ -94,11 +94,10 @@ class Vocabulary:
             distinct, inverse = np.unique(ids, return_inverse=True)
             return self.encode(distinct.tolist())[inverse]
         values = as_list(ids)
-        texts = list(map(str.strip if set(map(type, values)) == {str} else spelling, values))
-        positions = self.positions(texts)
-        if self.names is not None:
-            for entry in np.flatnonzero(positions < 0):
-                positions[entry] = self._named(texts[entry])
+        positions = self.positions(list(map(str if set(map(type, values)) <= {str, int} else spelling, values)))
+        for entry in np.flatnonzero(positions < 0):
+            text = spelling(values[entry])
+            positions[entry] = self._positions[text] if text in self._positions else self._named(text)
         return positions
 
     def positions(self, texts: Sequence[str]) -> Array:
@@ -205,7 +204,8 @@ class Vocabulary:
         return {text: name for text, name in zip(self._positions, self.names or (), strict=False) if name}
 
     def _named(self, text: str) -> int:
-        names = self.names or ()
+        if (names := self.names) is None:
+            return -1
         fits = [at for at in self._labels.get(_fold(text), ()) if _fold(names[at] or "") == _fold(text)]
         fits = [at for at in fits if names[at] == text] or fits
         if len(fits) > 1:

@@ -61,9 +61,7 @@ def restore(tree: Any, hint: Any) -> Any:
                 return tuple(restore(*pair) for pair in zip(tree, arguments, strict=True))
             plain = set(map(type, tree)) <= _SCALARS.intersection(alternatives(arguments[0]))
             return kind(tree if plain else [restore(entry, arguments[0]) for entry in tree])
-        elif type(tree) is kind or (kind is np.ndarray and isinstance(tree, np.ndarray)):
-            return tree
-        elif kind is float and type(tree) is int:
+        elif type(tree) is kind or (kind, type(tree)) in ((np.ndarray, np.memmap), (float, int)):
             return tree
     raise ValueError(f"a {type(tree).__name__} stands where {hint} belongs")
 

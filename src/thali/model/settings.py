@@ -38,7 +38,7 @@ def check_value(
     above: float | None = None,
     most: float | None = None,
 ) -> None:
-    """Raise InputError unless `value` fits `hint` (int, float, bool, str, None, a Literal or a union) and the bounds."""
+    """Raise InputError unless `value` fits `hint` (a plain type, a Literal or a union) and the bounds."""
     allowed = []
     for option in alternatives(hint):
         if get_origin(option) is Literal:

@@ -7,7 +7,7 @@ from thali.errors import InputError
 
 
 def memory_limit() -> int:
-    """Return the most bytes that this process could have: the machine's, or less under a container's or ulimit's cap."""
+    """Return the most bytes that this process could have: the machine's, or a container's or ulimit's cap."""
     import psutil
 
     limits = [psutil.virtual_memory().total]

@@ -1,0 +1,94 @@
+"""Reading baskets."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from thali.data import headers
+from thali.data.containers import Baskets, compact, described
+from thali.data.layouts import LAYOUTS, Entries, Layout, from_lists, from_matrix, from_sheet
+from thali.data.names import name_role, with_names
+from thali.data.sources import is_sparse, open_sheet
+from thali.data.table import Column, Role, Roles, match_roles
+from thali.data.values import run_starts
+from thali.errors import InputError, collect_notes, counted, shown, warn
+from thali.numerics.arrays import Rows, starts_of
+
+
+def read_baskets(
+    data: Any,
+    *,
+    basket: Column = None,
+    item: Column = None,
+    quantity: Column = None,
+    layout: Layout | None = None,
+    time: Column = None,
+    names: Any = None,
+    sep: str | None = None,
+    encoding: str | None = None,
+    header: bool | None = None,
+    day_first: bool | None = None,
+) -> Baskets:
+    """Read sets of items from a path, a frame, Python lists or a baskets x items SciPy matrix.
+
+    `layout` is "lists" (a basket a row), "order-lines" (an item a row) or "one-hot" (an item a column), and is found
+    where only one is plausible. `basket`, `item`, `quantity` and `time` take a column's name or its position from 0.
+    `names` is a column, a mapping or a side file of item names. docs/input.md has the details.
+    """
+    if isinstance(data, Baskets):
+        return data if names is None else replace(data, items=with_names(data.items, names, encoding))
+    if layout is not None and layout not in LAYOUTS:
+        raise InputError(f"layout must be 'lists', 'order-lines' or 'one-hot', but got {shown(layout)}.")
+    with collect_notes() as notes:
+        roles = basket_roles(basket, item, quantity, time, names)
+        if is_sparse(data):
+            entries = from_matrix(data)
+        elif isinstance(data, Mapping) and "item" not in match_roles(list(map(str, data)), roles) and layout is None:
+            entries = from_lists(open_sheet(list(data.values())), ids=list(data))
+        else:
+            entries = from_sheet(open_sheet(data, sep=sep, encoding=encoding), roles, layout, header, day_first)
+        baskets = assemble(entries)
+        if baskets.items.names is None:
+            baskets = replace(baskets, items=with_names(baskets.items, names, encoding))
+    size = f"{counted(len(baskets), 'basket')} of {counted(len(baskets.items), 'item')}"
+    facts = entries.facts | {"read": f"{size}, {len(baskets.sets.indices) / len(baskets):.1f} items a basket"}
+    return described(baskets, data, facts, notes)
+
+
+def basket_roles(
+    basket: Column = None, item: Column = None, quantity: Column = None, time: Column = None, names: Any = None
+) -> Roles:
+    return {
+        "basket": Role(basket, headers.BASKET, required=True),
+        "item": Role(item, headers.ITEM, required=True),
+        "quantity": Role(quantity, headers.QUANTITY),
+        "time": Role(time, headers.TIME),
+        "names": name_role(names),
+    }
+
+
+def assemble(entries: Entries) -> Baskets:
+    """Group entries into sets, without empty baskets or items that no basket holds."""
+    if not len(entries.item):
+        raise InputError(f"{entries.source} holds no data: it has no basket with an item in it.")
+    items, item = compact(entries.items, entries.item)
+    keys = entries.basket.astype(np.int64)
+    keys <<= 32
+    keys |= item
+    keys.sort()
+    first = run_starts(keys)
+    if not first.all():
+        example = shown(items.ids[int(keys[first.argmin()]) & 0xFFFFFFFF])
+        repeats = counted(int((~first).sum()), "repeat")
+        warn(f"{entries.source}: merged {repeats} of an item within its basket (such as {example}); it counts once.")
+        keys = keys[first]
+    sizes = np.bincount(keys >> 32)
+    kept = np.flatnonzero(sizes)
+    return Baskets(
+        sets=Rows(starts_of(sizes[kept]), keys.astype(np.int32)),
+        items=items,
+        ids=None if entries.ids is None else entries.ids.gather(kept),
+        time=None if entries.time is None else entries.time.gather(kept),
+    )

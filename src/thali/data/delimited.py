@@ -1,0 +1,142 @@
+"""Separated text: finding the separator, and splitting it into cells."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+from itertools import chain, islice
+
+import numpy as np
+import polars as pl
+
+from thali.data.sheet import HEAD, Sheet
+from thali.errors import InputError, shown
+from thali.numerics.arrays import Array, starts_of
+
+# In order of preference: a semicolon file may hold decimal commas, and a comma file a|b tags.
+_SEPARATORS = {"::": "'::'", "\t": "tab", ";": "semicolon", ",": "comma", "|": "'|'", " ": "space"}
+_STAND_IN = "\x1f"  # takes the place of a separator that is not one byte
+_QUOTED = re.compile(r'"[^"]*"')
+_PREAMBLE = re.compile(r'(?:[ \t]*(?:"?#[^\n]*|%[% ][^\n]*|"?sep=(?P<sep>.)"?[^\n]?)?\n)*+')
+_BLOCK = 100_000
+
+
+def find_separator(text: str) -> str:
+    """Choose the separator that the most lines hold, then the one that they hold most evenly."""
+    lines = [line.strip(" ") for line in _QUOTED.sub("x", text[: 1 << 20]).split("\n")[:HEAD] if line.strip()]
+
+    def merit(separator: str) -> tuple[int, int]:
+        counts = Counter(line.count(separator) for line in lines if separator in line)
+        return counts.total(), max(counts.values(), default=0)
+
+    best = max(list(_SEPARATORS)[:-1], key=merit)
+    return best if merit(best)[0] else " " if merit(" ")[0] else ","
+
+
+class DelimitedSheet(Sheet):
+    """Polars splits regular tables. Ragged rows and stray quotes, which it refuses, go to the csv module."""
+
+    is_file = True
+
+    def __init__(self, text: str, name: str, separator: str | None) -> None:
+        self.name = name
+        if "\r" in text:
+            text = text.replace("\r\n", "\n").replace("\r", "\n")
+        preamble = _PREAMBLE.match(text)
+        assert preamble is not None  # it can match nothing
+        self._lines_above = preamble[0].count("\n")
+        text = text[preamble.end() :]
+        if not text.strip() or (text.startswith("#") and "\n" not in text):
+            cause = "every line is blank or a comment (starts with #)" if "#" in preamble[0] + text else "it is empty"
+            raise InputError(f"{name} holds no data: {cause}.")
+        separator = (
+            {"\\t": "\t", "tab": "\t"}.get(separator or "", separator) or preamble["sep"] or find_separator(text)
+        )
+        self.form = f"{_SEPARATORS.get(separator, shown(separator))}-separated text"
+        self.comment = [
+            cell.strip(' "') for cell in preamble[0].strip().rpartition("\n")[2].lstrip('"# ').split(separator)
+        ]
+        self._quoting = '"' in text
+        if len(separator.encode()) > 1:
+            text, separator, self._quoting = text.replace(separator, _STAND_IN), _STAND_IN, False
+        self._separator = separator
+        self._raw = text.encode(errors="replace")
+        if self._quoting and separator in "\t|":  # such files often leave a cell's own quotes unescaped
+            self._quoting = self._is_well_quoted()
+
+    @cached_property
+    def head(self) -> list[list[str]]:  # type: ignore[override]
+        return [[cell.strip() for cell in row] for row in islice(self._rows(), HEAD)]
+
+    def lines(self) -> list[str]:
+        return self._raw.decode().split("\n")
+
+    def _reader(self) -> "csv._reader":  # type: ignore[name-defined]
+        return csv.reader(
+            io.TextIOWrapper(io.BytesIO(self._raw), encoding="utf-8", newline=""),
+            delimiter=self._separator,
+            quoting=csv.QUOTE_MINIMAL if self._quoting else csv.QUOTE_NONE,
+            skipinitialspace=True,
+            strict=True,
+        )
+
+    def _is_well_quoted(self) -> bool:
+        with suppress(csv.Error):
+            return all(True for _ in self._reader())
+        return False
+
+    def _rows(self) -> Iterator[list[str]]:
+        try:
+            yield from self._reader()
+        except csv.Error as error:
+            raise InputError(
+                f"{self.name}, {self.place(None)}: cannot split this line ({error}). Check its quotes: a cell that "
+                'starts with " must end with one, and one inside it must be doubled.'
+            ) from error
+
+    def _lines_before(self, row: int | None) -> int:
+        """Count the lines above a row, or above the first row that cannot be split."""
+        reader, lines = self._reader(), 0
+        with suppress(csv.Error):
+            for _ in islice(reader, row):
+                lines = reader.line_num
+        return lines
+
+    def place(self, row: int | None) -> str:
+        return f"line {self._lines_above + self._lines_before(row) + 1}"
+
+    def columns(self, first: int) -> list[pl.Series]:
+        width = max(map(len, self.head[max(first - 1, 0) :]), default=1)
+        self.check_width(width)
+        padding = [b"  ", b"\n "] if self._separator == " " else [f'{self._separator} "'.encode()] * self._quoting
+        if not any(pattern in self._raw for pattern in padding):
+            with suppress(pl.exceptions.PolarsError):
+                return pl.read_csv(
+                    self._raw,
+                    has_header=False,
+                    separator=self._separator,
+                    quote_char='"' if self._quoting else None,
+                    skip_lines=self._lines_before(first),
+                    schema={str(position): pl.String for position in range(width)},
+                ).get_columns()
+        sizes, cells = self.cells(first)
+        if len(sizes) and sizes.max() > 2 * width + 10:
+            row = first + int(sizes.argmax())
+            raise InputError(f"{self.name}, {self.place(row)}: {sizes.max():,} cells, where other rows have {width}.")
+        starts = starts_of(sizes)[:-1]
+        cells = cells.append(pl.Series([None], dtype=pl.String)).rechunk()
+        return [
+            cells.gather(np.where(position < sizes, starts + position, len(cells) - 1))
+            for position in range(sizes.max(initial=width))
+        ]
+
+    def cells(self, first: int) -> tuple[Array, pl.Series]:
+        sizes, cells = [np.zeros(0, np.int64)], pl.Series(dtype=pl.String)
+        rows = islice(self._rows(), first, None)
+        while block := list(islice(rows, _BLOCK)):
+            sizes.append(np.fromiter(map(len, block), np.int64, len(block)))
+            cells.append(pl.Series(list(chain.from_iterable(block)), dtype=pl.String))
+        return np.concatenate(sizes), cells

@@ -1,0 +1,126 @@
+"""Adjacency matrices and NetworkX graphs as lists of edges."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from thali.data.ids import is_one
+from thali.data.sheet import FrameSheet, Sheet, to_series
+from thali.data.sources import is_sparse, open_sheet
+from thali.data.table import filled
+from thali.data.values import parse_number, parse_numbers
+from thali.errors import InputError, shown, warn
+from thali.numerics.arrays import Array
+
+
+@dataclass(frozen=True)
+class Graph:
+    """A sheet of edges, and what else its input states: its kind, and every node, isolated ones included."""
+
+    sheet: Sheet
+    directed: bool | None
+    bipartite: bool | None
+    nodes: pl.Series | None = None
+    targets: pl.Series | None = None
+
+
+def as_graph(data: Any, sep: str | None, encoding: str | None, directed: bool | None, bipartite: bool | None) -> Graph:
+    if hasattr(data, "is_directed") and hasattr(data, "edges"):
+        return _from_networkx(data, directed, bipartite)
+    if is_sparse(data):
+        cells = data.tocoo(copy=True)
+        cells.sum_duplicates()
+        sides = [pl.Series(np.arange(size)) for size in cells.shape]
+        return _from_matrix("The data", (cells.row, cells.col, cells.data), sides, directed, bipartite)
+    sheet = open_sheet(data, sep=sep, encoding=encoding)
+    if (matrix := _as_matrix(sheet)) is None:
+        return Graph(sheet, directed, bipartite)
+    values, sides = matrix
+    rows, columns = np.nonzero(values)
+    return _from_matrix(sheet.name, (rows, columns, values[rows, columns]), sides, directed, bipartite)
+
+
+def _as_matrix(sheet: Sheet) -> tuple[Array, list[pl.Series]] | None:
+    """Recognise a table whose rows are labelled like its columns, or one of bare 0s and 1s three or more wide."""
+    head = [row for row in sheet.head if filled(row)]
+    if not head or len(head[0]) < 3:
+        return None
+    header, below = (sheet.header, head) if sheet.header is not None else (head[0], head[1:])
+    labels = [row[0] for row in below]
+    labelled = len(set(labels)) == len(labels) > 1 and labels == header[1 : len(labels) + 1] and len(set(header)) > 2
+    flags = {parse_number(cell) for row in head for cell in row if cell} <= {0, 1}
+    numbered = sheet.header in (None, [str(at) for at in range(len(header))])
+    square = sheet.form == "an array" and len(head[0]) > 4 and len(sheet.columns(0)[0]) == len(head[0])
+    if not (labelled or (flags and numbered and len(head) >= 3) or square):
+        return None
+    first = sheet.head.index(header) + 1 if labelled and sheet.header is None else 0
+    columns = [column for column in sheet.columns(first) if column.null_count() < len(column)]
+    parsed = [parse_numbers(column) for column in columns[labelled:]]
+    for column, (_, bad) in zip(columns[labelled:], parsed, strict=True):
+        if len(bad):
+            value = shown(column[int(bad[0])])
+            raise InputError(f"{sheet.name}, {sheet.place(first + int(bad[0]))}: {value} in a matrix is not a number.")
+    values = np.column_stack([numbers for numbers, _ in parsed])
+    stated = columns[0].is_not_null().to_numpy() if labelled else ~np.isnan(values).all(axis=1)
+    values = np.nan_to_num(values[stated])
+    if labelled:
+        return values, [columns[0].filter(stated)] * 2
+    return values, [pl.Series(np.arange(size)).cast(pl.String if sheet.is_file else pl.Int64) for size in values.shape]
+
+
+def _from_matrix(
+    name: str, cells: tuple[Array, Array, Array], sides: list[pl.Series], directed: bool | None, bipartite: bool | None
+) -> Graph:
+    rows, columns, values = cells
+    if not (values >= 0).all():
+        raise InputError(
+            f"{name}: an adjacency matrix cannot hold negative numbers or NaN. List such cells with value=."
+        )
+    if not np.isin(values, (0, 1)).all():
+        warn(f"{name}: the matrix's weights were not used. Every cell above 0 is a link.")
+    rows, columns = rows[values > 0].astype(np.int64), columns[values > 0].astype(np.int64)
+    if len(sides[0]) != len(sides[1]):
+        if bipartite is False or directed:
+            raise InputError(f"{name}: a matrix that is not square can only be a bipartite graph.")
+        bipartite = True
+    if not (bipartite or directed or (rows <= columns).all() or (rows >= columns).all()):
+        if len(lone := np.setdiff1d(rows << 32 | columns, columns << 32 | rows, assume_unique=True)):
+            a, b = shown(sides[0][int(lone[0] >> 32)]), shown(sides[0][int(lone[0]) & 0xFFFFFFFF])
+            raise InputError(
+                f"{name}: the matrix is not symmetric: it links {a} to {b}, but not back. Pass directed=True, or "
+                "bipartite=True if its rows and columns are two kinds of node."
+            )
+        rows, columns = rows[rows <= columns], columns[rows <= columns]
+    edges = pl.DataFrame({"source": sides[0].gather(rows), "target": sides[1].gather(columns)})
+    return Graph(FrameSheet(edges, name, "an adjacency matrix"), bool(directed), bool(bipartite), *sides)
+
+
+def _from_networkx(graph: Any, directed: bool | None, bipartite: bool | None) -> Graph:
+    """Edge attributes become columns. The node attribute `bipartite`, 0 or 1, gives the sides, as in NetworkX."""
+    edges = list(graph.edges(data=True))
+    side = dict(graph.nodes(data="bipartite"))
+    two_sided = set(side.values()) == {0, 1}
+    directed = graph.is_directed() and not bipartite if directed is None else directed
+    bipartite = two_sided and not directed if bipartite is None else bipartite
+    if bipartite and not two_sided:
+        side = dict.fromkeys(graph, 1) | {source: 0 for source, _, _ in edges}
+    if bipartite:
+        if within := [(a, b) for a, b, _ in edges if side[a] == side[b]]:
+            raise InputError(
+                f"The edge {shown(within[0])} joins two nodes of one side. Give every node the attribute 'bipartite', "
+                "0 or 1, or pass bipartite=False."
+            )
+        edges = [(b, a, attributes) if side[a] else (a, b, attributes) for a, b, attributes in edges]
+    elif directed and not graph.is_directed():
+        edges += [(b, a, attributes) for a, b, attributes in edges]
+
+    def ids(nodes: Any) -> pl.Series:
+        return to_series([node if is_one(node) else str(node) for node in nodes])
+
+    keys = dict.fromkeys(key for _, _, attributes in edges for key in attributes)
+    columns = {str(key): to_series([attributes.get(key) for _, _, attributes in edges]) for key in keys}
+    columns |= {"source": ids(edge[0] for edge in edges), "target": ids(edge[1] for edge in edges)}
+    sides = [ids(node for node in graph if side[node] == which) for which in (0, 1)] if bipartite else [ids(graph)]
+    return Graph(FrameSheet(pl.DataFrame(columns), "The graph", "a NetworkX graph"), directed, bipartite, *sides)

@@ -1,0 +1,52 @@
+"""The usual names of columns, best first, as `plain` spells them."""
+
+import re
+import unicodedata
+
+
+def plain(label: str) -> str:
+    """Reduce a header to its letters and digits: `Product_ID (text)` and `productid:token` are `productid`."""
+    label = re.sub(r"(?<=\w)\s*(\(.*\)|\[.*\]|:\w+)$", "", unicodedata.normalize("NFKC", label).strip())
+    return re.sub(r"[\W_]", "", label).casefold()
+
+
+def _ids(nouns: str) -> tuple[str, ...]:
+    """Spell each noun as a column of ids; the bare nouns come last, since beside an id they hold names."""
+    suffixes = ("id", "no", "nr", "number", "num", "code", "key")
+    return (*(noun + suffix for noun in nouns.split() for suffix in suffixes), *nouns.split())
+
+
+def _names(nouns: str) -> tuple[str, ...]:
+    return tuple(noun + suffix for noun in nouns.split() for suffix in ("name", "title", "description"))
+
+
+_PEOPLE = "user customer member reviewer rater client account visitor profile shopper"
+_THINGS = "item product movie book article film anime song track game recipe joke business lineitem"
+
+USER = (*_ids(_PEOPLE), "uid", *_names(_PEOPLE))
+NAME = (*_names(_THINGS), "name", "title", "description", *_THINGS.split())
+ITEM = (
+    *_ids(_THINGS)[: -len(_THINGS.split())],
+    *("stockcode", "sku", "lineitemsku", "asin", "isbn", "ean", "upc", "barcode", "iid", "itemsku", "productsku"),
+    *(*_THINGS.split(), *_names(_THINGS), "items", "products", "title", "description"),
+)
+BASKET = (*_ids("basket order invoice transaction receipt cart bill ticket session playlist"), "tid", *USER)
+QUANTITY = ("quantity", "qty", "lineitemquantity", "quantityordered", "orderquantity", "units")
+RATING = ("rating", "ratings", "stars", "starrating", "bookrating", "userrating", "overall", "score", "rate", "vote")
+TIME = (  # "time" is last because, beside a date, it is the time of day
+    *("timestamp", "datetime", "date", "invoicedate", "orderdate", "transactiondate", "purchasedate"),
+    *("ratingdate", "reviewdate", "ratedat", "createdat", "unixreviewtime", "ts", "time"),
+)
+
+_ENDS = [
+    *[("source", "target"), ("from", "to"), ("src", "dst"), ("src", "dest"), ("src", "tgt"), ("head", "tail")],
+    *[("follower", "followee"), ("follower", "followed"), ("follower", "following"), ("citing", "cited")],
+    *[("sender", "receiver"), ("sender", "recipient"), ("origin", "destination"), ("source", "destination")],
+    *[("subject", "object"), ("start", "end"), ("fromnode", "tonode"), ("sourcenode", "targetnode")],
+    *[("fromuser", "touser"), ("user", "friend")],
+    *[(noun + a, noun + b) for noun in ("node", "id", "user", "person", "author") for a, b in ("12", "ab")],
+]
+SOURCE = (*dict.fromkeys(first + suffix for first, _ in _ENDS for suffix in ("", "id")), *USER)
+TARGET = (*dict.fromkeys(last + suffix for _, last in _ENDS for suffix in ("", "id")), *ITEM)
+RELATION = ("relation", "relationship", "relationtype", "edgetype", "linktype", "predicate")
+VALUE = ("value",)

@@ -1,0 +1,176 @@
+"""Reading links."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from thali.data import headers
+from thali.data.containers import Links, compact, described
+from thali.data.graphs import Graph, as_graph
+from thali.data.ids import Vocabulary
+from thali.data.names import with_names
+from thali.data.table import Column, Role, Table, locate
+from thali.data.values import factorize, run_starts, sort_rows
+from thali.errors import InputError, collect_notes, counted, examples, shown, warn
+from thali.numerics.arrays import Array
+
+
+def read_links(
+    data: Any,
+    *,
+    source: Column = None,
+    target: Column = None,
+    relation: Column = None,
+    value: Column = None,
+    directed: bool | None = None,
+    bipartite: bool | None = None,
+    time: Column = None,
+    names: Any = None,
+    sep: str | None = None,
+    encoding: str | None = None,
+    header: bool | None = None,
+    day_first: bool | None = None,
+) -> Links:
+    """Read a graph from a path, a frame, (source, target) rows, an adjacency matrix or a NetworkX graph.
+
+    `source`, `target`, `relation`, `value` and `time` take a column's name or its position from 0. `value` holds 1
+    for a link, 0 or -1 for a known non-link, and nothing where it is unknown. A graph is directed if it has relations,
+    and bipartite if its sources and targets never overlap, unless `directed` or `bipartite` says otherwise. `names`
+    is a mapping or a side file of node names. docs/input.md has the details.
+    """
+    if isinstance(data, Links):
+        return _named(data, names, encoding)
+    if directed and bipartite:
+        raise InputError("A bipartite graph's links have no direction. Pass only one of directed= and bipartite=.")
+    with collect_notes() as notes:
+        roles = {
+            "source": Role(source, headers.SOURCE, required=True),
+            "target": Role(target, headers.TARGET, required=True),
+            "relation": Role(relation, headers.RELATION),
+            "value": Role(value, headers.VALUE),
+            "time": Role(time, headers.TIME),
+        }
+        graph = as_graph(data, sep, encoding, directed, bipartite)
+        table = Table(graph.sheet, roles, locate(graph.sheet, roles, header))
+        links, rows = _number_nodes(table, graph)
+        links = _named(_merge_cells(table, links, rows, day_first), names, encoding)
+    kind = "bipartite" if links.bipartite else "directed" if links.directed else "undirected"
+    relations = f", {counted(len(links.relations), 'relation')}" if links.relations else ""
+    return described(links, data, table.facts() | {"graph": kind + relations, "read": repr(links)[1:-1]}, notes)
+
+
+def _named(links: Links, names: Any, encoding: str | None) -> Links:
+    if names is None or names is False:
+        return links
+    named = with_names(links.nodes.extended(links.targets) if links.targets else links.nodes, names, encoding)
+    found = {str(node): name for node, name in zip(named, named.names or (), strict=True) if name}
+    if links.targets is None:
+        return replace(links, nodes=named)
+    shared = (links.nodes.positions_in(links.targets) >= 0).any()  # then the names are taken to be the targets'
+    return replace(links, nodes=links.nodes if shared else links.nodes.named(found), targets=links.targets.named(found))
+
+
+def _number_nodes(table: Table, graph: Graph) -> tuple[Links, Array]:
+    """Decide the kind of graph, and return a cell for each complete row, with those rows."""
+    nodes, ends = table.ids("source", "target")
+    source, target = ends[: len(table)], ends[len(table) :]
+    present = {"source": source >= 0, "target": target >= 0}
+    relations, relation = table.ids("relation") if "relation" in table else (None, None)
+    rows = np.flatnonzero(table.complete_rows(present if relation is None else present | {"relation": relation >= 0}))
+    source, target = source[rows], target[rows]
+    if relations is not None and relation is not None:
+        relations, relation = compact(relations, relation[rows])
+    bipartite, directed = graph.bipartite, graph.directed
+    if bipartite is None:
+        is_source = np.zeros(len(nodes), bool)
+        is_source[source] = True
+        bipartite = not directed and not is_source[target].any()
+        _note_kind(table, bipartite, directed)
+    elif not bipartite:
+        _note_kind(table, False, directed)
+    if bipartite:
+        nodes, source = _side(table, "source", rows, graph.nodes)
+        targets, target = _side(table, "target", rows, graph.targets)
+        target += len(nodes)
+    else:
+        targets = None
+        if graph.nodes is not None:
+            nodes, ends = factorize(table["source"].gather(rows), table["target"].gather(rows), graph.nodes)
+        else:
+            nodes, ends = compact(nodes, np.concatenate([source, target]))
+        source, target = ends[: len(rows)], ends[len(rows) : 2 * len(rows)]
+    directed = not bipartite and (relations is not None if directed is None else directed)
+    links = Links(source=source, target=target, nodes=nodes, targets=targets, directed=bool(directed))
+    return replace(links, relation=relation, relations=relations), rows
+
+
+def _side(table: Table, role: str, rows: Array, every: Any) -> tuple[Vocabulary, Array]:
+    nodes, positions = factorize(table[role].gather(rows), *([] if every is None else [every]))
+    return nodes, positions[: len(rows)]
+
+
+def _note_kind(table: Table, bipartite: bool, directed: bool | None) -> None:
+    source, target = (table.labels[table.found[role]] for role in ("source", "target"))
+    if bipartite:
+        warn(
+            f"{table.name}: no source is also a target, so the graph was read as bipartite. If not, pass bipartite=False."
+        )
+    elif headers.plain(source) in headers.USER and headers.plain(target) in headers.ITEM:
+        kinds = f"{shown(source)} and {shown(target)}"
+        warn(
+            f"{table.name}: {kinds} share ids, which were read as the same nodes. If they differ, pass bipartite=True."
+        )
+    elif directed is None and "relation" not in table:
+        warn(f"{table.name}: links were read as undirected. If they have a direction, pass directed=True.")
+
+
+def _values(table: Table, rows: Array) -> Array | None:
+    if "value" not in table:
+        spare = [at for at in range(len(table.labels)) if at not in table.found.values() and table.is_used(at)]
+        if spare:
+            labels = examples(table.labels[at] for at in spare)
+            warn(f"{table.name}: did not use {labels}. Every row is a link; value= and relation= can name a column.")
+        return None
+    remedy = "It must be 1 (a link), 0 or -1 (no link) or blank (unknown); if it is a weight, pass value=False"
+    numbers = table.numbers("value", remedy)[rows]
+    if len(wrong := rows[~(np.isin(numbers, (-1, 0, 1)) | np.isnan(numbers))]):
+        raise table.error(wrong[0], f"the value {shown(table['value'][int(wrong[0])])} cannot be read. {remedy}")
+    return None if (numbers == 1).all() else (numbers > 0).astype(np.int8) - (numbers <= 0)
+
+
+def _merge_cells(table: Table, links: Links, rows: Array, day_first: bool | None) -> Links:
+    """Sort the cells, drop self-loops, and make one cell of each that is listed twice."""
+    value, time = _values(table, rows), table.times(day_first)
+    loops = links.source == links.target
+    table.leave_out(rows[loops if value is None else loops & (value != 0)], "with a self-loop")
+    source, target = links.source, links.target
+    if not links.directed:
+        source, target = np.minimum(source, target), np.maximum(source, target)
+    if len(links.relations or "1") * links.n_nodes**2 >= 2**63:
+        raise InputError(f"{table.name} has too many relations for its {links.n_nodes:,} nodes. Pass relation=False.")
+    keys = source.astype(np.int64) if links.relation is None else links.relation * np.int64(links.n_nodes) + source
+    kept = np.flatnonzero(~loops)
+    order, keys = sort_rows((keys * links.n_nodes + target)[kept])
+    kept, first = kept[order], run_starts(keys)
+    starts = np.flatnonzero(first)
+    if not len(kept) or (value is not None and not (value[kept] > 0).any()):
+        raise InputError(f"{table.name} holds no data: it has no link between two different nodes.")
+    if value is not None:
+        least, most = np.minimum.reduceat(value[kept], starts), np.maximum.reduceat(value[kept], starts)
+        if len(clashes := np.flatnonzero(most - least == 2)):
+            cell = kept[keys == keys[starts[clashes[0]]]]
+            yes, no = rows[cell[value[cell] > 0][0]], rows[cell[value[cell] < 0][0]]
+            remedy = "Correct one" + ("" if links.directed or links.bipartite else ", or pass directed=True")
+            raise table.error(no, f"this non-link disagrees with a link ({table.example(np.array([yes]))}). {remedy}")
+        value = np.where(most > 0, most, least)
+    if len(repeats := np.sort(rows[kept[~first]])):
+        how = "" if links.directed or links.bipartite else ", either way round"
+        warn(f"{table.name}: merged {counted(len(repeats), 'row')} already listed{how} ({table.example(repeats)}).")
+    if time is not None:  # a link dates from its first mention
+        time = time.rechunk().gather(rows[kept])
+        ranks = time.rank("ordinal").fill_null(len(time) + 1).to_numpy()
+        time = time.gather(np.lexsort((ranks, keys))[starts] if len(repeats) else starts)
+    kept = kept[starts]
+    relation = None if links.relation is None else links.relation[kept]
+    return replace(links, source=source[kept], target=target[kept], relation=relation, value=value, time=time)

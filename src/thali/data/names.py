@@ -1,0 +1,81 @@
+"""Names for ids: from a column of the data, a mapping or a side file."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from thali.data import headers
+from thali.data.delimited import DelimitedSheet
+from thali.data.ids import Vocabulary, spelling
+from thali.data.side import side_table
+from thali.data.sources import open_sheet
+from thali.data.table import Column, Role, Table
+from thali.data.values import factorize, parse_numbers
+from thali.errors import InputError, counted, examples, warn
+from thali.numerics.arrays import Array
+
+
+def name_role(names: Any) -> Role:
+    """Return the role of a column of names. Text is a column's name, unless it is or looks like a file's."""
+    column: Column = names if names is None or isinstance(names, int) else False
+    if isinstance(names, str) and not (Path(names).expanduser().is_file() or Path(names).suffix or "/" in names):
+        column = names
+    return Role(column, headers.NAME)
+
+
+def named_by_column(items: Vocabulary, positions: Array, table: Table) -> Vocabulary:
+    """Name the items from the table's column of names, if it has one. Its rows are the items at `positions`."""
+    return items.named(_commonest(items, positions, table["names"])) if "names" in table else items
+
+
+def with_names(items: Vocabulary, names: Any, encoding: str | None) -> Vocabulary:
+    """Name the items from a mapping or a side table."""
+    if names is None or names is False:
+        return items
+    if isinstance(names, Mapping):
+        found = {spelling(key): text for key, name in names.items() if name == name and (text := spelling(name))}
+    else:
+        found = _read_names(names, items, encoding)
+    named = items.named(found)
+    if nameless := [item for item, name in zip(items, named.names or (), strict=True) if name is None]:
+        if len(nameless) == len(items):
+            raise InputError(
+                f"None of the ids in names= ({examples(found)}) is in the data ({examples(items)}). "
+                "The first column of a names file must hold the ids."
+            )
+        warn(f"names= has no name for {counted(len(nameless), 'id')} ({examples(nameless)}).")
+    return named
+
+
+def _commonest(ids: Vocabulary, positions: Array, column: pl.Series) -> dict[str, str]:
+    names, codes = factorize(column)
+    known = (positions >= 0) & (codes >= 0)
+    keys, counts = np.unique(positions[known].astype(np.int64) << 32 | codes[known], return_counts=True)
+    keys = keys[np.lexsort((-keys, counts))]  # the last entry for an id wins
+    return {str(ids.ids[key >> 32]): str(names.ids[key & 0xFFFFFFFF]) for key in keys.tolist()}
+
+
+def _read_names(source: Any, items: Vocabulary, encoding: str | None) -> dict[str, str]:
+    sheet = open_sheet(source, encoding=encoding, name="names=")
+    if isinstance(sheet, DelimitedSheet) and (found := _split_at_first_space(sheet, items)):
+        return found
+    table = side_table(sheet, items, {"names": Role(None, headers.NAME)})
+    if "names" not in table:
+        others = [at for at in range(len(table.columns)) if at != table.found["id"] and table.is_used(at)]
+        if not others:
+            raise InputError(f"{sheet.name} needs a column of ids and a column of names, but has only one.")
+        table.found["names"] = next((at for at in others if len(parse_numbers(table.columns[at])[1])), others[0])
+    return _commonest(*table.ids("id"), table["names"])
+
+
+def _split_at_first_space(sheet: DelimitedSheet, items: Vocabulary) -> dict[str, str] | None:
+    """Read lines such as `12 Night light, white`, where that finds more ids than the sheet's own cells do."""
+    pairs = [parts for line in sheet.lines() if len(parts := line.split(maxsplit=1)) == 2]
+    by_space = int((items.positions([key for key, _ in pairs[:100]]) >= 0).sum())
+    by_cell = int((items.positions([row[0] for row in sheet.head if row][:100]) >= 0).sum())
+    if by_space > by_cell or (by_space and sheet.form.startswith("space")):
+        return {key: name.strip() for key, name in pairs}
+    return None

@@ -1,0 +1,125 @@
+"""Reading ratings."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from thali.data import headers
+from thali.data.containers import Ratings, compact, described
+from thali.data.names import name_role, named_by_column, with_names
+from thali.data.sheet import FrameSheet, Sheet
+from thali.data.sources import is_sparse, open_sheet
+from thali.data.table import Column, Role, Roles, Table, locate
+from thali.data.values import run_starts, sort_rows
+from thali.errors import collect_notes, counted, warn
+from thali.numerics.arrays import Array
+
+_UNIX_TIMES = (10**8, 10**14)  # 1973 on, in seconds or milliseconds
+
+
+def read_ratings(
+    data: Any,
+    *,
+    user: Column = None,
+    item: Column = None,
+    rating: Column = None,
+    time: Column = None,
+    names: Any = None,
+    sep: str | None = None,
+    encoding: str | None = None,
+    header: bool | None = None,
+    day_first: bool | None = None,
+) -> Ratings:
+    """Read who rated what from a path, a frame, (user, item, rating) rows or a users x items SciPy matrix.
+
+    Columns are found by their usual names, or else by position; `user`, `item`, `rating` and `time` take a name or a
+    position from 0. `names` is a column, a mapping or a side file of item names. Where a pair is rated twice the
+    latest rating stands. docs/input.md has the details.
+    """
+    if isinstance(data, Ratings):
+        return data if names is None else replace(data, items=with_names(data.items, names, encoding))
+    with collect_notes() as notes:
+        roles = rating_roles(user, item, rating, time, names)
+        table = _open_table(_open_sheet(data, sep, encoding), roles, header)
+        ratings = from_table(table, day_first)
+        if ratings.items.names is None:
+            ratings = replace(ratings, items=with_names(ratings.items, names, encoding))
+    size = f"{counted(len(ratings), 'rating')} by {counted(len(ratings.users), 'user')}"
+    scale = f"{ratings.rating.min():g} to {ratings.rating.max():g}"
+    facts = table.facts() | {"read": f"{size} of {counted(len(ratings.items), 'item')}", "scale": scale}
+    return described(ratings, data, facts, notes)
+
+
+def rating_roles(
+    user: Column = None, item: Column = None, rating: Column = None, time: Column = None, names: Any = None
+) -> Roles:
+    return {
+        "user": Role(user, headers.USER, required=True),
+        "item": Role(item, headers.ITEM, required=True),
+        "rating": Role(rating, headers.RATING, required=True),
+        "time": Role(time, headers.TIME),
+        "names": name_role(names),
+    }
+
+
+def _open_sheet(data: Any, sep: str | None, encoding: str | None) -> Sheet:
+    if not is_sparse(data):
+        return open_sheet(data, sep=sep, encoding=encoding)
+    cells = data.tocoo()
+    return FrameSheet(
+        pl.DataFrame({"user": cells.row, "item": cells.col, "rating": cells.data}), "The data", "a matrix"
+    )
+
+
+def _open_table(sheet: Sheet, roles: Roles, header: bool | None) -> Table:
+    table = Table(sheet, roles, locate(sheet, roles, header))
+    if not table.has_header and roles["time"].given is None and len(table.found) == 3 < len(table.columns):
+        # Without a header, a fourth column is the time if it looks like one.
+        sample = table.columns[3].drop_nulls().head(100)
+        seconds = sample.cast(pl.Float64, strict=False)
+        is_text = sample.dtype == pl.String
+        dated = sample.dtype.is_temporal() or (is_text and sample.str.contains(r"\d[-/. ]\w+[-/. ,]+\d").all())
+        if 3 not in table.found.values() and (dated or seconds.is_between(*_UNIX_TIMES).fill_null(False).all()):
+            table.found["time"] = 3
+    return table
+
+
+def from_table(table: Table, day_first: bool | None) -> Ratings:
+    (users, user), (items, item), rating = table.ids("user"), table.ids("item"), table.numbers("rating")
+    keep = table.complete_rows({"user": user >= 0, "item": item >= 0, "rating": ~np.isnan(rating)})
+    items = named_by_column(items, item, table)
+    keys = user.astype(np.int64)
+    keys *= len(items)
+    keys += item
+    if keep.all() and (keys[1:] > keys[:-1]).all():
+        return Ratings(user=user, item=item, rating=rating, users=users, items=items, time=table.times(day_first))
+    rows, keys = sort_rows(keys if keep.all() else keys[keep])
+    if not keep.all():
+        rows = np.flatnonzero(keep)[rows]
+    first = run_starts(keys)
+    differ = not first.all() and bool((np.diff(rating[rows]) != 0)[~first[1:]].any())
+    time = table.times(day_first, needed=differ)
+    if not first.all():
+        rows, keys = _latest(table, rows, first, time), keys[first]
+    user = (keys // len(items)).astype(np.int32)
+    item = (keys - user * np.int64(len(items))).astype(np.int32)
+    if not keep.all():
+        (users, user), (items, item) = compact(users, user), compact(items, item)
+    time = None if time is None else time.rechunk().gather(rows)
+    return Ratings(user=user, item=item, rating=rating.take(rows), users=users, items=items, time=time)
+
+
+def _latest(table: Table, rows: Array, first: Array, time: pl.Series | None) -> Array:
+    """Keep one row of each run of the same pair: the latest in time, and then in the table."""
+    repeated = np.sort(rows[~first])
+    last = np.append(first[1:], True)
+    if time is not None:
+        shared = np.flatnonzero(~(first & last))
+        ranks = time.gather(rows[shared]).rank("dense").fill_null(0).to_numpy()
+        rows[shared] = rows[shared][np.lexsort((ranks, np.cumsum(first[shared])))]
+    rule = "the last in the data" if time is None else "the latest"
+    count = counted(len(repeated), "rating")
+    warn(f"{table.name}: merged {count} of pairs that were already rated ({table.example(repeated)}); {rule} stands.")
+    return rows[last]

@@ -1,0 +1,152 @@
+"""Opening whatever a user passes as data: a path, a frame, an array or Python lists."""
+
+import json
+import os
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from thali.data.delimited import DelimitedSheet
+from thali.data.files import PathLike
+from thali.data.ids import as_list, is_one
+from thali.data.sheet import FrameSheet, ListSheet, Sheet, to_series
+from thali.data.text import decode, read_bytes
+from thali.errors import InputError, examples, shown, warn
+from thali.numerics.memory import require_memory
+
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
+
+
+def is_path(data: object) -> bool:
+    return isinstance(data, str | os.PathLike)
+
+
+def is_sparse(data: object) -> bool:
+    return hasattr(data, "tocoo")
+
+
+def open_sheet(data: Any, *, sep: str | None = None, encoding: str | None = None, name: str = "The data") -> Sheet:
+    if is_path(data):
+        return _open_file(data, sep, encoding)
+    if isinstance(data, pl.LazyFrame):
+        data = data.collect()
+    if isinstance(data, pl.Series):
+        data = data.to_frame()
+    if isinstance(data, pl.DataFrame):
+        return FrameSheet(data, name, "a frame")
+    if hasattr(data, "iloc"):
+        return _from_pandas(data, name)
+    if hasattr(data, "__arrow_c_stream__"):
+        return FrameSheet(pl.DataFrame(data), name, "a frame")
+    if isinstance(data, np.ndarray) and data.ndim == 2 and data.dtype.kind in "biuf":
+        return FrameSheet(pl.DataFrame(np.asarray(data), orient="row"), name, "an array", grid=True)
+    if isinstance(data, Mapping):
+        if any(map(is_one, data.values())) or len(set(map(len, data.values()))) > 1:
+            raise InputError(f"{name}: a mapping must hold columns of one length.")
+        return FrameSheet(pl.DataFrame({str(key): to_series(as_list(data[key])) for key in data}), name, "a frame")
+    if is_one(data) or hasattr(data, "read") or is_sparse(data):
+        raise InputError(f"{name} must be a path, a frame or a list of rows, but is a {type(data).__name__}.")
+    return _from_rows(data, name, "Python lists", is_file=False)
+
+
+def _from_rows(data: Iterable[Any], name: str, form: str, *, is_file: bool) -> Sheet:
+    rows = list(data)
+    if not rows or not all(isinstance(row, Mapping) for row in rows):
+        return ListSheet(rows, name, form)
+    keys = dict.fromkeys(key for row in rows for key in row)
+    frame = pl.DataFrame({str(key): to_series([row.get(key) for row in rows]) for key in keys})
+    return FrameSheet(frame, name, form, is_file=is_file)
+
+
+def _from_pandas(frame: Any, name: str) -> Sheet:
+    """Convert column by column, which needs no PyArrow and copes with columns of mixed types."""
+    frame = frame.to_frame() if frame.ndim == 1 else frame
+    labelled = frame.index.dtype.kind not in "iu" or any(level is not None for level in frame.index.names)
+    if labelled and not set(frame.index.names) & set(frame.columns):
+        frame = frame.reset_index()
+    if frame.columns.has_duplicates:
+        raise InputError(f"{name} has two columns called {shown(frame.columns[frame.columns.duplicated()][0])}.")
+    columns = {}
+    for label, column in frame.items():
+        plain = isinstance(column.dtype, np.dtype) and column.dtype.kind in "biufM"
+        values = column.to_numpy() if plain else column.astype(object).where(column.notna(), None).tolist()
+        if plain and column.dtype.kind == "M":
+            values = values.astype("datetime64[us]")
+        columns[str(label)] = pl.Series(values) if plain else to_series(values)
+    return FrameSheet(pl.DataFrame(columns), name, "a frame")
+
+
+def parquet_parts(path: PathLike) -> list[Path]:
+    """List the files of a Parquet data set, which is a folder of them or a single one."""
+    folder = Path(path).expanduser()
+    if not folder.is_dir():
+        return [folder]
+    hidden = re.compile(r"(^|/)[._]")
+    parts = [part for part in folder.rglob("*") if part.suffix.lower() in (".parquet", ".pq") and part.is_file()]
+    if not (parts := sorted(part for part in parts if not hidden.search(part.relative_to(folder).as_posix()))):
+        raise InputError(f"{path} is a folder with no .parquet files. Give a file, or a Parquet data set.")
+    return parts
+
+
+def _open_file(path: PathLike, sep: str | None, encoding: str | None) -> Sheet:
+    name = os.fspath(path)
+    if Path(path).expanduser().is_dir():
+        return _open_parquet(parquet_parts(path), name)
+    raw = read_bytes(path)
+    if raw.startswith(b"PAR1") and (b"\x00" in raw[:200] or raw.endswith(b"PAR1")):
+        return _open_parquet([raw], name)
+    if raw.startswith(_WORKBOOKS):
+        return _open_workbook(raw, name)
+    text = decode(raw, name, encoding)
+    del raw
+    if "\x00\x00" in text[:1000] or text[:1000].count("\x00") > len(text[:1000]) / 4:
+        raise InputError(f"{name} is not a text, Parquet or Excel file. If it is UTF-16 text, pass encoding='utf-16'.")
+    if _JSON_SUFFIXES.intersection(Path(name.lower()).suffixes) or text.startswith(('["', '{"')):
+        return _open_json(text, name)
+    return DelimitedSheet(text, name, sep)
+
+
+def _open_parquet(parts: list[Any], name: str) -> Sheet:
+    try:
+        scan = pl.concat([pl.scan_parquet(part, glob=False) for part in parts], how="diagonal_relaxed")
+        require_memory(scan.select(pl.len()).collect().item() * 8 * len(scan.collect_schema()), f"Reading {name}")
+        return FrameSheet(scan.collect(), name, "Parquet", is_file=True)
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        raise InputError(f"Cannot read {name} as Parquet: {str(error).splitlines()[0]}") from error
+
+
+def _open_workbook(raw: bytes, name: str) -> Sheet:
+    import fastexcel
+
+    try:
+        book = fastexcel.read_excel(raw)
+        sheets = [book.load_sheet(title, header_row=None, skip_rows=0, dtypes="string") for title in book.sheet_names]
+    except fastexcel.FastExcelError as error:
+        raise InputError(f"Cannot read {name} as a workbook. If it is a zip archive, unpack it first.") from error
+    if not (sheets := [sheet for sheet in sheets if sheet.height and sheet.visible == "visible"]):
+        raise InputError(f"{name} holds no data: every sheet is empty.")
+    chosen = max(sheets, key=lambda sheet: sheet.height)
+    if others := [sheet.name for sheet in sheets if sheet is not chosen]:
+        warn(f"{name}: read the longest sheet, {shown(chosen.name)}, and left out {examples(others)}.")
+    return FrameSheet(pl.DataFrame(chosen), name, f"workbook, sheet {shown(chosen.name)}", grid=True, is_file=True)
+
+
+def _open_json(text: str, name: str) -> Sheet:
+    """Read JSON Lines, or one JSON list of rows. Numbers stay text, as in any text file."""
+    decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
+    next_value = re.compile(r"\S")
+    rows, position = [], 0
+    try:
+        while start := next_value.search(text, position):
+            row, position = decoder.raw_decode(text, start.start())
+            rows.append(row)
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise InputError(f"{name} is not valid JSON: {error}.") from error
+    if len(rows) == 1 and isinstance(rows[0], list) and not any(map(is_one, rows[0])):
+        rows = rows[0]
+    return _from_rows(rows, name, "JSON", is_file=True)

@@ -1,0 +1,271 @@
+"""A sheet as a table: finding its header, and the column for each role."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+import polars as pl
+
+from thali.data.headers import plain
+from thali.data.ids import Vocabulary
+from thali.data.sheet import Sheet
+from thali.data.times import TimeError, parse_times
+from thali.data.values import factorize, parse_number, parse_numbers
+from thali.errors import InputError, counted, examples, shown, warn
+from thali.numerics.arrays import Array
+
+# A column's name, its position from 0, None to find it, or False for "there is none".
+Column: TypeAlias = str | int | Literal[False] | None
+
+_MOST_TITLE_ROWS = 30
+
+
+@dataclass(frozen=True)
+class Role:
+    """What a reader wants a column for: the caller's choice, the usual names, and whether it can do without."""
+
+    given: Column
+    usual: Sequence[str]
+    required: bool = False
+
+
+Roles: TypeAlias = Mapping[str, Role]
+
+
+def filled(row: Sequence[str]) -> int:
+    return sum(map(bool, row))
+
+
+def is_number(text: str) -> bool:
+    return bool(text) and parse_number(text) is not None
+
+
+def match_roles(labels: Sequence[str], roles: Roles) -> dict[str, int]:
+    """Give each role the column that the caller named, or else the best free one with a usual name."""
+    spelled = [plain(label) for label in labels]
+    found: dict[str, int] = {}
+    for name, role in roles.items():
+        if type(role.given) is int and 0 <= role.given < len(labels):
+            found[name] = role.given
+        elif isinstance(role.given, str) and role.given in labels:
+            found[name] = labels.index(role.given)
+        elif isinstance(role.given, str) and plain(role.given) and plain(role.given) in spelled:
+            found[name] = spelled.index(plain(role.given))
+    for name, role in roles.items():
+        free = {label: at for at, label in reversed(list(enumerate(spelled))) if at not in found.values()}
+        if role.given is None and (usual := next((label for label in role.usual if label in free), None)):
+            found[name] = free[usual]
+    return found
+
+
+def _named(labels: Sequence[str], roles: Roles) -> list[str]:
+    return [name for name in match_roles(labels, roles) if type(roles[name].given) is not int]
+
+
+def find_header(sheet: Sheet, roles: Roles) -> tuple[list[str], int] | None:
+    """Return a header that is known by its names, and the number of the row below it."""
+    if sheet.header is not None:
+        return sheet.header, 0
+    candidates = [
+        (row, number + 1) for number, row in enumerate(sheet.head[: _MOST_TITLE_ROWS if sheet.is_file else 1])
+    ]
+    if sheet.head and len(sheet.comment) == len(sheet.head[0]):
+        candidates.append((list(sheet.comment), 0))
+
+    def merit(candidate: tuple[list[str], int]) -> int:
+        names = _named(candidate[0], roles)
+        return len(names) + sum(isinstance(roles[name].given, str) for name in names)
+
+    best = max(candidates, key=merit, default=None)
+    return best if best and merit(best) >= 2 else None
+
+
+def looks_like_header(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+    """Tell whether a row has words over a column of numbers, and no cell that comes back in its column."""
+    columns = [[other[at] for other in below if at < len(other) and other[at]] for at in range(len(row))]
+    pairs = [(cell, column) for cell, column in zip(row, columns, strict=True) if cell and column]
+    if any(cell in column or is_number(cell) for cell, column in pairs):
+        return False
+    return any(sum(map(is_number, column)) > 0.8 * len(column) for _, column in pairs)
+
+
+def locate(
+    sheet: Sheet, roles: Roles, header: bool | None, is_header: Callable[..., bool] = looks_like_header
+) -> tuple[list[str] | None, int]:
+    """Return the header, if there is one, and the number of the first row of data."""
+    if (header is not False or sheet.header is not None) and (known := find_header(sheet, roles)):
+        return known
+    needed = min(sum(role.required for role in roles.values()), max(map(filled, sheet.head), default=0))
+    first = next((at for at, row in enumerate(sheet.head) if filled(row) >= needed), 0) if sheet.is_file else 0
+    if header is None and sheet.is_file and sheet.head:
+        row, below = sheet.head[first], sheet.head[first + 1 :]
+        header = is_header(row, below) or (
+            bool(_named(row, roles)) and not any(set(row) & set(r) - {""} for r in below)
+        )
+    return (sheet.head[first], first + 1) if header and sheet.head else (None, first)
+
+
+class Table:
+    """A sheet's rows below its header, with a column for each role that was found."""
+
+    def __init__(self, sheet: Sheet, roles: Roles, located: tuple[list[str] | None, int]) -> None:
+        self.sheet, self.name = sheet, sheet.name
+        header, self._first = located
+        self.has_header = header is not None
+        self.columns = sheet.columns(self._first)
+        if not self.columns or not len(self.columns[0]):
+            raise InputError(f"{self.name} holds no data" + (": it has only a header." if header else "."))
+        if titles := [row for row in sheet.head[: max(self._first - self.has_header, 0)] if filled(row)]:
+            starts = examples(next(filter(None, row)) for row in titles)
+            warn(f"{self.name}: skipped {counted(len(titles), 'row')} above the table ({starts}).")
+        self._check_overflow(header)
+        self.labels = [*(header or [])] + [f"column_{at + 1}" for at in range(len(header or []), len(self.columns))]
+        blank = pl.Series([None], dtype=pl.String).new_from_index(0, len(self))
+        self.columns += [blank] * (len(self.labels) - len(self.columns))
+        self._roles = roles
+        self.found = self._assign(roles)
+        self._blank_repeated_headers(header)
+
+    def __len__(self) -> int:
+        return len(self.columns[0])
+
+    def __contains__(self, role: str) -> bool:
+        return role in self.found
+
+    def __getitem__(self, role: str) -> pl.Series:
+        return self.columns[self.found[role]]
+
+    def is_used(self, position: int) -> bool:
+        return bool(self._has_text(self.columns[position]).any())
+
+    @staticmethod
+    def _has_text(column: pl.Series) -> pl.Series:
+        return (column.str.strip_chars() != "").fill_null(False) if column.dtype == pl.String else column.is_not_null()
+
+    def _check_overflow(self, header: list[str] | None) -> None:
+        """Refuse cells past the header, or past the usual width: a separator inside a value has shifted the row."""
+        widths = [len(row) for row in self.sheet.head[self._first :] if filled(row)]
+        width = len(header) if header else max(widths, key=widths.count, default=len(self.columns))
+        for column in self.columns[width:] if self.sheet.is_file else []:
+            if len(rows := self._has_text(column).arg_true()):
+                raise self.error(
+                    rows[0],
+                    f"{shown(column[rows[0]])} stands past the table's {counted(width, 'column')}. Put quotes round a "
+                    "value that holds the separator, or name the separator with sep=",
+                )
+
+    def _assign(self, roles: Roles) -> dict[str, int]:
+        found = match_roles(self.labels, roles)
+        listing = examples(self.labels, 12)
+        for name, role in roles.items():
+            if role.given is not None and role.given is not False and name not in found:
+                raise InputError(f"{self.name} has no column {shown(role.given)} (for {name}=). It has {listing}.")
+            if name in found and role.given is None and self.labels.count(self.labels[found[name]]) > 1:
+                label = shown(self.labels[found[name]])
+                raise InputError(f"{self.name} has two columns called {label}. Rename one, or give {name}= a position.")
+        if len(set(found.values())) < len(found):
+            raise InputError(f"{self.name}: one column cannot serve two of {', '.join(f'{name}=' for name in found)}.")
+        missing = [name for name, role in roles.items() if role.required and name not in found]
+        if missing:
+            free = [
+                at for at, label in enumerate(self.labels) if label and at not in found.values() and self.is_used(at)
+            ]
+            if len(free) < len(missing):
+                name = missing[len(free)]
+                raise InputError(
+                    f"{self.name} has no {name} column: it has {listing}, read as {self.sheet.form}. "
+                    f"Name the column with {name}=, or the separator with sep=."
+                )
+            found |= dict(zip(missing, free, strict=False))
+            if self.sheet.is_file or self.has_header:
+                self._warn_of_positions(missing, found)
+        return found
+
+    def _warn_of_positions(self, missing: list[str], found: dict[str, int]) -> None:
+        taken = ", ".join(f"{name} from column {found[name] + 1}" for name in missing)
+        row = self.labels if self.has_header else self.sheet.head[self._first]
+        seen_as = "the header" if self.has_header else "data; if it is a header, pass header=True"
+        warn(f"{self.name}: took {taken}, by position. The first row ({examples(row, 6)}) was read as {seen_as}.")
+
+    def _blank_repeated_headers(self, header: list[str] | None) -> None:
+        """Files that were joined end to end keep their headers."""
+        required = [self.found[name] for name, role in self._roles.items() if role.required]
+        if header is None or not required or any(self.columns[at].dtype != pl.String for at in required):
+            return
+        repeated = self.columns[required[0]] == self.labels[required[0]]
+        for at in required[1:] if repeated.any() else []:
+            repeated &= self.columns[at] == self.labels[at]
+        if repeated.any():
+            warn(f"{self.name}: skipped {counted(int(repeated.sum()), 'repeat')} of the header.")
+            keep = ~repeated.fill_null(False)
+            self.columns = [column.zip_with(keep, column.clear(len(column))) for column in self.columns]
+
+    def place(self, row: int) -> str:
+        return self.sheet.place(self._first + int(row))
+
+    def error(self, row: int, problem: str) -> InputError:
+        return InputError(f"{self.name}, {self.place(row)}: {problem}.")
+
+    def facts(self) -> dict[str, str]:
+        columns = ", ".join(f"{name} = {self.labels[at]}" for name, at in self.found.items())
+        return {"format": self.sheet.form} | ({"columns": columns} if columns else {})
+
+    def ids(self, *roles: str) -> tuple[Vocabulary, Array]:
+        for role in roles:
+            if self[role].dtype.is_nested() or self[role].dtype == pl.Binary:
+                raise InputError(f"{self.name}: the {role} column must hold text or integers, not {self[role].dtype}.")
+        return factorize(*(self[role] for role in roles))
+
+    def numbers(self, role: str, remedy: str = "Correct it or leave it blank") -> Array:
+        """Return a column as float64, with NaN where it is blank."""
+        if self[role].dtype.is_nested():
+            raise InputError(f"{self.name}: the {role} column must hold numbers, not {self[role].dtype}.")
+        numbers, bad = parse_numbers(self[role])
+        if len(bad):
+            more = f" ({counted(len(bad), 'row')} like it)" if len(bad) > 1 else ""
+            value = shown(self[role][int(bad[0])])
+            raise self.error(bad[0], f"the {role} {value} is not a plain number{more}. {remedy}")
+        return numbers
+
+    def times(self, day_first: bool | None, *, needed: bool = False) -> pl.Series | None:
+        """Return the time column. One that cannot be read is left out, unless it was asked for or is `needed`."""
+        if "time" not in self:
+            return None
+        try:
+            times = parse_times(self["time"], day_first)
+        except TimeError as problem:
+            if needed or self._roles["time"].given is not None:
+                raise self.error(problem.row, f"the time {problem}. time=False leaves times out") from None
+            warn(f"{self.name}: times were left out, because on {self.place(problem.row)} {problem}.")
+            times = None
+        if times is None or times.null_count() == len(times):
+            del self.found["time"]
+            return None
+        return times
+
+    def stated(self, rows: Array) -> Array:
+        """Return those of the rows that are not wholly blank."""
+        has_text = np.zeros(len(rows), bool)
+        for column in self.columns:
+            has_text |= self._has_text(column.gather(rows)).to_numpy()
+        return rows[has_text]
+
+    def complete_rows(self, present: Mapping[str, Array]) -> Array:
+        """Mark the rows that have every one of these roles, and count the others, but for wholly blank ones."""
+        keep = np.logical_and.reduce(list(present.values()))
+        if not keep.all():
+            rows = self.stated(np.flatnonzero(~keep))
+            lacking = " or ".join(role for role, has in present.items() if not has[rows].all())
+            if not keep.any():
+                raise InputError(f"{self.name} holds no data: no row has a {lacking or next(iter(present))}.")
+            self.leave_out(rows, f"with no {lacking}")
+        return keep
+
+    def leave_out(self, rows: Array, why: str) -> None:
+        if len(rows):
+            warn(f"{self.name}: left out {counted(len(rows), 'row')} {why} ({self.example(rows)}).")
+
+    def example(self, rows: Array) -> str:
+        cells = [self.columns[at][int(rows[0])] for at in sorted(self.found.values())[:4]]
+        return f"the first is {self.place(rows[0])}: {examples(('' if cell is None else cell for cell in cells), 4)}"

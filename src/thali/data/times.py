@@ -1,0 +1,69 @@
+"""Dates and times as people spell them."""
+
+from itertools import product
+
+import polars as pl
+
+from thali.data.values import MISSING_WORDS, parse_numbers
+from thali.errors import shown
+
+_UNAMBIGUOUS = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d.%m.%y", "%d %B %Y", "%d-%B-%Y", "%d-%B-%y")
+_UNAMBIGUOUS += ("%B %d, %Y", "%B %d %Y", "%A, %B %d, %Y", "%a, %d %B %Y")
+_DAY_FIRST = ("%d/%m/%Y", "%d/%m/%y", "%d-%m-%Y", "%d-%m-%y")
+_MONTH_FIRST = ("%m/%d/%Y", "%m/%d/%y", "%m-%d-%Y", "%m-%d-%y")
+_CLOCKS = ("", " %H:%M:%S%.f", " %H:%M", " %I:%M:%S %p", " %I:%M %p", " %H:%M:%S%.f%#z", " %H:%M%#z")
+
+
+class TimeError(ValueError):
+    """A cell of a time column cannot be read, or can be read in two ways."""
+
+    def __init__(self, row: int, message: str) -> None:
+        super().__init__(message)
+        self.row = row
+
+
+def parse_times(column: pl.Series, day_first: bool | None) -> pl.Series:
+    """Return numbers as numbers and dates as UTC or naive datetimes, with nulls where they are missing."""
+    if column.dtype.is_float():
+        return column.fill_nan(None)
+    if column.dtype.is_numeric() or column.dtype.is_temporal():
+        return column
+    column = column.cast(pl.String)
+    if (whole := column.cast(pl.Int64, strict=False)).null_count() == column.null_count():
+        return whole
+    if not len(parse_numbers(column.head(1000))[1]):
+        numbers, bad = parse_numbers(column)
+        if not len(bad):
+            return pl.Series(numbers, nan_to_null=True)
+    distinct = column.drop_nulls().unique(maintain_order=True)
+    texts = distinct.str.strip_chars().str.replace(r"(\d),?(?:T|\s+)(\d+:)", "$1 $2").str.replace(r" ?(UTC|GMT)$", "Z")
+    texts = texts.set(texts.str.to_lowercase().is_in(MISSING_WORDS), None)
+    orders = {True: [_DAY_FIRST], False: [_MONTH_FIRST], None: [_DAY_FIRST, _MONTH_FIRST]}[day_first]
+    readings = [_parse(texts, _UNAMBIGUOUS + order) for order in orders]
+    fewest = min(reading.null_count() for reading in readings)
+    times, *others = [reading for reading in readings if reading.null_count() == fewest]
+    problems = [(times.is_null() & texts.is_not_null(), "is not a date or a number")]
+    problems += [(times != other, "may have the day or the month first; say which with day_first=") for other in others]
+    for wrong, problem in problems:
+        if wrong.any():
+            value = distinct.filter(wrong)[0]
+            raise TimeError(column.index_of(value) or 0, f"{shown(value)} {problem}")
+    return column.replace_strict(distinct, times, default=None)
+
+
+def _parse(texts: pl.Series, dates: tuple[str, ...]) -> pl.Series:
+    """Apply, again and again, the format of the first cell that is still unread."""
+    times = pl.Series([None], dtype=pl.Datetime("us")).new_from_index(0, len(texts))
+    while len(unread := texts.filter(times.is_null() & texts.is_not_null())):
+        for date, clock in product(dates, _CLOCKS):
+            if _apply(unread[:1], date + clock)[0] is not None:
+                times = times.fill_null(_apply(texts, date + clock))
+                break
+        else:
+            break
+    return times
+
+
+def _apply(texts: pl.Series, pattern: str) -> pl.Series:
+    times = texts.str.to_datetime(pattern, time_unit="us", strict=False).dt.replace_time_zone(None)
+    return times.set((times.dt.year() < 1000).fill_null(False), None)  # %Y also takes two digits
