@@ -1,0 +1,267 @@
+"""The fit and the queries that all link models share. Ids end here."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import polars as pl
+
+from thali.data.files import PathLike
+from thali.data.ids import Id, Ids, Unknown, Vocabulary
+from thali.data.links import read_links
+from thali.errors import InputError, counted, examples, warn
+from thali.links.cells import Cells
+from thali.links.graph import IN, OUT, Graph
+from thali.links.latent import LatentFeatures
+from thali.links.reasons import first_steps, shared_neighbours
+from thali.links.record import LinkRecord
+from thali.links.scorer import LatentScorer, Scorer, stacked
+from thali.links.sides import SideName
+from thali.links.task import Task
+from thali.model.base import Model
+from thali.model.run import Run
+from thali.model.settings import check_value
+from thali.numerics.arrays import Array
+from thali.numerics.threads import Workers, blocks
+from thali.selection.lists import ListOptions, ranks
+from thali.selection.variety import Variety
+
+_NODES_IN_BLOCK = 128
+_PAIRS_IN_BLOCK = 1 << 15
+_BYTES_FOR_LINK, _BYTES_FOR_NODE = 100, 900  # at the peak of a fit
+
+
+@dataclass(kw_only=True, eq=False)
+class LinkBase(Model[LinkRecord]):
+    """A subclass turns the data into a Scorer, in `_learn`."""
+
+    _record_type: ClassVar[Any] = LinkRecord
+
+    def fit(
+        self,
+        data: Any,
+        *,
+        node_features: Any = None,
+        target_features: Any = None,
+        pair_features: Any = None,
+        categorical: Any = None,
+        checkpoint: PathLike | None = None,
+        cluster: str | None = None,
+    ) -> Self:
+        """Learn from anything that `thali.read_links` takes or returns.
+
+        `node_features` is a table whose first column is the node, and `pair_features` one whose first two are a
+        pair. `target_features` describes the targets of a bipartite graph, where one table cannot serve both sides.
+        `categorical` names the columns whose numbers are codes. A fit that was stopped resumes from `checkpoint`.
+        """
+        task = Task.of(read_links(data), node_features, target_features, pair_features, categorical)
+        links = task.links
+
+        def train(run: Run) -> LinkRecord:
+            if cluster is not None:
+                warn("Link models are fitted on one machine, so this fit does not use the cluster. suggest can use it.")
+            run.need(_BYTES_FOR_LINK * len(links) + _BYTES_FOR_NODE * links.n_nodes)
+            graph = task.graph()
+            scorer, vectors = self._learn(task, graph, run)
+            features = task.node_features
+            variety = Variety.of(vectors, features, None if features is None else features.ids)
+            return LinkRecord(links.nodes, links.targets, links.relations, graph, task.known(), scorer, variety)
+
+        return self._fit(train, links.reading, task.inputs(), checkpoint)
+
+    def _learn(self, task: Task, graph: Graph, run: Run) -> tuple[Scorer, Array]:
+        """Return the scorer, and vectors that point the same way for like nodes."""
+        raise NotImplementedError
+
+    @property
+    def nodes_(self) -> tuple[Id, ...]:
+        """The nodes' ids. In a bipartite graph, those of the sources."""
+        return self._record.nodes.ids
+
+    @property
+    def targets_(self) -> tuple[Id, ...]:
+        """The ids that a link can lead to: the other side of a bipartite graph, else the same as `nodes_`."""
+        return (self._record.targets or self._record.nodes).ids
+
+    @property
+    def relations_(self) -> tuple[Id, ...]:
+        """The relations' ids. It is empty if the data has no relation column."""
+        return tuple(self._record.relations or ())
+
+    def predict(self, sources: Ids, targets: Ids, relations: Ids | None = None) -> Array:
+        """Return a score for each pair: higher is likelier. A lone id goes with each of the others.
+
+        A pair with an unknown node or relation is scored by degrees alone, with a warning.
+        """
+        record, remedy = self._record, "scored by degrees alone"
+        first, second = record.sides.pairs(_reusable(sources), _reusable(targets), remedy)
+        if relations is None:
+            kinds = np.array([self._only_relation("relations")], np.int32)
+        else:
+            kinds = self._relations("relations").lookup(relations, "relation", remedy)
+        if len(kinds) != len(first) and 1 not in (len(kinds), len(first)):
+            raise InputError(f"Got {counted(len(first), 'pair')} but {counted(len(kinds), 'relation')}.")
+        first, second, kinds = np.broadcast_arrays(first, second, kinds)
+        with Workers(self.n_jobs) as workers:
+            scores = workers.map(
+                lambda block: record.score(first[block], second[block], kinds[block]),
+                blocks(len(first), _PAIRS_IN_BLOCK),
+            )
+        return np.concatenate([np.zeros(0), *scores])
+
+    def suggest(
+        self,
+        nodes: Ids,
+        *,
+        n: int = 10,
+        relation: Id | None = None,
+        side: SideName | None = None,
+        candidates: Ids | None = None,
+        exclude: Ids | None = None,
+        diversity: float = 0.0,
+        unknown: Unknown = "error",
+    ) -> pl.DataFrame:
+        """Return the likeliest missing links of one node or many: source, rank, target, score.
+
+        `source` is always the node asked about. With `side="target"` it is the receiving end: of a bipartite graph's
+        other side, or of the directed links wanted. A node itself, its known links and its known non-links are never
+        suggested. An unknown node in a batch gets the best linked nodes, with a warning.
+        """
+        record, nodes = self._record, _reusable(nodes)
+        check_value("side", side, SideName | None)
+        asked = record.sides.holding(nodes, "source") if side is None else record.sides.named(side)
+        offered = record.sides.facing(asked)
+        kind = self._relation(relation)
+        options = ListOptions.of(offered.ids, n, candidates, exclude, diversity, "node")
+        if options.allowed is not None:
+            after = record.graph.n_nodes - offered.first - len(offered.ids)
+            options = replace(options, allowed=np.pad(options.allowed, (offered.first, after)))
+        positions = asked.ids.resolve(nodes, "node", unknown, "given the best linked nodes")
+        numbers = asked.nodes(positions)
+        way = IN if asked.first or (side == "target" and record.graph.directed) else OUT
+        size = min(_NODES_IN_BLOCK, _PAIRS_IN_BLOCK // max(options.depth, 1))
+        with Workers(self.n_jobs) as workers:
+            found = workers.map(
+                lambda block: record.lists(numbers[block], way, kind, options), blocks(len(numbers), size)
+            )
+        lists = stacked(found)
+        partners = lists.indices - offered.first
+        return pl.DataFrame(
+            {
+                "source": asked.ids.echo(nodes, positions).gather(lists.owners().astype(np.uint32)),
+                "rank": ranks(lists),
+                "target": offered.ids.decode(partners),
+                "score": np.asarray(lists.values, np.float64),
+                **offered.ids.name_column(partners),
+            }
+        )
+
+    def explain(self, source: Id, target: Id, *, relation: Id | None = None, n: int = 10) -> pl.DataFrame:
+        """Return what speaks for a link, strongest first: reason, node, feature, score.
+
+        The reason is a shared "neighbour", a "path" of three steps that starts at the source's neighbour `node`, or
+        a "feature" as numbered in `features()`. Paths are given where no neighbour is shared.
+        """
+        record, graph = self._record, self._record.graph
+        check_value("n", n, int, least=0)
+        first, second = record.sides.pair(source, target)
+        kind = self._relation(relation)
+        reason, (nodes, weights) = "neighbour", shared_neighbours(graph, first, second)
+        if not len(nodes):
+            reason, (nodes, weights) = "path", first_steps(graph, first, second)
+        ends = sorted((first, second)) if graph.bipartite else (first, second)
+        features, support = record.scorer.feature_support(graph, ends[0], ends[1], kind)
+        scores = np.concatenate([weights, support])
+        best = np.argsort(-scores, kind="stable")[: min(n, np.count_nonzero(scores > 0))]
+        is_node = best < len(nodes)
+        side = record.sides.named("target" if first < len(record.nodes) else "source")
+        listed = np.append(nodes - side.first, 0)[np.minimum(best, len(nodes))]
+        numbered = np.append(0, features)[np.maximum(best - len(nodes) + 1, 0)]
+        return pl.DataFrame(
+            {
+                "reason": pl.Series([reason if flag else "feature" for flag in is_node], dtype=pl.String),
+                "node": _only(side.ids.decode(listed), is_node),
+                "feature": _only(pl.Series(numbered, dtype=pl.Int64), ~is_node),
+                "score": scores[best],
+                **{name: _only(column, is_node) for name, column in side.ids.name_column(listed).items()},
+            }
+        )
+
+    def features(self) -> pl.DataFrame:
+        """Return the overlapping communities: node, side (if the graph is bipartite), feature, membership.
+
+        Features come in order, each with its strongest members first. Memberships under 0.05 are left out.
+        """
+        record = self._record
+        held = record.scorer.memberships()
+        assert held.values is not None
+        order = np.lexsort((-held.values, held.indices))
+        nodes, ids = held.owners()[order], record.nodes
+        sides = {}
+        if record.targets is not None:
+            ids = _one_after_another(record.nodes, record.targets)
+            sides["side"] = pl.Series(["source", "target"]).gather((nodes >= len(record.nodes)).astype(np.uint32))
+        return pl.DataFrame(
+            {
+                "node": ids.decode(nodes),
+                **sides,
+                "feature": held.indices[order].astype(np.int64),
+                "membership": held.values[order].astype(np.float64),
+                **ids.name_column(nodes),
+            }
+        )
+
+    def _relation(self, relation: Id | None) -> int:
+        if relation is None:
+            return self._only_relation("relation")
+        return self._relations("relation").require(relation, "relation")
+
+    def _only_relation(self, argument: str) -> int:
+        if len(self.relations_) > 1:
+            known = f"{len(self.relations_):,} relations ({examples(self.relations_)})"
+            raise InputError(f"This model has {known}. Say which one with {argument}=.")
+        return 0
+
+    def _relations(self, argument: str) -> Vocabulary:
+        if self._record.relations is None:
+            raise InputError(f"This model's data had no relation column, so leave {argument}= out.")
+        return self._record.relations
+
+
+@dataclass(kw_only=True, eq=False)
+class LatentLinkModel(LinkBase):
+    """A model of binary latent features. A subclass only trains them, in `_train`."""
+
+    def _train(self, cells: Cells, run: Run) -> LatentFeatures:
+        raise NotImplementedError
+
+    def _learn(self, task: Task, graph: Graph, run: Run) -> tuple[Scorer, Array]:
+        return latent_scorer(self._train(task.cells(), run))
+
+    @property
+    def _latent(self) -> LatentFeatures:
+        assert isinstance(self._record.scorer, LatentScorer)
+        return self._record.scorer.latent
+
+
+def latent_scorer(latent: LatentFeatures) -> tuple[Scorer, Array]:
+    memberships = latent.memberships
+    return LatentScorer(latent), memberships - memberships.mean(axis=0)
+
+
+def _reusable(ids: Ids) -> Ids:
+    return list(ids) if isinstance(ids, Iterator) else ids
+
+
+def _only(column: pl.Series, keep: Array) -> pl.Series:
+    """Return the column with nulls where `keep` is false."""
+    return pl.Series([value if kept else None for value, kept in zip(column, keep, strict=True)], dtype=column.dtype)
+
+
+def _one_after_another(first: Vocabulary, second: Vocabulary) -> Vocabulary:
+    """Join two sides for decoding only, since an id may be on both."""
+    ids = first.ids + second.ids
+    if first.names is None and second.names is None:
+        return Vocabulary(ids)
+    return Vocabulary(ids, (first.names or (None,) * len(first)) + (second.names or (None,) * len(second)))

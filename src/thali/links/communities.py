@@ -1,0 +1,141 @@
+"""Overlapping communities, as many as the graph has, in time and memory that follow its links."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from thali.links._communities import SLOTS, Partition, Shares, move_groups, open_shares, update_shares
+from thali.links.graph import Graph
+from thali.numerics.arrays import Array, Rows, expect, expect_array, starts_of
+from thali.numerics.threads import Workers, balanced_blocks
+
+_BLOCK = 2_000_000  # links visited by one kernel call
+_SWEEPS = 12
+_SETTLED = 0.01  # sweeps end when a smaller share of the groups moves
+_EM_STEPS = 4
+_LEAST_SHARE = 0.05
+_LEADERS = 32
+
+
+@dataclass(frozen=True, eq=False)
+class Communities:
+    """The share of each node's links that each of its few communities accounts for. Community 0 is the largest."""
+
+    labels: Array  # nodes x SLOTS
+    shares: Array  # nodes x SLOTS; zero in an unused slot
+    volumes: Array  # each community's links, counted from both ends
+    leaders: Rows  # each community's members with the most links in it
+
+    @classmethod
+    def fit(cls, graph: Graph, rng: np.random.Generator, workers: Workers) -> Self:
+        degrees = graph.neighbours.sizes
+        labels, shares = _overlaps(graph, _partition(graph, rng), workers)
+        shares[shares < _LEAST_SHARE] = 0
+        volumes = _volumes(labels, shares, degrees)
+        order = np.argsort(-volumes, kind="stable")[: max(np.count_nonzero(volumes), 1)]
+        numbers = np.zeros(len(volumes), np.int32)
+        numbers[order] = np.arange(len(order))
+        labels = numbers[labels]
+        nodes, slots = np.nonzero(shares)
+        leaders = heaviest(labels[nodes, slots], nodes, shares[nodes, slots] * degrees[nodes], len(order), _LEADERS)
+        return cls(labels, shares, volumes[order], leaders)
+
+    def affinity(self, sources: Array, targets: Array) -> Array:
+        """Return each pair's expected links for each unit of its degree product, by the source's slot."""
+        labels, other_labels, other_shares = self.labels[sources], self.labels[targets], self.shares[targets]
+        held = sum((labels == other_labels[:, [slot]]) * other_shares[:, [slot]] for slot in range(SLOTS))
+        return self.shares[sources] * held / np.maximum(self.volumes[labels], 1)
+
+    def hints(self, nodes: Array) -> Rows:
+        """Return the leaders of the two main communities of each node."""
+        leaders = self.leaders.take(self.labels[nodes, :2].ravel())
+        return Rows(leaders.starts[::2], leaders.indices)
+
+    def memberships(self) -> Rows:
+        nodes, slots = np.nonzero(self.shares)
+        sizes = np.bincount(nodes, minlength=len(self.shares))
+        return Rows(starts_of(sizes), self.labels[nodes, slots], self.shares[nodes, slots])
+
+    def check(self, n_nodes: int) -> None:
+        expect_array(self.volumes, "the communities", np.float32, (None,))
+        expect_array(self.labels, "the communities", np.int32, (n_nodes, SLOTS), below=len(self.volumes))
+        expect_array(self.shares, "the communities", np.float32, (n_nodes, SLOTS))
+        expect(self.shares.min() >= 0, "the communities")
+        self.leaders.check("the communities", len(self.volumes), n_nodes)
+
+
+def heaviest(groups: Array, nodes: Array, weights: Array, n_groups: int, most: int) -> Rows:
+    """Return the `most` heaviest nodes of each group, heaviest first."""
+    order = np.lexsort((-weights, groups))
+    rows = Rows(starts_of(np.bincount(groups, minlength=n_groups)), nodes[order].astype(np.int32))
+    return rows.where(np.arange(len(order)) - rows.starts[groups[order]] < most)
+
+
+def _partition(graph: Graph, rng: np.random.Generator) -> Array:
+    """Merge nodes level by level, as the Louvain method does, and keep the level that describes the graph best.
+
+    Modularity alone would go on to merge small communities that a large graph plainly has.
+    """
+    alone = np.arange(graph.n_nodes, dtype=np.int32)
+    best = labels = _settle(graph, alone, alone, rng)
+    best_length = _description_length(graph, best)
+    while (merged := _settle(graph, labels, labels, rng)).max() < labels.max():
+        labels, length = merged, _description_length(graph, merged)
+        if length >= best_length:
+            break
+        best, best_length = labels, length
+    return _settle(graph, alone, best, rng)
+
+
+def _settle(graph: Graph, groups: Array, labels: Array, rng: np.random.Generator) -> Array:
+    """Move whole groups between the communities that `labels` gives until few move. Return new labels, with no gaps."""
+    degrees = graph.neighbours.sizes
+    n_groups = int(groups.max()) + 1
+    groups = rng.permutation(n_groups)[groups]
+    members = Rows.from_pairs(groups, np.arange(graph.n_nodes), n_groups)
+    blocks = balanced_blocks(starts_of(np.bincount(groups, degrees + 1).astype(np.int64)), _BLOCK)
+    partition = Partition(labels.copy(), np.bincount(labels, degrees))
+    for _ in range(_SWEEPS):
+        moved = sum(
+            move_groups(graph.adjacency, members.starts[block.start : block.stop + 1], members.indices, partition)
+            for block in blocks
+        )
+        if moved <= _SETTLED * n_groups:
+            break
+    return np.unique(partition.labels, return_inverse=True)[1].astype(np.int32)
+
+
+def _description_length(graph: Graph, labels: Array) -> float:
+    """Return the nats that encode the labels, less those that they save on the links.
+
+    The model has one rate of links inside each community and one between communities, each times the ends' degrees.
+    """
+    own = np.repeat(labels, graph.neighbours.sizes)
+    volumes = np.bincount(labels, graph.neighbours.sizes)
+    inside = np.bincount(own[own == labels[graph.neighbours.indices]], minlength=len(volumes))
+    by_chance = volumes**2 / len(own)
+    found, expected = np.append(inside, len(own) - inside.sum()), np.append(by_chance, len(own) - by_chance.sum())
+    saved = found[found > 0] @ np.log(found[found > 0] / expected[found > 0]) / 2
+    sizes = np.bincount(labels)
+    return float(sizes @ np.log(graph.n_nodes / sizes) - saved)
+
+
+def _overlaps(graph: Graph, labels: Array, workers: Workers) -> tuple[Array, Array]:
+    adjacency, degrees = graph.adjacency, graph.neighbours.sizes
+    blocks = balanced_blocks(adjacency.starts, _BLOCK)
+    partition = Partition(labels, np.bincount(labels, degrees))
+    shape = (graph.n_nodes, SLOTS)
+    state = Shares(np.zeros(shape, np.int32), np.zeros(shape, np.float32), np.zeros(len(partition.volumes), np.float32))
+    links = np.zeros(shape, np.float32)
+    workers.map(lambda block: open_shares(adjacency, block.start, block.stop, partition, state), blocks)
+    for _ in range(_EM_STEPS):
+        state.volumes[:] = _volumes(state.labels, state.shares, degrees)
+        links.fill(0)
+        workers.map(lambda block: update_shares(adjacency, block.start, block.stop, state, links), blocks)
+        state.shares[:] = links / np.maximum(degrees, 1)[:, None]
+    return state.labels, state.shares
+
+
+def _volumes(labels: Array, shares: Array, degrees: Array) -> Array:
+    return np.bincount(labels.ravel(), (shares * degrees[:, None]).ravel()).astype(np.float32)

@@ -1,0 +1,34 @@
+"""LinkModel, the default model for links."""
+
+from dataclasses import dataclass
+
+from thali.links.base import LinkBase, latent_scorer
+from thali.links.graph import Graph
+from thali.links.scorer import Scorer
+from thali.links.task import Task
+from thali.links.training import likeness, train
+from thali.links.traits import PairTraits
+from thali.links.variational import fit_latent
+from thali.model.run import Run
+from thali.numerics.arrays import Array
+
+
+@dataclass(kw_only=True, eq=False)
+class LinkModel(LinkBase):
+    """Suggests links in any graph, with nothing to tune.
+
+    It hides some links and learns which evidence finds them in this graph: short paths, degrees, side tables and,
+    where validation shows that they help, latent features. A graph with several relations gets binary latent
+    features that the relations share. One that is too small to learn from gets a plain formula, and a warning.
+
+    A fitted model, and so its file, holds every link of the graph.
+    """
+
+    def _learn(self, task: Task, graph: Graph, run: Run) -> tuple[Scorer, Array]:
+        if task.n_relations > 1:
+            run.fact("scores", "latent features shared by the relations")
+            return latent_scorer(fit_latent(task.cells(), run))
+        non_links = None if task.links.value is None else task.graph(-1)
+        pairs = None if task.pair_features is None else PairTraits.of(task.pair_features, graph.symmetric)
+        scorer = train(graph, non_links, task.node_features, pairs, run)
+        return scorer, likeness(graph, scorer.evidence.communities, run)

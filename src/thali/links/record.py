@@ -1,0 +1,89 @@
+"""The record that every link model fits, and its answers on integer nodes."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from thali.data.ids import Vocabulary
+from thali.links.graph import IN, OUT, Graph
+from thali.links.scorer import Scorer, Search, stacked
+from thali.links.sides import Sides
+from thali.numerics.arrays import Array, Rows, expect
+from thali.selection.lists import ListOptions, pick_among
+from thali.selection.variety import Variety
+
+
+@dataclass(frozen=True, eq=False)
+class LinkRecord:
+    """In the methods, node -1 is one that the model does not know."""
+
+    nodes: Vocabulary  # in a bipartite graph, the sources
+    targets: Vocabulary | None  # its other side, numbered after them
+    relations: Vocabulary | None
+    graph: Graph  # the links of all relations together
+    # Every known link and non-link, listed at both ends with the value `4 * relation + way`. None if that is `graph`.
+    known: Rows | None
+    scorer: Scorer
+    variety: Variety
+
+    @cached_property
+    def sides(self) -> Sides:
+        return Sides(self.nodes, self.targets)
+
+    def score(self, sources: Array, targets: Array, relations: Array) -> Array:
+        if not self.graph.directed:
+            sources, targets = np.minimum(sources, targets), np.maximum(sources, targets)
+        known = (sources >= 0) & (targets >= 0) & (relations >= 0)
+        scores = np.empty(len(sources), np.float32)
+        scores[known] = self.scorer.score(self.graph, sources[known], targets[known], relations[known])
+        scores[~known] = self._by_degree(sources[~known], targets[~known])
+        return scores
+
+    def lists(self, nodes: Array, way: int, relation: int, options: ListOptions) -> Rows:
+        """Return each node's suggestions. `options.allowed` is over all nodes.
+
+        In a bipartite graph each known node's side sets its way, and `way` is that of the unknown ones.
+        """
+        ways = np.full(len(nodes), way)
+        if self.graph.n_sources is not None:
+            ways[nodes >= 0] = np.where(nodes[nodes >= 0] < self.graph.n_sources, OUT, IN)
+        groups = [np.flatnonzero((ways == each) & (nodes >= 0)) for each in (OUT, IN)]
+        cells = self.graph.neighbours if self.known is None else self.known
+        found = [
+            self.scorer.shortlists(self.graph, Search.of(self.graph, cells, nodes[group], each, relation, options))
+            for group, each in zip(groups, (OUT, IN), strict=True)
+            if len(group)
+        ]
+        if (nodes < 0).any():
+            found.append(self._most_linked(way, options))
+        known = np.concatenate(groups)
+        places = np.full(len(nodes), len(known))
+        places[known] = np.arange(len(known))
+        return pick_among(stacked(found), options, self.variety).take(places)
+
+    def _most_linked(self, way: int, options: ListOptions) -> Rows:
+        partners = np.flatnonzero(self.graph.partners(way, options.allowed)).astype(np.int32)
+        ends = (np.full(len(partners), -1), partners)
+        row = Rows(np.array([0, len(partners)]), partners, self._by_degree(*(ends if way == OUT else ends[::-1])))
+        return pick_among(row, replace(options, n=options.depth, diversity=0.0), self.variety)
+
+    def _by_degree(self, sources: Array, targets: Array) -> Array:
+        """Return the log of the links that degrees alone would lead one to expect, an unknown node having none."""
+        sent = np.where(sources < 0, 0, self.graph.degrees(sources, OUT))
+        received = np.where(targets < 0, 0, self.graph.degrees(targets, IN))
+        total = len(self.graph.neighbours.indices) + self.graph.n_nodes
+        return np.log((sent + 1.0) * (received + 1.0) / total).astype(np.float32)
+
+    def check(self) -> None:
+        for vocabulary in (self.nodes, self.targets, self.relations):
+            if vocabulary is not None:
+                expect(len(vocabulary), "ids")
+                vocabulary.check()
+        self.graph.check()
+        expect(self.graph.n_nodes == len(self.nodes) + len(self.targets or ()), "the number of nodes")
+        expect(self.graph.n_sources == (None if self.targets is None else len(self.nodes)), "the two sides")
+        if self.known is not None:
+            self.known.check("the known cells", self.graph.n_nodes, self.graph.n_nodes, np.int32)
+        self.scorer.check(self.graph, len(self.relations or [0]))
+        self.variety.check(self.graph.n_nodes)

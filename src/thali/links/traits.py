@@ -1,0 +1,181 @@
+"""Evidence from side tables: which attributes attract which, which rare ones a pair shares, and the pair's own."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from thali.data.features import Features, PairFeatures
+from thali.links._dense import WIDE
+from thali.links.communities import heaviest
+from thali.links.factors import Factors
+from thali.links.graph import IN, OUT, Graph
+from thali.numerics.arrays import Array, Rows, expect, expect_array
+from thali.numerics.threads import blocks
+
+_MOST_COLUMNS = 512  # the commonest ones enter the factors
+_MOST_LINKS = 200_000  # sampled to estimate them
+_CURVED = 16  # with no more numeric columns than this, each also enters as steps, so that closeness can count
+_RIDGE = 0.01
+_SIGN_BITS = 6
+_LEADERS = 32
+_MOST_PAIR_COLUMNS = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Traits:
+    """Nodes' attributes, as canonical factors of the links' two ends and as groups of nodes that share a category."""
+
+    factors: Factors
+    groups: Rows  # each node's categories, ascending; a larger group has a higher number
+    sizes: Array  # of the groups
+    leaders: Rows  # the best linked nodes of each group
+    attracted: Rows  # the same for each pattern of signs of the leading factors, as receivers and then as senders
+
+    @classmethod
+    def fit(cls, features: Features, graph: Graph, rng: np.random.Generator) -> Self:
+        rows, degrees = features.rows, graph.neighbours.sizes
+        held = rows.where(features.is_category[rows.indices])
+        sizes = np.bincount(held.indices, minlength=len(features.columns))
+        held = held.where(sizes[held.indices] > 1)
+        order = np.argsort(sizes, kind="stable")
+        groups = Rows.from_pairs(held.owners(), np.argsort(order)[held.indices], graph.n_nodes)
+        leaders = heaviest(groups.indices, groups.owners(), degrees[groups.owners()], len(sizes), _LEADERS)
+
+        factors = _canonical_factors(_design(features), graph, rng)
+        every = np.arange(graph.n_nodes)
+        patterns = np.concatenate([_patterns(factors, every, True), _patterns(factors, every, False) + 2**_SIGN_BITS])
+        fit = np.concatenate([graph.partners(way) for way in (OUT, IN)])
+        nodes = np.tile(every, 2)[fit]
+        attracted = heaviest(patterns[fit], nodes, degrees[nodes], 2 * 2**_SIGN_BITS, 2 * _LEADERS)
+        return cls(factors, groups, sizes[order].astype(np.float32), leaders, attracted)
+
+    def scores(self, sources: Array, targets: Array) -> Array:
+        """Return the factors' scores, and the sum over shared categories of one over their size."""
+        own, other = self.groups.take(sources), self.groups.take(targets)
+        keys, other_keys = (rows.owners().astype(np.int64) << 32 | rows.indices for rows in (own, other))
+        shared = np.append(other_keys, -1)[np.searchsorted(other_keys, keys)] == keys
+        rarity = np.bincount(own.owners()[shared], 1 / np.maximum(self.sizes[own.indices[shared]], 1), len(sources))
+        return np.column_stack([self.factors.scores(sources, targets), rarity])
+
+    def hints(self, nodes: Array, way: int) -> Rows:
+        """Return the leaders of each node's two rarest categories, and of the kind of node that it is drawn to."""
+        rarest = self.groups.take(nodes)
+        rarest = rarest.where(np.arange(len(rarest.indices)) - rarest.starts[rarest.owners()] < 2)
+        alike = self.leaders.take(rarest.indices)
+        wanted = _patterns(self.factors, nodes, way != OUT) + (way != OUT) * 2**_SIGN_BITS
+        drawn = self.attracted.take(wanted)
+        owners = np.concatenate([rarest.owners()[alike.owners()], drawn.owners()])
+        return Rows.from_pairs(owners, np.concatenate([alike.indices, drawn.indices]), len(nodes))
+
+    def check(self, n_nodes: int) -> None:
+        self.factors.check(n_nodes)
+        expect_array(self.sizes, "the categories", np.float32, (None,))
+        self.groups.check("the categories", n_nodes, len(self.sizes))
+        self.leaders.check("the categories", len(self.sizes), n_nodes)
+        self.attracted.check("the categories", 2 * 2**_SIGN_BITS, n_nodes)
+
+
+@dataclass(frozen=True, eq=False)
+class PairTraits:
+    """The attributes of listed pairs. Every listed pair is a candidate, up to a limit for each node."""
+
+    keys: Array  # source << 32 | target, ascending; an undirected pair is listed both ways
+    reverse: Array  # target << 32 | source, ascending
+    rows: Array  # for each key, its row of values
+    values: Array
+
+    @classmethod
+    def of(cls, features: PairFeatures, symmetric: bool) -> Self:
+        table = features.rows
+        counts = np.bincount(table.indices, minlength=len(features.columns))
+        places = np.argsort(np.argsort(-counts, kind="stable"))
+        table = table.where(places[table.indices] < _MOST_PAIR_COLUMNS)
+        values = np.zeros((len(table), min(len(counts), _MOST_PAIR_COLUMNS)), np.float32)
+        values[table.owners(), places[table.indices]] = table.values
+        ends = np.array([features.source, features.target], np.int64)
+        sources, targets = np.concatenate([ends, ends[::-1]], axis=1) if symmetric else ends
+        order = np.argsort(sources << 32 | targets)
+        rows = (order % max(len(values), 1)).astype(np.int32)
+        return cls((sources << 32 | targets)[order], np.sort(targets << 32 | sources), rows, values)
+
+    def scores(self, sources: Array, targets: Array) -> Array:
+        """Return each pair's attributes, and whether it is listed."""
+        keys = sources.astype(np.int64) << 32 | targets
+        places = np.searchsorted(self.keys, keys)
+        listed = np.searchsorted(self.keys, keys, side="right") > places
+        values = np.zeros((len(keys), self.values.shape[1]), np.float32)
+        values[listed] = self.values[self.rows[places[listed]]]
+        return np.column_stack([values, listed])
+
+    def hints(self, nodes: Array, way: int) -> Rows:
+        keys = self.keys if way == OUT else self.reverse
+        bounds = np.searchsorted(keys, (nodes.astype(np.int64)[:, None] + [0, 1]).ravel() << 32)
+        rows = Rows(bounds, keys).take(2 * np.arange(len(nodes)))
+        return Rows(rows.starts, rows.indices.astype(np.int32))
+
+    def check(self, n_nodes: int) -> None:
+        expect_array(self.values, "pair attributes", np.float32, (None, None))
+        expect_array(self.rows, "attributed pairs", np.int32, (None,), below=len(self.values))
+        for keys in (self.keys, self.reverse):
+            expect_array(keys, "attributed pairs", np.int64, self.rows.shape, below=n_nodes << 32)
+            expect((keys & 0xFFFFFFFF < n_nodes).all() and (np.diff(keys) >= 0).all(), "attributed pairs")
+
+
+def _design(features: Features) -> Any:
+    """Return the commonest columns as a sparse matrix, with steps for the numeric ones if they are few."""
+    from scipy import sparse
+
+    rows = features.rows
+    matrix = sparse.csr_array((rows.values, rows.indices, rows.starts), shape=(len(rows), len(features.columns)))
+    common = np.argsort(-np.bincount(rows.indices, minlength=matrix.shape[1]), kind="stable")[:_MOST_COLUMNS]
+    numeric = common[~features.is_category[common]]
+    parts = [matrix[:, common]]
+    for column in matrix[:, numeric].toarray().T if len(numeric) <= _CURVED else ():
+        knots = np.unique(np.quantile(column, np.arange(1, 8) / 8))
+        parts.append(sparse.csr_array(column[:, None] > knots, dtype=np.float32))
+    return sparse.hstack(parts, format="csr")
+
+
+def _canonical_factors(design: Any, graph: Graph, rng: np.random.Generator) -> Factors:
+    """Find the mixtures of attributes that correlate most between the two ends of a link.
+
+    Their products, weighted by the correlations, add up to how much likelier than chance the attributes make a link.
+    """
+    sources, targets = graph.links()
+    chosen = rng.choice(len(sources), min(len(sources), _MOST_LINKS), replace=False)
+    ends = np.array([sources[chosen], targets[chosen]])
+    ends = np.concatenate([ends, ends[::-1]], axis=1) if graph.symmetric else ends
+    shares = [np.bincount(nodes, minlength=graph.n_nodes) / ends.shape[1] for nodes in ends]
+    means = [share @ design for share in shares]
+    whitening = []
+    for share, mean in zip(shares, means, strict=True):
+        covariance = _weighted_products(design, np.tile(np.flatnonzero(share), (2, 1)), share[share > 0])
+        values, turn = np.linalg.eigh(covariance - np.outer(mean, mean))
+        kept = values > 1e-6
+        whitening.append(turn[:, kept] / np.sqrt(values[kept] + _RIDGE))
+    cross = _weighted_products(design, ends, np.full(ends.shape[1], 1 / ends.shape[1])) - np.outer(*means)
+    cross = whitening[0].T @ cross @ whitening[1]
+
+    left, strengths, right = np.linalg.svd(cross, full_matrices=False)
+    noise = (cross.shape[0] ** 0.5 + cross.shape[1] ** 0.5) / len(chosen) ** 0.5
+    roots = np.sqrt(strengths**3 / (strengths**2 + noise**2 + 1e-12))[:WIDE]
+    sides = []
+    for mean, white, turn in zip(means, whitening, (left, right.T), strict=True):
+        loadings = np.pad(white @ turn[:, :WIDE] * roots, ((0, 0), (0, WIDE - len(roots)))).astype(np.float32)
+        sides.append(np.ascontiguousarray(design @ loadings - (mean @ loadings).astype(np.float32), np.float32))
+    return Factors(sides[0], sides[1], np.ones(WIDE, np.float32))
+
+
+def _weighted_products(design: Any, pairs: Array, weights: Array) -> Array:
+    """Return the weighted sum of the outer products of these pairs of rows."""
+    products = np.zeros((design.shape[1], design.shape[1]))
+    for block in blocks(len(weights), 8192):
+        own, other = (design[rows[block]].toarray() for rows in pairs)
+        products += (own.T * weights[block].astype(np.float32)) @ other
+    return products
+
+
+def _patterns(factors: Factors, nodes: Array, as_receivers: bool) -> Array:
+    vectors = factors.receivers if as_receivers and factors.receivers is not None else factors.senders
+    return (vectors[nodes, :_SIGN_BITS] > 0) @ (1 << np.arange(_SIGN_BITS))
