@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from thali.links.base import LinkBase, latent_scorer
 from thali.links.graph import Graph
+from thali.links.learning import learn, likeness
 from thali.links.scorer import Scorer
 from thali.links.task import Task
-from thali.links.training import likeness, train
 from thali.links.traits import PairTraits
 from thali.links.variational import fit_latent
 from thali.model.run import Run
@@ -28,7 +28,7 @@ class LinkModel(LinkBase):
         if task.n_relations > 1:
             run.fact("scores", "latent features shared by the relations")
             return latent_scorer(fit_latent(task.cells(), run))
-        non_links = None if task.links.value is None else task.graph(-1)
         pairs = None if task.pair_features is None else PairTraits.of(task.pair_features, graph.symmetric)
-        scorer = train(graph, non_links, task.node_features, pairs, run)
+        scorer = learn(graph, task.graph(-1), task.node_features, pairs, run)
+        run.fact("communities", len(scorer.evidence.communities.volumes))
         return scorer, likeness(graph, scorer.evidence.communities, run)

@@ -50,7 +50,7 @@ def spectral_factors(graph: Graph, rng: np.random.Generator, workers: Workers) -
     scaled = aligned_zeros((graph.n_nodes, WIDE))
 
     def times(vectors: Array, forwards: bool) -> Array:
-        rows, own, other = (outgoing, out_degrees, in_degrees) if forwards else (incoming, in_degrees, out_degrees)
+        rows, other = (outgoing, in_degrees) if forwards else (incoming, out_degrees)
         np.multiply(vectors, in_scale if forwards else out_scale, out=scaled)
         np.subtract(scaled, other @ scaled / np.float32(len(rows.indices)), out=scaled)
         product = neighbour_sums(rows, scaled, workers)

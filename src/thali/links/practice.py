@@ -86,7 +86,7 @@ class Fold:
     def _with_unlisted(
         self, links: Array, search: Search, shortlists: Rows, rng: np.random.Generator
     ) -> tuple[Array, Array]:
-        """Add non-links, mostly from the top of the shortlists. Return all keys, and each one's chance as a non-link."""
+        """Add non-links, mostly from the top of the shortlists. Return all keys, and their chances as non-links."""
         assert shortlists.values is not None
         n_nodes, partners = len(search.nodes), np.flatnonzero(search.allowed)
         near, near_rates = _keys(shortlists), np.minimum(_ALWAYS / (shortlists.values + 1), 1)

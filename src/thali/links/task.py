@@ -19,7 +19,7 @@ from thali.numerics.arrays import Array, Rows
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    links: Links  # without unknown cells, and with the nodes that only a side table lists
+    links: Links  # with the nodes that only a side table lists, no unknown cells, and values only if some are non-links
     node_features: Features | None  # its ids are the node numbers
     pair_features: PairFeatures | None
 
@@ -28,7 +28,8 @@ class Task:
         if links.value is not None:
             if not (links.value > 0).any():
                 raise InputError("The data holds no link: no value is 1. Give at least one.")
-            links = replace(links._subset(np.flatnonzero(links.value)), reading=links.reading)
+            known = links._subset(np.flatnonzero(links.value))
+            links = replace(known, value=known.value if (links.value < 0).any() else None, reading=links.reading)
         if target_table is not None and links.targets is None:
             raise InputError("target_features is for a bipartite graph, which this is not. Use node_features.")
         joint = Sides(links.nodes, links.targets).joint if node_table is not None and target_table is None else None
@@ -67,7 +68,7 @@ class Task:
     def known(self) -> Rows | None:
         """Return the record's `known` cells."""
         links = self.links
-        if self.n_relations == 1 and (links.value is None or (links.value > 0).all()):
+        if self.n_relations == 1 and links.value is None:
             return None
         ways = (OUT, IN) if links.directed or links.bipartite else (BOTH, BOTH)
         codes = np.concatenate([4 * self._relations() + way for way in ways])
