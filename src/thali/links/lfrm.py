@@ -1,0 +1,32 @@
+"""The generative latent feature relational model."""
+
+from dataclasses import dataclass
+
+from thali.links.base import LatentLinkModel
+from thali.links.cells import Cells
+from thali.links.gibbs import sample_latent
+from thali.links.latent import LatentFeatures
+from thali.model.run import Run
+from thali.model.settings import setting
+
+
+@dataclass(kw_only=True, eq=False)
+class LFRM(LatentLinkModel):
+    """Binary node features under the Indian buffet process and a logistic likelihood, by Gibbs sampling.
+
+    It scores pairs as MedLFRM does, and `predict` gives the log-odds of a link, averaged over the posterior.
+
+    Args:
+        max_features: Where the buffet is truncated.
+        concentration: The number of features that a node is expected to hold before the data is seen.
+        sweeps: The length of the chain. Its first quarter is discarded.
+    """
+
+    max_features: int = setting(32, least=1, most=512)
+    concentration: float = setting(3.0, least=0.001, most=1000)
+    sweeps: int = setting(200, least=1)
+
+    def _train(self, cells: Cells, run: Run) -> LatentFeatures:
+        return sample_latent(
+            cells, run, max_features=int(self.max_features), concentration=self.concentration, sweeps=int(self.sweeps)
+        )

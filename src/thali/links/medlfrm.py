@@ -1,0 +1,44 @@
+"""The max-margin latent feature relational model."""
+
+from dataclasses import dataclass
+
+from thali.errors import InputError
+from thali.links.base import LatentLinkModel
+from thali.links.cells import Cells
+from thali.links.latent import LatentFeatures
+from thali.links.variational import Plan, fit_latent
+from thali.model.run import Run
+from thali.model.settings import setting
+
+
+@dataclass(kw_only=True, eq=False)
+class MedLFRM(LatentLinkModel):
+    """Binary node features under the Indian buffet process, fitted to the hinge loss by variational inference.
+
+    A pair scores `z[source] @ W[relation] @ z[target]` plus a linear term in its attributes. All relations share the
+    features. A graph with too many pairs to list is fitted by stochastic updates, at a cost that follows its links.
+
+    Args:
+        max_features: Where the buffet is truncated.
+        concentration: The number of features that a node is expected to hold before the data is seen.
+        cost: The paper's C, for a link; non-links cost less, by how much commoner they are. None gives the Bayesian
+            form, which learns the weights' prior variance instead.
+        margin: How far from zero a score must be to cost nothing.
+        symmetric: Whether a pair scores the same either way round. By default, if the graph is undirected.
+        rounds: Updates of all the features and weights. Scores are averaged over the last two thirds.
+    """
+
+    max_features: int = setting(Plan.max_features, least=1, most=512)
+    concentration: float = setting(Plan.concentration, least=0.001, most=1000)
+    cost: float | None = setting(Plan.cost, least=1e-6, most=1e6)
+    margin: float = setting(Plan.margin, least=0.001, most=1000)
+    symmetric: bool | None = None
+    rounds: int = setting(Plan.rounds, least=1)
+
+    def _train(self, cells: Cells, run: Run) -> LatentFeatures:
+        if self.symmetric is not None and self.symmetric != cells.symmetric:
+            if not self.symmetric:
+                raise InputError("symmetric=False needs a directed graph. Read it with directed=True.")
+            cells = cells.undirected()
+        plan = Plan(int(self.max_features), self.concentration, self.margin, self.cost, int(self.rounds))
+        return fit_latent(cells, run, plan=plan)
