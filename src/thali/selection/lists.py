@@ -53,7 +53,7 @@ def top_n(scores: Array, n: int) -> Rows:
     """Return each row's n best columns with their scores, best first. -inf is ineligible; ties go to the lower one."""
     starts = np.arange(len(scores) + 1) * scores.shape[1]
     flat = np.ascontiguousarray(scores, np.float32).reshape(-1)
-    found, entries = _best(flat, starts, n)
+    found, entries = top_entries(flat, starts, n)
     return Rows(found, (entries - np.repeat(starts[:-1], np.diff(found))).astype(np.int32), flat[entries])
 
 
@@ -69,7 +69,7 @@ def pick_among(shortlists: Rows, options: ListOptions, variety: Variety) -> Rows
     if options.allowed is not None:
         shortlists = shortlists.where(options.allowed[shortlists.indices])
     scores = np.ascontiguousarray(shortlists.values, np.float32)
-    found, entries = _best(scores, shortlists.starts, options.depth)
+    found, entries = top_entries(scores, shortlists.starts, options.depth)
     return _varied(Rows(found, shortlists.indices[entries], scores[entries]), options, variety)
 
 
@@ -78,7 +78,8 @@ def ranks(lists: Rows) -> Array:
     return np.arange(1, len(lists.indices) + 1) - np.repeat(lists.starts[:-1], lists.sizes)
 
 
-def _best(scores: Array, starts: Array, n: int) -> tuple[Array, Array]:
+def top_entries(scores: Array, starts: Array, n: int) -> tuple[Array, Array]:
+    """Return where each ragged row's n best scores start, and their positions in `scores`, best first."""
     found = np.zeros(len(starts), np.int64)
     entries = np.empty(np.minimum(np.diff(starts), n).sum(), np.int64)
     if len(entries):
