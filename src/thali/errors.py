@@ -18,6 +18,10 @@ class UnknownIdError(InputError):
     """The user, item or node that a query is about was not in the training data."""
 
 
+class NoDataError(InputError):
+    """The input has no usable row."""
+
+
 class DataWarning(UserWarning):
     """Something was dropped, merged, guessed or answered by a fallback."""
 

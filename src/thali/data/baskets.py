@@ -13,7 +13,7 @@ from thali.data.names import name_role, with_names
 from thali.data.sources import is_sparse, open_sheet
 from thali.data.table import Column, Role, Roles, match_roles
 from thali.data.values import run_starts
-from thali.errors import InputError, collect_notes, counted, shown, warn
+from thali.errors import InputError, NoDataError, collect_notes, counted, shown, warn
 from thali.numerics.arrays import Rows, starts_of
 
 
@@ -72,7 +72,7 @@ def basket_roles(
 def assemble(entries: Entries) -> Baskets:
     """Group entries into sets, without empty baskets or items that no basket holds."""
     if not len(entries.item):
-        raise InputError(f"{entries.source} holds no data: it has no basket with an item in it.")
+        raise NoDataError(f"{entries.source} holds no data: it has no basket with an item in it.")
     items, item = compact(entries.items, entries.item)
     keys = entries.basket.astype(np.int64)
     keys <<= 32

@@ -129,7 +129,7 @@ def _from_cells(sheet: Sheet, sizes: Array, cells: pl.Series, ids: pl.Series | N
     items, item = factorize(cells)
     basket = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)[item >= 0]
     if not sheet.is_file and len(basket):
-        _note_empty(sheet.name, len(sizes) - 1 - np.count_nonzero(np.diff(basket)))
+        _note_empty(sheet.name, len(sizes) - 1 - int(np.count_nonzero(np.diff(basket))))
     return Entries(sheet.name, {"format": sheet.form, "layout": "lists"}, basket, item[item >= 0], items, ids)
 
 

@@ -3,7 +3,8 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,8 @@ def is_sparse(data: object) -> bool:
 
 
 def open_sheet(data: Any, *, sep: str | None = None, encoding: str | None = None, name: str = "The data") -> Sheet:
+    if isinstance(data, Sheet):
+        return data
     if is_path(data):
         return _open_file(data, sep, encoding)
     if isinstance(data, pl.LazyFrame):
@@ -111,13 +114,19 @@ def _open_file(path: PathLike, sep: str | None, encoding: str | None) -> Sheet:
     return DelimitedSheet(text, name, sep)
 
 
-def _open_parquet(parts: list[Any], name: str) -> Sheet:
+@contextmanager
+def reading_parquet(name: str) -> Iterator[None]:
     try:
+        yield
+    except (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        raise InputError(f"Cannot read {name} as Parquet: {str(error).splitlines()[0]}") from error
+
+
+def _open_parquet(parts: list[Any], name: str) -> Sheet:
+    with reading_parquet(name):
         scan = pl.concat([pl.scan_parquet(part, glob=False) for part in parts], how="diagonal_relaxed")
         require_memory(scan.select(pl.len()).collect().item() * 8 * len(scan.collect_schema()), f"Reading {name}")
         return FrameSheet(scan.collect(), name, "Parquet", is_file=True)
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        raise InputError(f"Cannot read {name} as Parquet: {str(error).splitlines()[0]}") from error
 
 
 def _open_workbook(raw: bytes, name: str) -> Sheet:

@@ -12,7 +12,7 @@ from thali.data.ids import Vocabulary
 from thali.data.sheet import Sheet
 from thali.data.times import TimeError, parse_times
 from thali.data.values import factorize, parse_number, parse_numbers
-from thali.errors import InputError, counted, examples, shown, warn
+from thali.errors import InputError, NoDataError, counted, examples, shown, warn
 from thali.numerics.arrays import Array
 
 # A column's name, its position from 0, None to find it, or False for "there is none".
@@ -115,7 +115,7 @@ class Table:
         self.has_header = header is not None
         self.columns = sheet.columns(self._first)
         if not self.columns or not len(self.columns[0]):
-            raise InputError(f"{self.name} holds no data" + (": it has only a header." if header else "."))
+            raise NoDataError(f"{self.name} holds no data" + (": it has only a header." if header else "."))
         if titles := [row for row in sheet.head[: max(self._first - self.has_header, 0)] if filled(row)]:
             starts = examples(next(filter(None, row)) for row in titles)
             warn(f"{self.name}: skipped {counted(len(titles), 'row')} above the table ({starts}).")
@@ -258,7 +258,7 @@ class Table:
             rows = self.stated(np.flatnonzero(~keep))
             lacking = " or ".join(role for role, has in present.items() if not has[rows].all())
             if not keep.any():
-                raise InputError(f"{self.name} holds no data: no row has a {lacking or next(iter(present))}.")
+                raise NoDataError(f"{self.name} holds no data: no row has a {lacking or next(iter(present))}.")
             self.leave_out(rows, f"with no {lacking}")
         return keep
 

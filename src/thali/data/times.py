@@ -7,8 +7,10 @@ import polars as pl
 from thali.data.values import MISSING_WORDS, parse_numbers
 from thali.errors import shown
 
-_UNAMBIGUOUS = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d.%m.%y", "%d %B %Y", "%d-%B-%Y", "%d-%B-%y")
-_UNAMBIGUOUS += ("%B %d, %Y", "%B %d %Y", "%A, %B %d, %Y", "%a, %d %B %Y")
+_UNAMBIGUOUS = (
+    *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d.%m.%y", "%d %B %Y", "%d-%B-%Y", "%d-%B-%y"),
+    *("%B %d, %Y", "%B %d %Y", "%A, %B %d, %Y", "%a, %d %B %Y"),
+)
 _DAY_FIRST = ("%d/%m/%Y", "%d/%m/%y", "%d-%m-%Y", "%d-%m-%y")
 _MONTH_FIRST = ("%m/%d/%Y", "%m/%d/%y", "%m-%d-%Y", "%m-%d-%y")
 _CLOCKS = ("", " %H:%M:%S%.f", " %H:%M", " %I:%M:%S %p", " %I:%M %p", " %H:%M:%S%.f%#z", " %H:%M%#z")

@@ -8,6 +8,7 @@ a default. Only classes that the fields' type hints name can be built from a fil
 import dataclasses
 from collections.abc import Iterator
 from functools import cache
+from itertools import chain
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
@@ -21,8 +22,8 @@ _SCALARS = {bool, int, float, str, NoneType}
 @cache
 def field_types(kind: type) -> dict[str, Any]:
     """Return a record class's fields and their hints; nothing for any other class."""
-    names = [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else None
-    names = names or getattr(kind, "_fields", ())
+    is_dataclass = dataclasses.is_dataclass(kind)
+    names = [field.name for field in dataclasses.fields(kind)] if is_dataclass else getattr(kind, "_fields", [])
     hints = get_type_hints(kind) if names else {}
     return {name: hints[name] for name in names}
 
@@ -69,5 +70,4 @@ def restore(tree: Any, hint: Any) -> Any:
 def _family(kind: Any) -> Iterator[type]:
     if isinstance(kind, type) and kind is not object:
         yield kind
-        for child in kind.__subclasses__():
-            yield from _family(child)
+        yield from chain.from_iterable(map(_family, type.__subclasses__(kind)))

@@ -39,7 +39,7 @@ def check_value(
     most: float | None = None,
 ) -> None:
     """Raise InputError unless `value` fits `hint` (a plain type, a Literal or a union) and the bounds."""
-    allowed = []
+    allowed: list[str] = []
     for option in alternatives(hint):
         if get_origin(option) is Literal:
             if isinstance(value, str) and value in get_args(option):

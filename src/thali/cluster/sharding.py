@@ -1,0 +1,157 @@
+"""From a Parquet data set to shards. Workers read pieces with the ordinary readers, and deal the rows out by a hash
+of the user or basket, so that each one's rows meet in one shard. The driver sees only ids and counts."""
+
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import reduce
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from thali.cluster.connection import Cluster
+from thali.cluster.dataset import ParquetDataset, Piece
+from thali.cluster.shards import Shards
+from thali.data.baskets import read_baskets
+from thali.data.containers import Baskets, Ratings, Reading
+from thali.data.ids import Vocabulary, id_series
+from thali.data.names import name_role, with_names
+from thali.data.ratings import read_ratings
+from thali.data.sheet import FrameSheet
+from thali.data.sources import is_path
+from thali.errors import NoDataError, collect_notes, counted, warn
+from thali.numerics.arrays import Array, Rows, starts_of
+
+_SHARD_ROWS = 4_000_000
+_COUNT = re.compile(r"(?<=\s)(\d[\d,]*) (\w+?)s?\b")
+
+
+@dataclass(frozen=True, eq=False)
+class Sharded:
+    """Baskets, or users' ratings as float64 values, in shards."""
+
+    rows: Shards
+    items: Vocabulary
+    item_counts: Array
+    reading: Reading
+    fingerprint: list[int]  # stands for the data in a checkpoint
+    users: Vocabulary  # empty for baskets
+
+
+class _Found(NamedTuple):
+    """What the driver learns of a piece or a shard."""
+
+    ids: Vocabulary
+    reading: Reading
+    n_rows: int = 0
+    item_counts: Array = np.zeros(0, np.int64)
+    fingerprint: int = 0
+
+
+def shard_baskets(cluster: Cluster, data: Any) -> Sharded:
+    sharded = _shard(cluster, data, read_baskets)
+    read = f"{counted(sharded.rows.n_rows, 'basket')} of {counted(len(sharded.items), 'item')}"
+    return replace(sharded, reading=replace(sharded.reading, facts=sharded.reading.facts | {"read": read}))
+
+
+def shard_ratings(cluster: Cluster, data: Any) -> Sharded:
+    sharded = _shard(cluster, data, read_ratings)
+    read = f"{counted(int(sharded.item_counts.sum()), 'rating')} by {counted(len(sharded.users), 'user')}"
+    facts = {name: fact for name, fact in sharded.reading.facts.items() if name != "scale"}
+    facts["read"] = f"{read} of {counted(len(sharded.items), 'item')}"
+    return replace(sharded, reading=replace(sharded.reading, facts=facts))
+
+
+def is_parquet(data: Any) -> bool:
+    return is_path(data) and (Path(data).expanduser().is_dir() or Path(data).suffix.lower() in (".parquet", ".pq"))
+
+
+def _shard(cluster: Cluster, data: Any, reader: Callable[..., Any]) -> Sharded:
+    data = ParquetDataset(data) if is_parquet(data) else data
+    pieces: list[Any]
+    if isinstance(data, ParquetDataset):
+        pieces, options = data._pieces(), dict(data.options)
+        n_rows, earlier = sum(piece.length for piece in pieces), ()
+    else:
+        pieces, options = [reader(data)], {}
+        n_rows, earlier = len(pieces[0]), pieces[0].reading.notes
+        warn("The data is not a Parquet data set, so this machine read all of it before sharing it out.")
+    names = options.get("names") if name_role(options.get("names")).given is False else None
+    options["names"] = options.get("names") if names is None else False
+    count = max(math.ceil(n_rows / _SHARD_ROWS), min(cluster.cores, 1 + n_rows // 1000))
+    dealt = [
+        cluster.submit(_deal, piece, number, reader, options, count, results=count + 1)
+        for number, piece in enumerate(pieces)
+    ]
+    read: list[_Found] = cluster.get([hands[-1] for hands in dealt])
+    items = reduce(Vocabulary.extended, (found.ids for found in read), Vocabulary(()))
+    if not len(items):
+        raise NoDataError(f"{data.path} holds no data: it has no complete row.")
+    shared = cluster.ray.put(items)
+    built = [cluster.submit(_build, reader, shared, *(hands[at] for hands in dealt), results=2) for at in range(count)]
+    shards = [pair for pair in zip(built, cluster.get([found for _, found in built]), strict=True) if pair[1].n_rows]
+    summaries = [found for _, found in shards]
+    with collect_notes() as notes:
+        for note in _merged(
+            [note for found in read + summaries for note in found.reading.notes if note not in earlier]
+        ):
+            warn(note)
+        items = with_names(items, names, options.get("encoding"))
+    users = id_series("", [user for found in summaries for user in found.ids]) if reader is read_ratings else []
+    facts = next(found.reading.facts for found in read if len(found.ids)) | {"shards": str(len(shards))}
+    return Sharded(
+        rows=Shards(cluster, [rows for (rows, _), _ in shards], starts_of([found.n_rows for found in summaries])),
+        items=items,
+        item_counts=np.sum([found.item_counts for found in summaries], axis=0),
+        reading=Reading(facts, (*earlier, *notes)),
+        fingerprint=[found.fingerprint for found in summaries],
+        users=Vocabulary(tuple(users)),
+    )
+
+
+def _deal(piece: Any, number: int, reader: Callable[..., Any], options: dict[str, Any], count: int) -> list[Any]:
+    """Read one piece, and return its clean rows for each shard, then what the driver needs to know."""
+    try:
+        data: Baskets | Ratings = reader(piece.open(), **options) if isinstance(piece, Piece) else piece
+    except NoDataError as error:
+        return [None] * count + [_Found(Vocabulary(()), Reading(notes=(f"Left out part of the data. {error}",)))]
+    if isinstance(data, Ratings):
+        frame = data.to_frame()
+    else:
+        ids = pl.Series(np.arange(len(data)) + (number << 32)) if data.ids is None else data.ids
+        frame = pl.DataFrame({"basket": ids.gather(data.sets.owners()), "item": data.items.decode(data.sets.indices)})
+    shard = frame.to_series().cast(pl.String).hash() % count
+    hands = frame.with_columns(shard=shard).partition_by("shard", as_dict=True, include_key=False)
+    return [hands.get((at,)) for at in range(count)] + [_Found(data.items, data.reading)]
+
+
+def _build(reader: Callable[..., Any], items: Vocabulary, *hands: pl.DataFrame | None) -> tuple[Rows | None, _Found]:
+    if not (frames := [hand for hand in hands if hand is not None]):
+        return None, _Found(Vocabulary(()), Reading())
+    frame = pl.concat(frames, how="diagonal_relaxed")
+    data = reader(FrameSheet(frame, "Across its files", "a frame"))
+    positions = data.items.positions_in(items)
+    if isinstance(data, Ratings):
+        rows, users = Rows.from_pairs(data.user, positions[data.item], len(data.users), data.rating), data.users
+    else:
+        rows, users = Rows.from_pairs(data.sets.owners(), positions[data.sets.indices], len(data)), Vocabulary(())
+    counts = np.bincount(rows.indices, minlength=len(items))
+    return rows, _Found(users, data.reading, len(rows), counts, int(frame.hash_rows().to_numpy().sum()))
+
+
+def _merged(notes: list[str]) -> list[str]:
+    """Make one note of those that differ only in their count and their example."""
+    kinds: dict[str, list[str]] = {}
+    for note in notes:
+        kinds.setdefault(re.sub(r"\(.*", "", _COUNT.sub("", note, count=1)), []).append(note)
+    merged = []
+    for first, *others in kinds.values():
+        if others and (match := _COUNT.search(first)):
+            counts = [found[1] for note in (first, *others) if (found := _COUNT.search(note))]
+            total = sum(int(count.replace(",", "")) for count in counts)
+            first = first[: match.start()] + counted(total, match[2]) + first[match.end() :]
+        merged.append(first)
+    return merged

@@ -1,0 +1,96 @@
+"""Ragged rows that live in the object store, a range of rows to a shard."""
+
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from thali.cluster.connection import Cluster
+from thali.numerics.arrays import Array, Rows, starts_of
+
+
+@dataclass(frozen=True, eq=False)
+class Shards:
+    """Shard s is a reference to the Rows `bounds[s]` to `bounds[s + 1]`."""
+
+    cluster: Cluster
+    references: list[Any]
+    bounds: Array
+
+    def __len__(self) -> int:
+        return len(self.references)
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.bounds[-1])
+
+    @property
+    def slices(self) -> list[slice]:
+        return [slice(int(self.bounds[at]), int(self.bounds[at + 1])) for at in range(len(self))]
+
+    def _submit(self, function: Callable[..., Any], own: Sequence[Any] | None, shared: Iterable[Any]) -> list[Any]:
+        references = [self.cluster.ray.put(value) for value in shared]
+        return [
+            self.cluster.submit(function, rows, int(self.bounds[at]), None if own is None else own[at], *references)
+            for at, rows in enumerate(self.references)
+        ]
+
+    def map(self, function: Callable[..., Any], own: Sequence[Any] | None = None, *shared: Any) -> list[Any]:
+        """Return `function(rows, first_row, own[shard], *shared)` for each shard. It gets copies, and may rerun."""
+        return self.cluster.get(self._submit(function, own, shared))
+
+    def transformed(self, function: Callable[..., Any], own: Sequence[Any] | None = None, *shared: Any) -> "Shards":
+        """Like `map`, but the results stay on the cluster as new shards."""
+        return Shards(self.cluster, self._submit(function, own, shared), self.bounds)
+
+    def spooled(self) -> Rows:
+        """Stream the shards, one at a time, into temporary files, and return them as memory-mapped Rows."""
+        sizes, value_type = [], None
+        with tempfile.TemporaryFile() as indices, tempfile.TemporaryFile() as values:
+            for reference in self.references:
+                rows: Rows = self.cluster.get(reference)
+                sizes.append(rows.sizes)
+                indices.write(rows.indices.data)
+                if rows.values is not None:
+                    values.write(rows.values.data)
+                    value_type = rows.values.dtype
+            indices.flush()
+            values.flush()
+            return Rows(
+                starts_of(np.concatenate(sizes)),
+                np.asarray(np.memmap(indices, np.int32, "c")),
+                None if value_type is None else np.asarray(np.memmap(values, value_type, "c")),
+            )
+
+    def transposed(self, column_sizes: Array) -> "Shards":
+        """Regroup the entries by column, into shards of about equal size."""
+        starts = starts_of(column_sizes)
+        inner = np.searchsorted(starts, np.arange(1, len(self)) * starts[-1] / len(self))
+        bounds = np.unique(np.concatenate([[0], inner, [len(column_sizes)]]))
+        count = len(bounds) - 1
+        cuts = [
+            self.cluster.submit(_cut_columns, rows, int(first), bounds, results=count + 1)
+            for rows, first in zip(self.references, self.bounds, strict=False)
+        ]
+        references = [
+            self.cluster.submit(_join_columns, int(bounds[at + 1] - bounds[at]), *(cut[at] for cut in cuts))
+            for at in range(count)
+        ]
+        return Shards(self.cluster, references, bounds)
+
+
+def _cut_columns(rows: Rows, first: int, bounds: Array) -> list[Rows | None]:
+    columns = Rows.from_pairs(rows.indices, rows.owners() + np.int32(first), int(bounds[-1]), rows.values)
+    # Ray returns a lone result bare, so a spare one keeps it a list.
+    return [*(columns.take(np.arange(bounds[at], bounds[at + 1])) for at in range(len(bounds) - 1)), None]
+
+
+def _join_columns(n_rows: int, *parts: Rows) -> Rows:
+    values = [part.values for part in parts if part.values is not None]
+    owners, indices = (
+        np.concatenate([part.owners() for part in parts]),
+        np.concatenate([part.indices for part in parts]),
+    )
+    return Rows.from_pairs(owners, indices, n_rows, np.concatenate(values) if values else None)
