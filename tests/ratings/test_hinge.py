@@ -1,13 +1,14 @@
 import numpy as np
 import pytest
 
-from thali.ratings._hinge import Hinge, collapse_hinge
+from thali.ratings._hinge import Block, Hinge, collapse_items, collapse_users
 
 LEVELS = np.array([0, 2, 1, 2], np.uint8)
 PRIOR_MEAN, PRIOR_PRECISION = np.array([-1.0, 1.0]), np.array([[1.0, -0.5], [-0.5, 0.8]])
 
 
-def test_the_chain_matches_a_posterior_summed_on_a_grid():
+@pytest.mark.parametrize("item_side", [False, True])
+def test_the_chain_matches_a_posterior_summed_on_a_grid(item_side):
     # Every user is a chain of its own, over one offset to all four scores and two thresholds.
     n_users, fixed = 20_000, np.array([-0.5, 0.2, 0.4, 1.5], np.float32)
     hinge = Hinge(0.9, 1.0, PRIOR_MEAN, PRIOR_PRECISION, True)
@@ -16,8 +17,10 @@ def test_the_chain_matches_a_posterior_summed_on_a_grid():
     weights, pulls = np.empty((2, n_users, 4), np.float32)
     rng = np.random.default_rng(0)
     for sweep in range(60):
-        scores = (offsets + fixed).ravel()
-        collapse_hinge(starts, levels, scores, thresholds, hinge, weights.ravel(), pulls.ravel(), sweep, 0, n_users)
+        block = Block(starts, levels, (offsets + fixed).ravel(), weights.ravel(), pulls.ravel())
+        collapse_users(block, thresholds, hinge, sweep, 0)
+        if item_side:
+            collapse_items(block, np.repeat(np.arange(n_users, dtype=np.int32), 4), thresholds, hinge, 99 + sweep, 0)
         precision = 1 + weights.sum(axis=1)
         offsets[:, 0] = rng.normal((pulls - weights * fixed).sum(axis=1) / precision, precision**-0.5)
 

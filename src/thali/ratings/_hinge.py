@@ -10,7 +10,7 @@ import numpy as np
 
 from thali.numerics.arrays import Array
 from thali.numerics.augmentation import inverse_gaussian
-from thali.numerics.kernel import kernel
+from thali.numerics.kernel import inline, kernel
 from thali.numerics.streams import new_stream, normal, restart, uniform
 
 # Without sampling, the kink is rounded off over this share of the margin; a sharp one would pin every score near it.
@@ -25,50 +25,48 @@ class Hinge(NamedTuple):
     sampling: bool  # if not, the Gaussian term bounds the loss and thresholds move to their mode
 
 
-@kernel
-def collapse_hinge(
-    starts: Array,
-    levels: Array,
-    scores: Array,
-    thresholds: Array,
-    hinge: Hinge,
-    weights: Array,
-    pulls: Array,
-    key: int,
-    first: int,
-    last: int,
-) -> None:
-    """Update the thresholds of users `first:last`, and turn each rating into exp(pull * f - weight * f^2 / 2).
+class Block(NamedTuple):
+    """The ratings of some rows. Each is turned into exp(pull * score - weight * score^2 / 2)."""
 
-    `levels` (uint8), `scores`, `weights` and `pulls` (float32) follow the ratings, user by user.
-    """
+    starts: Array  # int64, from 0
+    levels: Array  # uint8
+    scores: Array  # float32, like the two outputs
+    weights: Array
+    pulls: Array
+
+
+@inline
+def _precision(hinge: Hinge, shortfall: float, deviate: float, chance: float) -> float:
+    half = np.float32(hinge.cost / 2)
+    if hinge.sampling:
+        return half * half * inverse_gaussian(max(half * abs(shortfall), np.float32(1e-4)), deviate, chance)
+    return half / max(abs(shortfall), np.float32(hinge.margin * ROUNDING))
+
+
+@kernel
+def collapse_users(block: Block, thresholds: Array, hinge: Hinge, key: int, first_row: int) -> None:
+    """Update the thresholds (float32) of a block of users, and write their ratings' weights and pulls."""
     longest = 0
-    for user in range(first, last):
-        longest = max(longest, starts[user + 1] - starts[user])
+    for user in range(len(thresholds)):
+        longest = max(longest, block.starts[user + 1] - block.starts[user])
     deviates, chances = np.empty(longest, np.float32), np.empty(longest, np.float32)
     precisions = np.empty(longest, np.float32)
     half, margin = np.float32(hinge.cost / 2), np.float32(hinge.margin)
-    least = np.float32(1e-4 if hinge.sampling else half * margin * ROUNDING)
-    stream = new_stream(key, first)
-    for user in range(first, last):
-        restart(stream, key, user)
-        own = slice(starts[user], starts[user + 1])
-        level, score, weight, pull = levels[own], scores[own], weights[own], pulls[own]
+    stream = new_stream(key, first_row)
+    for user in range(len(thresholds)):
+        restart(stream, key, first_row + user)
+        own = slice(block.starts[user], block.starts[user + 1])
+        level, score, weight, pull = block.levels[own], block.scores[own], block.weights[own], block.pulls[own]
         for entry in range(len(level)):
             weight[entry] = pull[entry] = 0
         for cut in range(thresholds.shape[1]):
-            if hinge.sampling:
-                for entry in range(len(level)):
-                    deviates[entry], chances[entry] = normal(stream), uniform(stream)
+            for entry in range(len(level) if hinge.sampling else 0):
+                deviates[entry], chances[entry] = normal(stream), uniform(stream)
             threshold, firmness, force = thresholds[user, cut], np.float32(0), np.float32(0)
             for entry in range(len(level)):
                 side = np.float32(1 if level[entry] <= cut else -1)
-                distance = max(half * abs(margin - side * (threshold - score[entry])), least)
-                if hinge.sampling:
-                    precision = half * half * inverse_gaussian(distance, deviates[entry], chances[entry])
-                else:
-                    precision = half * half / distance
-                precisions[entry] = precision
+                shortfall = margin - side * (threshold - score[entry])
+                precision = precisions[entry] = _precision(hinge, shortfall, deviates[entry], chances[entry])
                 firmness += precision
                 force += precision * (score[entry] + side * margin) + half * side
             total = firmness + hinge.prior_precision[cut, cut]
@@ -81,3 +79,21 @@ def collapse_hinge(
                 side = np.float32(1 if level[entry] <= cut else -1)
                 weight[entry] += precisions[entry]
                 pull[entry] += precisions[entry] * (threshold - side * margin) - half * side
+
+
+@kernel
+def collapse_items(block: Block, users: Array, thresholds: Array, hinge: Hinge, key: int, first_row: int) -> None:
+    """Draw fresh weights and pulls for a block of items. Each rating's user picks its row of `thresholds`."""
+    half, margin = np.float32(hinge.cost / 2), np.float32(hinge.margin)
+    stream = new_stream(key, first_row)
+    for item in range(len(block.starts) - 1):
+        restart(stream, key, first_row + item)
+        for entry in range(block.starts[item], block.starts[item + 1]):
+            weight = pull = np.float32(0)
+            for cut in range(thresholds.shape[1]):
+                threshold, side = thresholds[users[entry], cut], np.float32(1 if block.levels[entry] <= cut else -1)
+                shortfall = margin - side * (threshold - block.scores[entry])
+                precision = _precision(hinge, shortfall, np.float32(normal(stream)), np.float32(uniform(stream)))
+                weight += precision
+                pull += precision * (threshold - side * margin) - half * side
+            block.weights[entry], block.pulls[entry] = weight, pull
