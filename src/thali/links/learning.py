@@ -22,7 +22,7 @@ from thali.numerics.streams import generator
 
 Result = TypeVar("Result")
 
-_LEAST_LINKS = 100  # fewer cannot teach the ranker more than a formula knows
+_LEAST_LINKS = 50  # fewer cannot teach the ranker more than a formula knows
 _LEAST_NON_LINKS = 20  # with fewer known non-links, unlisted pairs stand in for them
 _FOLDS = 10
 _NODES = 8000  # practised on, over all folds
@@ -116,7 +116,8 @@ def _choose_ranker(examples: Examples, run: Run) -> Ranker:
     held = generator(run.seed, _SPLIT, 1).permutation(len(nodes))[owners] < _VALIDATION * len(nodes)
 
     def trial(option: Examples) -> float:
-        return float(Ranker.fit(option.take(~held), generator(run.seed, _RANKER)).losses(option.take(held)).mean())
+        ranker = Ranker.fit(option.take(~held), generator(run.seed, _RANKER), effort=0.5)
+        return float(ranker.losses(option.take(held)).mean())
 
     without, with_latent = trial(plain), trial(examples)
     run.fact("scores", "learned from paths" + (" and latent features" if with_latent < without else ""))

@@ -9,7 +9,7 @@ from thali.links._dense import WIDE, apply_network
 from thali.numerics.arrays import Array, expect_array
 
 _BATCH = 512
-_STEPS = 1500
+_EPOCHS, _LEAST_STEPS, _MOST_STEPS = 8, 400, 3000
 _RATE = 0.01
 _PRIOR = 3.0  # the precision of a normal prior on each weight
 _MOST_SPREADS = 6.0  # inputs are clipped to this many deviations, so that a far-out pair cannot run away
@@ -40,8 +40,8 @@ class Ranker:
     direct: Array
 
     @classmethod
-    def fit(cls, examples: Examples, rng: np.random.Generator) -> Self:
-        """Maximise the penalised likelihood by Adam, at a rate that falls to zero."""
+    def fit(cls, examples: Examples, rng: np.random.Generator, *, effort: float = 1.0) -> Self:
+        """Maximise the penalised likelihood by Adam, at a rate that falls to zero. `effort` scales the steps."""
         examples = examples.take(rng.permutation(len(examples.linked)))
         sample = examples.columns[:_SCALING_ROWS]
         floors = np.array([_floor(column) for column in sample.T], np.float32)
@@ -61,7 +61,8 @@ class Ranker:
 
         to_hidden, to_output, to_direct = _layers(gradient, width)
         size = min(_BATCH, len(inputs))
-        for step, first in enumerate(np.arange(_STEPS) * size % (len(inputs) - size + 1)):
+        n_steps = int(effort * np.clip(_EPOCHS * len(inputs) // size, _LEAST_STEPS, _MOST_STEPS))
+        for step, first in enumerate(np.arange(n_steps) * size % (len(inputs) - size + 1)):
             rows = slice(first, first + size)
             batch = inputs[rows]
             units = np.maximum(batch @ ranker.hidden, 0)
@@ -72,7 +73,7 @@ class Ranker:
             gradient += decay * weights
             momentum += 0.1 * (gradient - momentum)
             variance += max(0.01, 1 / (step + 1)) * (gradient**2 - variance)
-            weights -= _RATE * (1 - step / _STEPS) * momentum / (np.sqrt(variance) + 1e-6)
+            weights -= _RATE * (1 - step / n_steps) * momentum / (np.sqrt(variance) + 1e-6)
         weights[np.abs(weights) < 1e-12] = 0  # unused units decay to subnormal numbers, which are slow
         return ranker
 
