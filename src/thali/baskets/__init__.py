@@ -1,1 +1,7 @@
 """Models of sets: what completes a basket, and what replaces or goes with an item."""
+
+from thali.baskets.basket_model import BasketModel
+from thali.baskets.flid import FLID
+from thali.baskets.modular import Modular
+
+__all__ = ["FLID", "BasketModel", "Modular"]

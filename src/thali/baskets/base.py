@@ -1,0 +1,210 @@
+"""The base class of set models: `fit`, and the queries that answer with lists."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from thali.baskets.completing import complete, log_lifts
+from thali.baskets.corpus import Corpus
+from thali.baskets.fitted import Distribution, FittedSets, SetRecord
+from thali.baskets.relations import Relations
+from thali.data.baskets import read_baskets
+from thali.data.carts import read_carts
+from thali.data.files import PathLike
+from thali.data.ids import Id, Ids, Unknown, is_one
+from thali.data.side import read_side_tables
+from thali.model.run import Run
+from thali.model.settings import check_value
+from thali.numerics.arrays import Array, Rows
+from thali.selection.lists import ListOptions, pick, pick_among, ranks
+from thali.selection.variety import Variety
+
+_LEAST_LOG_LIFT = 0.05  # an explanation's item raises the probability by at least 5%
+
+
+@dataclass(kw_only=True, eq=False)
+class SetModel(FittedSets):
+    """A distribution over sets of items. A subclass supplies `_train`.
+
+    Every list query takes `n`, `candidates` (only these items), `exclude` (never these) and `diversity` (0 to 1). An
+    item that was not in the training data raises UnknownIdError where it is the whole question, unless
+    `unknown="fallback"`; elsewhere it is left out with a warning.
+    """
+
+    def fit(
+        self,
+        data: Any,
+        *,
+        item_features: Any = None,
+        categorical: Any = (),
+        checkpoint: PathLike | None = None,
+        cluster: str | None = None,
+    ) -> Self:
+        """Learn from anything that `thali.read_baskets` takes, or its result.
+
+        `item_features` is a table whose first column is the item; its categories sharpen `diversity`, and
+        `categorical` names the columns whose numbers are codes. A fit that is given a `checkpoint` path resumes from
+        it. `cluster` is "local" or a Ray address.
+        """
+        baskets = read_baskets(data)
+        items = baskets.items
+
+        def train(run: Run) -> SetRecord:
+            (features,) = read_side_tables({"item_features": (item_features, items)}, categorical)
+            corpus = Corpus.of(baskets.sets, len(items), run)
+            distribution = self._train(corpus, run)
+            relations = Relations.of(corpus, run)
+            return SetRecord(items, distribution, relations, Variety.of(relations.vectors(run.seed), features, items))
+
+        return self._fit(train, baskets.reading, (baskets.sets, items), checkpoint)
+
+    def _train(self, corpus: Corpus, run: Run) -> Distribution:
+        raise NotImplementedError
+
+    def complete(
+        self,
+        basket: Ids,
+        *,
+        n: int = 10,
+        candidates: Ids | None = None,
+        exclude: Ids | None = None,
+        diversity: float = 0.0,
+        unknown: Unknown = "error",
+    ) -> pl.DataFrame:
+        """Return the items most likely to complete a basket: item, probability.
+
+        The probabilities of all items outside the basket add up to 1. An empty basket gets the likeliest first items.
+        """
+        options = ListOptions.of(self._record.items, n, candidates, exclude, diversity)
+        context = self._context(basket, unknown)
+        lists = complete(self._record, Rows(np.array([0, len(context)]), context), options)
+        return self._table(lists, "probability")
+
+    def complete_many(
+        self,
+        baskets: Any,
+        *,
+        n: int = 10,
+        candidates: Ids | None = None,
+        exclude: Ids | None = None,
+        diversity: float = 0.0,
+        cluster: str | None = None,
+    ) -> pl.DataFrame:
+        """Complete each of many baskets: basket (its id, else its position), rank, item, probability."""
+        record = self._record
+        options = ListOptions.of(record.items, n, candidates, exclude, diversity)
+        contexts, ids = read_carts(baskets, record.items)
+        lists = complete(record, contexts, options, self.n_jobs)
+        return self._table(lists, "probability", basket=ids.gather(lists.owners().astype(np.uint32)), rank=ranks(lists))
+
+    def substitutes(
+        self,
+        item: Id,
+        *,
+        n: int = 10,
+        candidates: Ids | None = None,
+        exclude: Ids | None = None,
+        diversity: float = 0.0,
+        unknown: Unknown = "error",
+    ) -> pl.DataFrame:
+        """Return the items that keep the same company as `item` but are rarely beside it: item, score (0 to 1).
+
+        The list holds only what the evidence supports, and may be empty.
+        """
+        options = ListOptions.of(self._record.items, n, candidates, exclude, diversity)
+        return self._supported(self._record.relations.substitutes.take(self._subject(item, unknown)), options)
+
+    def complements(
+        self,
+        item: Id,
+        *,
+        n: int = 10,
+        candidates: Ids | None = None,
+        exclude: Ids | None = None,
+        diversity: float = 0.0,
+        unknown: Unknown = "error",
+    ) -> pl.DataFrame:
+        """Return the items that share more baskets with `item` than chance explains: item, score.
+
+        The score is in standard deviations. The list holds only what the evidence supports, and may be empty.
+        """
+        options = ListOptions.of(self._record.items, n, candidates, exclude, diversity)
+        return self._supported(self._record.relations.complements.take(self._subject(item, unknown)), options)
+
+    def similar(
+        self,
+        item: Id,
+        *,
+        n: int = 10,
+        candidates: Ids | None = None,
+        exclude: Ids | None = None,
+        diversity: float = 0.0,
+        unknown: Unknown = "error",
+    ) -> pl.DataFrame:
+        """Return the items whose company is most like that of `item`: item, score (0 to 1).
+
+        The fallback for an unknown item is the most popular ones, scored by their share of all purchases.
+        """
+        record = self._record
+        options = ListOptions.of(record.items, n, candidates, exclude, diversity)
+        subject, counts = self._subject(item, unknown), record.relations.counts
+        scores = record.relations.similarities(subject[0]) if len(subject) else counts / counts.sum()
+        # Among items with no company in common, the popular come first.
+        logs = np.log(np.maximum(scores, counts * np.float32(1e-30)))
+        logs[subject] = -np.inf
+        chosen = pick(logs[None], options, record.variety).indices
+        return self._frame(chosen, score=scores[chosen])
+
+    def explain(
+        self,
+        basket: Ids,
+        item: Id,
+        *,
+        n: int = 10,
+        candidates: Ids | None = None,
+        exclude: Ids | None = None,
+        diversity: float = 0.0,
+        unknown: Unknown = "error",
+    ) -> pl.DataFrame:
+        """Return the items of a basket that lead to `item`: item, score.
+
+        The score is the logarithm of how much likelier that one item makes it. The list is empty if none does.
+        """
+        options = ListOptions.of(self._record.items, n, candidates, exclude, diversity)
+        context, subject = self._context(basket, unknown), self._subject(item, unknown)
+        if not len(subject):
+            return self._frame(subject, score=np.zeros(0))
+        context = context[context != subject[0]]
+        lifts = log_lifts(self._record, context, subject[0])
+        return self._supported(
+            Rows(np.array([0, len(context)]), context, lifts).where(lifts > _LEAST_LOG_LIFT), options
+        )
+
+    def _subject(self, item: Id, unknown: Unknown) -> Array:
+        """Return the position of the item that a query is about, or none if it is unknown and that is allowed."""
+        check_value("unknown", unknown, Unknown)
+        items = self._record.items
+        if unknown == "error" or not is_one(item):
+            return np.array([items.require(item, "item")], np.int32)
+        positions = items.lookup(item, "item", "answered with a fallback")
+        return positions[positions >= 0]
+
+    def _supported(self, shortlist: Rows, options: ListOptions) -> pl.DataFrame:
+        """Pick from at most one row of items with positive scores."""
+        assert shortlist.values is not None
+        logs = Rows(shortlist.starts, shortlist.indices, np.log(shortlist.values))
+        return self._table(pick_among(logs, options, self._record.variety), "score")
+
+    def _table(self, lists: Rows, measure: str, **leading: Any) -> pl.DataFrame:
+        """Show lists whose values are the logarithms of a measure."""
+        assert lists.values is not None
+        return self._frame(lists.indices, leading, **{measure: np.exp(lists.values, dtype=np.float64)})
+
+    def _frame(self, positions: Array, leading: dict[str, Any] | None = None, **measures: Array) -> pl.DataFrame:
+        items = self._record.items
+        numbers = {name: values.astype(np.float64, copy=False) for name, values in measures.items()}
+        return pl.DataFrame(
+            {**(leading or {}), "item": items.decode(positions), **numbers, **items.name_column(positions)}
+        )

@@ -1,0 +1,20 @@
+"""The default model of baskets."""
+
+from dataclasses import dataclass
+
+from thali.baskets.base import SetModel
+from thali.baskets.corpus import Corpus
+from thali.baskets.flic import Flic
+from thali.baskets.flic_training import train_flic
+from thali.model.run import Run
+
+
+@dataclass(kw_only=True, eq=False)
+class BasketModel(SetModel):
+    """FLIC: substitute and complement dimensions, sparse pair terms and a law of basket sizes.
+
+    It sizes itself to the data and stops on a validation slice, so there is nothing to tune.
+    """
+
+    def _train(self, corpus: Corpus, run: Run) -> Flic:
+        return train_flic(corpus, run)

@@ -1,0 +1,56 @@
+"""Completion and its explanation, on positions, for any distribution that gives gains."""
+
+import numpy as np
+
+from thali.baskets.fitted import SetRecord
+from thali.baskets.ragged import Ragged
+from thali.numerics.arrays import Array, Rows
+from thali.numerics.threads import Workers, blocks
+from thali.selection.lists import ListOptions, pick
+
+_BLOCK_SCORES = 1 << 20
+
+
+def complete(record: SetRecord, contexts: Rows, options: ListOptions, n_jobs: int | None = 1) -> Rows:
+    """Return each context's list. The values are log probabilities, which candidates and exclusions do not change."""
+
+    def complete_block(block: slice) -> Rows:
+        gains = _gains(record, contexts.take(np.arange(block.start, block.stop)))
+        lists = pick(gains, options, record.variety)
+        return Rows(lists.starts, lists.indices, lists.values - _log_totals(gains)[lists.owners()])
+
+    with Workers(n_jobs) as workers:
+        return Ragged.stacked(workers.map(complete_block, _blocks(record, len(contexts)) or [slice(0, 0)])).rows()
+
+
+def log_lifts(record: SetRecord, context: Array, item: int) -> Array:
+    """Return how much likelier each item of a context, were it alone in the basket, makes `item` (as a logarithm).
+
+    The yardstick is the item's chance in an empty basket or its share of all purchases, whichever is larger.
+    """
+    yardsticks = []
+    for scores in (record.distribution.gains(Rows.empty(1))[0], np.log(record.relations.counts)):
+        weights = np.exp(scores - scores.max(), dtype=np.float64)
+        yardsticks.append(scores[item] - scores.max() - np.log(np.maximum(weights.sum() - weights[context], 1e-300)))
+    lifts = -np.maximum(*yardsticks)
+    for block in _blocks(record, len(context)):
+        gains = _gains(record, Rows(np.arange(block.stop - block.start + 1), context[block]))
+        lifts[block] += gains[:, item] - _log_totals(gains.copy())
+    return lifts.astype(np.float32)
+
+
+def _blocks(record: SetRecord, n_contexts: int) -> list[slice]:
+    return blocks(n_contexts, _BLOCK_SCORES // len(record.items))
+
+
+def _gains(record: SetRecord, contexts: Rows) -> Array:
+    gains = record.distribution.gains(contexts)
+    gains[contexts.owners(), contexts.indices] = -np.inf
+    return gains
+
+
+def _log_totals(gains: Array) -> Array:
+    """Return the log of each row's sum of exponentials, overwriting `gains`."""
+    largest = gains.max(axis=1, initial=np.finfo(np.float32).min)  # a basket may hold every item
+    gains -= largest[:, None]
+    return largest + np.log(np.maximum(np.exp(gains, out=gains).sum(axis=1), 1))

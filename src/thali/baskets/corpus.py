@@ -1,0 +1,86 @@
+"""The training baskets, in shards that are worked on by threads or by a cluster."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from thali.baskets._cooccurrence import LONGEST_PIECE
+from thali.baskets.cooccurrence import Partners, find_partners
+from thali.baskets.executors import Executor, OnThreads
+from thali.model.run import Run
+from thali.numerics.arrays import Array, Rows
+from thali.numerics.streams import generator
+from thali.numerics.threads import balanced_blocks
+
+_SHARD_ENTRIES = 4_000_000
+
+
+class Census(NamedTuple):
+    items: Array  # how many baskets hold each item
+    sizes: Array  # how many baskets have each size, from 0 to the number of items
+
+
+@dataclass(frozen=True, eq=False)
+class Corpus:
+    """Non-empty baskets, and what every model counts in them. Each count is made when it is first asked for."""
+
+    shards: list[Any]  # the executor's handles to Rows
+    n_items: int
+    executor: Executor
+    run: Run
+    whole: Rows | None = None
+
+    @classmethod
+    def of(cls, sets: Rows, n_items: int, run: Run) -> Self:
+        """Hold baskets that are in this process's memory."""
+        shards = []
+        for block in balanced_blocks(sets.starts, _SHARD_ENTRIES):
+            starts = sets.starts[block.start : block.stop + 1]
+            shards.append(Rows(starts - starts[0], sets.indices[starts[0] : starts[-1]]))
+        return cls(shards, n_items, OnThreads(run.workers), run, sets)
+
+    @property
+    def sets(self) -> Rows:
+        """All the baskets, for the models that do not train on a cluster."""
+        assert self.whole is not None
+        return self.whole
+
+    @property
+    def n_baskets(self) -> int:
+        return int(self.census.sizes.sum())
+
+    @property
+    def n_entries(self) -> int:
+        return int(self.census.items.sum())
+
+    @cached_property
+    def census(self) -> Census:
+        parts = self.executor.map(_census, [(shard, self.n_items) for shard in self.shards])
+        return Census(*map(sum, zip(*parts, strict=True)))
+
+    @cached_property
+    def pieces(self) -> list[Any]:
+        """Each shard in random order, with its long baskets cut into random pieces."""
+        return self.executor.keep(_pieces, [(shard, self.run.seed, number) for number, shard in enumerate(self.shards)])
+
+    @cached_property
+    def partners(self) -> Partners:
+        return find_partners(self.pieces, self.n_items, self.executor, self.run)
+
+
+def _census(sets: Rows, n_items: int) -> Census:
+    return Census(np.bincount(sets.indices, minlength=n_items), np.bincount(sets.sizes, minlength=n_items + 1))
+
+
+def _pieces(sets: Rows, seed: int, number: int) -> Rows:
+    rng = generator(seed, 0, number)
+    sizes = sets.sizes
+    items, cuts = sets.indices.copy(), [sets.starts]
+    for row in np.flatnonzero(sizes > LONGEST_PIECE):
+        rng.shuffle(items[sets.starts[row] : sets.starts[row + 1]])
+        count = -(-sizes[row] // LONGEST_PIECE)
+        cuts.append(sets.starts[row] + np.arange(1, count) * sizes[row] // count)
+    pieces = Rows(np.sort(np.concatenate(cuts)), items)
+    return pieces.take(rng.permutation(len(pieces)))

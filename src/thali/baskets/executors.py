@@ -1,0 +1,53 @@
+"""Where a fit's tasks run. One trainer serves threads and a cluster, through these three methods.
+
+`map` returns the results of `function(*task)`. `keep` and `share` return handles, which are good only as arguments of
+later tasks: on a cluster they are references into the object store.
+"""
+
+from collections.abc import Callable, Iterable
+from threading import Event
+from typing import Any
+
+from thali.cluster.connection import Cluster
+from thali.numerics.threads import Workers
+
+Tasks = Iterable[tuple[Any, ...]]
+
+
+class OnThreads:
+    def __init__(self, workers: Workers) -> None:
+        self.count = workers.count
+        self.interrupted: Event | None = Event()  # long tasks look at it, so that Ctrl-C need not wait for them
+        self._workers = workers
+
+    def map(self, function: Callable[..., Any], tasks: Tasks) -> list[Any]:
+        try:
+            return self._workers.map(lambda task: function(*task), tasks)
+        except BaseException:
+            assert self.interrupted is not None
+            self.interrupted.set()
+            raise
+
+    keep = map
+
+    def share(self, value: Any) -> Any:
+        return value
+
+
+class OnCluster:
+    def __init__(self, cluster: Cluster) -> None:
+        self.count = cluster.cores
+        self.interrupted = None
+        self._cluster = cluster
+
+    def map(self, function: Callable[..., Any], tasks: Tasks) -> list[Any]:
+        return self._cluster.get(self.keep(function, tasks))
+
+    def keep(self, function: Callable[..., Any], tasks: Tasks) -> list[Any]:
+        return [self._cluster.submit(function, *task) for task in tasks]
+
+    def share(self, value: Any) -> Any:
+        return self._cluster.ray.put(value)
+
+
+Executor = OnThreads | OnCluster

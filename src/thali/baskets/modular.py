@@ -1,0 +1,31 @@
+"""The model in which items are independent."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from thali.baskets.base import SetModel
+from thali.baskets.corpus import Corpus
+from thali.baskets.flic import Flic
+from thali.model.run import Run
+from thali.numerics.arrays import Array
+
+
+@dataclass(kw_only=True, eq=False)
+class Modular(SetModel):
+    """Each item is in a basket independently, with its smoothed frequency: the baseline that ranks by popularity."""
+
+    @property
+    def utilities_(self) -> Array:
+        """The log odds of each item."""
+        return self._flic.utilities.copy()
+
+    def _train(self, corpus: Corpus, run: Run) -> Flic:
+        no_weights = np.zeros((corpus.n_items, 0), np.float32)
+        return Flic.without_pairs(log_odds(corpus).astype(np.float32), no_weights, np.zeros(0, np.float32))
+
+
+def log_odds(corpus: Corpus) -> Array:
+    """Return the log odds that a basket holds each item, with half a basket added either way."""
+    counts = corpus.census.items
+    return np.log((counts + 0.5) / (corpus.n_baskets - counts + 0.5))
