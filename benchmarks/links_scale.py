@@ -1,17 +1,28 @@
-"""LinkModel on a made-up graph of a million nodes and ten million links, and how near its kernels come to the limits."""
+"""LinkModel on a made-up graph of a million nodes and 10M links, and its kernels beside the machine's limits."""
 
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+from threadpoolctl import threadpool_limits
 
 import thali
 from benchmarks.common import clock, main, run_python, show
 from benchmarks.links import as_rows, graph_of, hide_tenth, reciprocal_ranks
 from thali.data.links import read_links
+from thali.links import _communities, _dense
+from thali.links._paths import HUB
+from thali.links._shortlist import FRONTIER
+from thali.links.communities import Communities
+from thali.links.evidence import Evidence, by_popularity
+from thali.links.graph import OUT, Graph
+from thali.links.paths import path_sums
 from thali.links.plain import plain_lists
-from thali.numerics.arrays import starts_of
+from thali.links.scorer import Search
+from thali.numerics.arrays import aligned_zeros, starts_of
+from thali.numerics.threads import Workers
+from thali.selection.lists import ListOptions
 
 ASKED = 10_000
 
@@ -74,5 +85,60 @@ def scale():
     show("Ten times the rows", times_the_fit=large / small)
 
 
+def walked_links(graph, nodes):
+    """Count the links that two steps from these nodes read, and those that the shortlist's third step reads."""
+    degrees, second, third = graph.neighbours.sizes, 0, 0
+    for node in nodes:
+        nears = graph.neighbours[node][:: -(-max(degrees[node], 1) // HUB)]
+        onward = graph.neighbours.take(nears[degrees[nears] <= HUB])
+        fars, places = np.unique(onward.indices, return_inverse=True)
+        weights = np.bincount(places, np.repeat(1 / onward.sizes, onward.sizes)) / np.sqrt(degrees[fars])
+        fars = fars[np.argsort(-weights)]
+        second += len(places)
+        third += degrees[fars[(degrees[fars] <= HUB) & (fars != node)][:FRONTIER]].sum()
+    return second, third
+
+
+def roofline():
+    """A graph kernel reads scattered cache lines for each link. Its limit is the lines a second that one core streams."""
+    rng, n_nodes = np.random.default_rng(0), 1_000_000
+    graph = Graph.of(*made_up_graph(n_nodes, 10 * n_nodes).to_numpy().T, n_nodes)
+    communities = Communities.fit(graph, Workers(1))
+    streamed, square = np.ones(1 << 27, np.float32), rng.random((1024, 1024), np.float32)
+    with threadpool_limits(1):
+        lines = streamed.nbytes / 64 / clock(streamed.max, 3)[1]
+        flops = 2 * 1024**3 / clock(lambda: square @ square, 5)[1]
+    show("One core", read_gigabytes_a_second=64 * lines / 1e9, sgemm_gflops=flops / 1e9)
+
+    def walk(name, function, n_links, lines_each):
+        seconds = clock(function, 2)[1]
+        show(name, nanoseconds_a_link=1e9 * seconds / n_links, share_of_limit=n_links * lines_each / seconds / lines)
+
+    adjacency, every, width = graph.adjacency, np.arange(n_nodes, dtype=np.int32), _dense.WIDE
+    n_links, labels = len(adjacency.nodes), communities.labels[:, 0].copy()
+    rows, sums = aligned_zeros((n_nodes, width)), aligned_zeros((n_nodes, width))
+    rows += 1
+    walk("sum_neighbours", lambda: _dense.sum_neighbours(*adjacency[:2], rows, sums), n_links, 2)
+    partition = _communities.Partition(labels, np.bincount(labels, graph.neighbours.sizes))
+    alone = np.arange(n_nodes + 1)
+    walk("move_groups", lambda: _communities.move_groups(adjacency, alone, every, partition), n_links, 1)
+    shares = _communities.Shares(communities.labels, communities.shares, communities.volumes)
+    parts = np.zeros_like(shares.shares)
+    walk("update_shares", lambda: _communities.update_shares(adjacency, 0, n_nodes, shares, parts), n_links, 2)
+
+    nodes, evidence = rng.choice(every, 2000), Evidence(communities, by_popularity(graph))
+    search = Search.of(graph, graph.neighbours, nodes, OUT, 0, ListOptions(10))
+    found, (second, third) = evidence.shortlists(graph, search), walked_links(graph, nodes)
+    walk("find_shortlists", lambda: evidence.shortlists(graph, search), second + third, 2)
+    degrees = graph.degrees(found.indices)
+    last = np.ceil(degrees / np.maximum(np.ceil(degrees / HUB), 1)).sum()
+    walk("weigh_paths", lambda: path_sums(graph, nodes[found.owners()], found.indices), second + last, 2)
+
+    inputs, hidden = rng.random((16_384, 22), np.float32), rng.random((22, width), np.float32)
+    layers = (hidden, hidden[0], hidden[:, 0].copy(), np.empty(len(inputs), np.float32))
+    rate = 2 * inputs.size * (width + 1) / clock(lambda: _dense.apply_network(inputs, *layers), 20)[1]
+    show("apply_network", gflops=rate / 1e9, share_of_limit=rate / flops)
+
+
 if __name__ == "__main__":
-    main(scale)
+    main(scale, roofline)

@@ -7,8 +7,10 @@ import numpy as np
 from thali.links.graph import Adjacency
 from thali.numerics.arrays import Array
 from thali.numerics.kernel import inline, kernel
+from thali.numerics.simd import prefetch
 
 SLOTS = 4  # the most communities that one node belongs to
+_AHEAD = 16  # neighbours' labels fetched in advance
 
 
 class Partition(NamedTuple):
@@ -25,9 +27,15 @@ class Shares(NamedTuple):
 
 
 @inline
+def _soon(graph: Adjacency, entry: int) -> int:
+    return graph.nodes[np.uint64(min(entry + _AHEAD, len(graph.nodes) - 1))]
+
+
+@inline
 def _tally(graph: Adjacency, node: int, labels: Array, links: Array, seen: Array, count: int) -> int:
     """Count a node's links to each community, and list the communities met for the first time."""
     for entry in range(graph.starts[node], graph.starts[node + 1]):
+        prefetch(labels, _soon(graph, entry))
         label = np.uint32(labels[np.uint32(graph.nodes[np.uint64(entry)])])
         seen[np.uint64(count)] = label
         count += links[label] == 0
@@ -73,7 +81,7 @@ def open_shares(graph: Adjacency, first: int, last: int, partition: Partition, o
     seen = np.empty(len(volumes) + 1, np.int32)
     for node in range(first, last):
         degree = graph.starts[node + 1] - graph.starts[node]
-        count = _tally(graph, node, labels, links, seen, np.int64(0))
+        count = _tally(graph, node, labels, links, seen, 0)
         choice = labels[node]
         for slot in range(SLOTS):
             out.labels[node, slot], out.shares[node, slot] = choice, links[choice] / max(degree, 1)
@@ -96,7 +104,9 @@ def update_shares(graph: Adjacency, first: int, last: int, now: Shares, out: Arr
         for slot in range(SLOTS):
             pull[slot] = shares[node, slot] / max(volumes[labels[node, slot]], 1.0)
         for entry in range(graph.starts[node], graph.starts[node + 1]):
-            other, whole = np.uint32(graph.nodes[entry]), chance
+            prefetch(labels, _soon(graph, entry) * SLOTS)
+            prefetch(shares, _soon(graph, entry) * SLOTS)
+            other, whole = np.uint32(graph.nodes[np.uint64(entry)]), chance
             for slot in range(SLOTS):
                 held = np.float32(0)
                 for place in range(SLOTS):

@@ -10,7 +10,7 @@ from thali.links.graph import Adjacency
 from thali.numerics.arrays import Array
 from thali.numerics.kernel import inline, kernel
 
-_FRONTIER = 192  # the third step is taken from this many of the nodes that two steps reach most strongly
+FRONTIER = 192  # the third step is taken from this many of the nodes that two steps reach most strongly
 
 
 class Request(NamedTuple):
@@ -74,7 +74,7 @@ def find_shortlists(graph: Adjacency, request: Request, reach: int, least: int, 
     reached = np.empty(n_nodes + 1, np.int32)
     taken = np.zeros(n_nodes, np.int32)  # the last row, counted from 1, that listed or barred each node
     best = _Best(np.zeros(reach, np.float32), np.zeros(reach, np.int32))
-    frontier = _Best(np.zeros(_FRONTIER, np.float32), np.zeros(_FRONTIER, np.int32))
+    frontier = _Best(np.zeros(FRONTIER, np.float32), np.zeros(FRONTIER, np.int32))
     for row in range(len(request.nodes)):
         origin, stamp, size, count = request.nodes[row], row + 1, 0, 0
         taken[origin] = stamp
@@ -85,7 +85,7 @@ def find_shortlists(graph: Adjacency, request: Request, reach: int, least: int, 
 
         for steps in range(2, 4):
             for place in range(count):
-                node = np.uint32(reached[place])
+                node = reached[place]
                 weight, flow[node] = flow[node], 0
                 if weight > best.weights[0] and taken[node] != stamp and request.allowed[node]:
                     _replace_worst(best, reach, weight, node)
@@ -93,7 +93,7 @@ def find_shortlists(graph: Adjacency, request: Request, reach: int, least: int, 
                     degree = starts[node + 1] - starts[node]
                     weight /= np.float32(math.sqrt(degree))
                     if weight > frontier.weights[0] and 0 < degree <= HUB:
-                        _replace_worst(frontier, _FRONTIER, weight, node)
+                        _replace_worst(frontier, FRONTIER, weight, node)
             first = size
             for rank in range(reach - 1, -1, -1):  # the heap empties worst first
                 if best.weights[0] > 0:
@@ -102,7 +102,7 @@ def find_shortlists(graph: Adjacency, request: Request, reach: int, least: int, 
                 _replace_worst(best, rank, best.weights[rank], best.nodes[rank])
                 best.weights[rank] = 0
             count = 0
-            for place in range(_FRONTIER):
+            for place in range(FRONTIER):
                 if frontier.weights[place] > 0:
                     count = _spread(graph, frontier.nodes[place], frontier.weights[place], flow, reached, count)
                     frontier.weights[place] = 0

@@ -16,19 +16,17 @@ from thali.links.graph import IN, OUT, Graph
 from thali.links.latent import LatentFeatures
 from thali.links.reasons import first_steps, shared_neighbours
 from thali.links.record import LinkRecord
-from thali.links.scorer import LatentScorer, Scorer, stacked
+from thali.links.scorer import LatentScorer, Scorer
 from thali.links.sides import SideName
 from thali.links.task import Task
 from thali.model.base import Model
 from thali.model.run import Run
 from thali.model.settings import check_value
 from thali.numerics.arrays import Array
-from thali.numerics.threads import Workers, blocks
+from thali.numerics.threads import Workers
 from thali.selection.lists import ListOptions, ranks
 from thali.selection.variety import Variety
 
-_NODES_IN_BLOCK = 128
-_PAIRS_IN_BLOCK = 1 << 15
 _BYTES_FOR_LINK, _BYTES_FOR_NODE = 100, 900  # at the peak of a fit
 
 
@@ -104,11 +102,7 @@ class LinkBase(Model[LinkRecord]):
             raise InputError(f"Got {counted(len(first), 'pair')} but {counted(len(kinds), 'relation')}.")
         first, second, kinds = np.broadcast_arrays(first, second, kinds)
         with Workers(self.n_jobs) as workers:
-            scores = workers.map(
-                lambda block: record.score(first[block], second[block], kinds[block]),
-                blocks(len(first), _PAIRS_IN_BLOCK),
-            )
-        return np.concatenate([np.zeros(0), *scores])
+            return record.score(first, second, kinds, workers).astype(np.float64)
 
     def suggest(
         self,
@@ -121,12 +115,14 @@ class LinkBase(Model[LinkRecord]):
         exclude: Ids | None = None,
         diversity: float = 0.0,
         unknown: Unknown = "error",
+        cluster: str | None = None,
     ) -> pl.DataFrame:
         """Return the likeliest missing links of one node or many: source, rank, target, score.
 
         `source` is always the node asked about. With `side="target"` it is the receiving end: of a bipartite graph's
         other side, or of the directed links wanted. A node itself, its known links and its known non-links are never
-        suggested. An unknown node in a batch gets the best linked nodes, with a warning.
+        suggested. An unknown node in a batch gets the best linked nodes, with a warning. `cluster`, a Ray address or
+        "local", spreads a batch over its machines.
         """
         record, nodes = self._record, _reusable(nodes)
         check_value("side", side, SideName | None)
@@ -140,12 +136,11 @@ class LinkBase(Model[LinkRecord]):
         positions = asked.ids.resolve(nodes, "node", unknown, "given the best linked nodes")
         numbers = asked.nodes(positions)
         way = IN if asked.first or (side == "target" and record.graph.directed) else OUT
-        size = min(_NODES_IN_BLOCK, _PAIRS_IN_BLOCK // max(options.depth, 1))
-        with Workers(self.n_jobs) as workers:
-            found = workers.map(
-                lambda block: record.lists(numbers[block], way, kind, options), blocks(len(numbers), size)
-            )
-        lists = stacked(found)
+        if cluster is None:
+            with Workers(self.n_jobs) as workers:
+                lists = record.lists(numbers, way, kind, options, workers)
+        else:
+            lists = record.lists_on(cluster, numbers, way, kind, options)
         partners = lists.indices - offered.first
         return pl.DataFrame(
             {

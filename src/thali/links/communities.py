@@ -28,9 +28,9 @@ class Communities:
     leaders: Rows  # each community's members with the most links in it
 
     @classmethod
-    def fit(cls, graph: Graph, rng: np.random.Generator, workers: Workers) -> Self:
+    def fit(cls, graph: Graph, workers: Workers) -> Self:
         degrees = graph.neighbours.sizes
-        labels, shares = _overlaps(graph, _partition(graph, rng), workers)
+        labels, shares = _overlaps(graph, _partition(graph), workers)
         shares[shares < _LEAST_SHARE] = 0
         volumes = _volumes(labels, shares, degrees)
         order = np.argsort(-volumes, kind="stable")[: max(np.count_nonzero(volumes), 1)]
@@ -72,27 +72,26 @@ def heaviest(groups: Array, nodes: Array, weights: Array, n_groups: int, most: i
     return rows.where(np.arange(len(order)) - rows.starts[groups[order]] < most)
 
 
-def _partition(graph: Graph, rng: np.random.Generator) -> Array:
+def _partition(graph: Graph) -> Array:
     """Merge nodes level by level, as the Louvain method does, and keep the level that describes the graph best.
 
     Modularity alone would go on to merge small communities that a large graph plainly has.
     """
     alone = np.arange(graph.n_nodes, dtype=np.int32)
-    best = labels = _settle(graph, alone, alone, rng)
+    best = labels = _settle(graph, alone, alone)
     best_length = _description_length(graph, best)
-    while (merged := _settle(graph, labels, labels, rng)).max() < labels.max():
+    while (merged := _settle(graph, labels, labels)).max() < labels.max():
         labels, length = merged, _description_length(graph, merged)
         if length >= best_length:
             break
         best, best_length = labels, length
-    return _settle(graph, alone, best, rng)
+    return _settle(graph, alone, best)
 
 
-def _settle(graph: Graph, groups: Array, labels: Array, rng: np.random.Generator) -> Array:
+def _settle(graph: Graph, groups: Array, labels: Array) -> Array:
     """Move whole groups between the communities that `labels` gives until few move. Return new labels, with no gaps."""
     degrees = graph.neighbours.sizes
     n_groups = int(groups.max()) + 1
-    groups = rng.permutation(n_groups)[groups]
     members = Rows.from_pairs(groups, np.arange(graph.n_nodes), n_groups)
     blocks = balanced_blocks(starts_of(np.bincount(groups, degrees + 1).astype(np.int64)), _BLOCK)
     partition = Partition(labels.copy(), np.bincount(labels, degrees))

@@ -8,7 +8,7 @@ from thali.links._paths import ADAMIC_ADAR, ALLOCATION, COMMON, LONG, LONG_IN, L
 from thali.links._shortlist import Request, find_shortlists
 from thali.links.communities import Communities
 from thali.links.factors import BANDS, Factors
-from thali.links.graph import IN, OUT, Graph
+from thali.links.graph import IN, OUT, Graph, keys_of
 from thali.links.paths import path_sums
 from thali.links.scorer import Search
 from thali.links.traits import PairTraits, Traits
@@ -32,12 +32,16 @@ class Evidence:
     traits: Traits | None = None
     pair_traits: PairTraits | None = None
 
-    def shortlists(self, graph: Graph, search: Search) -> Rows:
-        """Return each node's candidates. A value is the place among the candidates found in the same way."""
-        hints = [self.communities.hints(search.nodes)]
-        if graph.directed:  # links that could be returned
-            neighbours = graph.neighbours.take(search.nodes)
-            hints.insert(0, neighbours.where(neighbours.values == (IN if search.way == OUT else OUT)))
+    def shortlists(self, graph: Graph, search: Search, always: Array | None = None) -> Rows:
+        """Return each node's candidates, `always` among them.
+
+        A value is the place among the candidates found in the same way.
+        """
+        neighbours = graph.neighbours.take(search.nodes)  # some could be linked the other way, or in another relation
+        hints = [neighbours.where(~np.isin(keys_of(neighbours), keys_of(search.barred)))]
+        hints += [self.communities.hints(search.nodes)]
+        if always is not None:
+            hints += [Rows(np.arange(len(search.nodes) + 1) * len(always), np.tile(always, len(search.nodes)))]
         hints += [table.hints(search.nodes, search.way) for table in (self.traits, self.pair_traits) if table]
         hinted = _side_by_side(hints)
 

@@ -20,6 +20,11 @@ class Adjacency(NamedTuple):
     ways: Array
 
 
+def keys_of(rows: Rows) -> Array:
+    """Return `row << 32 | index` for each entry, so that entries can be sorted and matched as single numbers."""
+    return rows.owners().astype(np.int64) << 32 | rows.indices
+
+
 @dataclass(frozen=True, eq=False)
 class Graph:
     """Each node's neighbours in ascending order, whichever way the links go, with the ways as values.
@@ -38,14 +43,13 @@ class Graph:
         """Build a graph from links, none of them a loop. Repeats are merged."""
         directed = directed and n_sources is None
         two_way = not directed and n_sources is None
-        keys = np.empty((2, len(sources)), np.int64)
-        for half, ends, way in zip(keys, ((sources, targets), (targets, sources)), (OUT, IN), strict=True):
+        keys = np.empty(2 * len(sources), np.int64)  # node, neighbour and whether the link comes in
+        for half, ends, way in zip(np.split(keys, 2), ((sources, targets), (targets, sources)), (OUT, IN), strict=True):
             half[:] = ends[0]
             half <<= 32
             half |= ends[1]
             half <<= 1
             half |= way == IN
-        keys = keys.reshape(-1)
         keys.sort()
         ways = np.full(len(keys), BOTH, np.uint8) if two_way else (keys.astype(np.uint8) & 1) + np.uint8(OUT)
         keys >>= 1
@@ -101,6 +105,15 @@ class Graph:
         if self.n_sources is not None:
             mask[slice(self.n_sources) if way == OUT else slice(self.n_sources, None)] = False
         return mask
+
+    def has_links(self, sources: Array, targets: Array) -> Array:
+        """Return whether each source links to its target."""
+        starts, nodes, ways = self.adjacency
+        found, end = starts[sources], starts[sources + 1]
+        for power in reversed(range(int((end - found).max(initial=0)).bit_length())):  # all rows bisect at once
+            probe = found + (1 << power)
+            found = np.where((probe < end) & (nodes.take(probe, mode="clip") <= targets), probe, found)
+        return (found < end) & (nodes.take(found, mode="clip") == targets) & (ways.take(found, mode="clip") & OUT > 0)
 
     def one_way(self, way: int) -> Rows:
         """Return the neighbours that each node links to (OUT) or is linked from (IN)."""

@@ -22,9 +22,10 @@ from thali.numerics.streams import generator
 
 Result = TypeVar("Result")
 
-_LEAST_LINKS = 50  # fewer cannot teach the ranker more than a formula knows
+LEAST_LINKS = 50  # fewer cannot teach the ranker more than a formula knows
 _LEAST_NON_LINKS = 20  # with fewer known non-links, unlisted pairs stand in for them
 _FOLDS = 10
+HIDDEN_SHARE = 1 / _FOLDS  # a score is the log-odds that a pair is one of this share of the links, missing
 _NODES = 8000  # practised on, over all folds
 _VALIDATION = 0.25  # of those nodes
 _SPLIT, _EVIDENCE, _EXAMPLES, _RANKER, _VARIETY = range(5)  # labels of random streams
@@ -38,7 +39,7 @@ def learn(
     def describe(visible: Graph, number: int, latent: bool = True) -> Evidence:
         rng = generator(run.seed, _EVIDENCE, number)
         return Evidence(
-            Communities.fit(visible, rng, run.workers),
+            Communities.fit(visible, run.workers),
             by_popularity(visible),
             spectral_factors(visible, rng, run.workers) if latent else None,
             None if features is None else Traits.fit(features, visible, rng),
@@ -86,9 +87,9 @@ def _fallback(graph: Graph, has_tables: bool) -> tuple[str, str] | None:
     formula = "L3" if graph.bipartite else "Adamic-Adar"
     if graph.n_links == graph.n_pairs:
         return "Every possible link is present, which leaves nothing to learn or to suggest", formula
-    if graph.n_links < _LEAST_LINKS:
+    if graph.n_links < LEAST_LINKS:
         size = counted(graph.n_links, "link")
-        return f"A graph of {size} is too small to learn from (it takes {_LEAST_LINKS})", formula
+        return f"A graph of {size} is too small to learn from (it takes {LEAST_LINKS})", formula
     degrees = graph.neighbours.sizes
     if not has_tables and not (np.repeat(degrees > 1, degrees) & (degrees > 1)[graph.neighbours.indices]).any():
         return "Every link is some node's only one, as in a star, which leaves nothing to learn", "degree product"

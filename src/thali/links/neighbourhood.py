@@ -27,8 +27,8 @@ class NeighbourhoodScorer(Scorer):
         scores[order] = self.ranker.scores(self.evidence.columns(graph, origins, ends, np.where(backwards, IN, OUT)))
         return scores
 
-    def shortlists(self, graph: Graph, search: Search) -> Rows:
-        found = self.evidence.shortlists(graph, search)
+    def shortlists(self, graph: Graph, search: Search, always: Array | None = None) -> Rows:
+        found = self.evidence.shortlists(graph, search, always)
         origins, ends = search.nodes[found.owners()], found.indices
         if isinstance(self.ranker, str):
             scores = plain_scores(graph, self.ranker, *((origins, ends) if search.way == OUT else (ends, origins)))

@@ -8,6 +8,9 @@ from thali.links._paths import HUB, WIDTH, Weighting, weigh_paths
 from thali.links.graph import IN, OUT, Graph
 from thali.numerics.arrays import Array
 
+# Sizes that keep one kernel call short, even on a dense graph.
+NODES_IN_BLOCK, PAIRS_IN_BLOCK = 64, 2048
+
 # Each lane divides a three-step path by these powers of its two inner nodes' degrees.
 COUNT_LANE, L3_LANE, ALLOCATION_LANE = 0, 1, 2
 _EVEN = [(0, 0), (0.5, 0.5), (1, 1), (0.75, 0.75)]

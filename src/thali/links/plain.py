@@ -8,7 +8,7 @@ import numpy as np
 
 from thali.links._paths import ADAMIC_ADAR, ALLOCATION, COMMON, HUB, LONG
 from thali.links.graph import IN, OUT, Graph
-from thali.links.paths import L3_LANE, path_sums, walking_order
+from thali.links.paths import L3_LANE, PAIRS_IN_BLOCK, path_sums, walking_order
 from thali.links.scorer import Search, best_eligible, dense_blocks, stacked
 from thali.numerics.arrays import Array, Rows
 from thali.numerics.threads import blocks
@@ -22,8 +22,6 @@ _COLUMNS = {
 }
 PLAIN_SCORES = (*_COLUMNS, "degree product")
 
-_PAIRS_IN_BLOCK = 1 << 14
-
 
 def plain_scores(graph: Graph, name: str, sources: Array, targets: Array) -> Array:
     """Return the named score of each pair, as float32."""
@@ -32,7 +30,7 @@ def plain_scores(graph: Graph, name: str, sources: Array, targets: Array) -> Arr
     order, backwards = walking_order(graph, sources, targets)
     origins, ends = np.where(backwards, (targets[order], sources[order]), (sources[order], targets[order]))
     scores = np.empty(len(order), np.float32)
-    for block in blocks(len(order), _PAIRS_IN_BLOCK):
+    for block in blocks(len(order), PAIRS_IN_BLOCK):
         scores[order[block]] = path_sums(graph, origins[block], ends[block])[:, _COLUMNS[name]]
     return scores
 

@@ -9,14 +9,14 @@ from typing import Self
 import numpy as np
 
 from thali.links.evidence import Evidence
-from thali.links.graph import IN, OUT, Graph
+from thali.links.graph import IN, OUT, Graph, keys_of
+from thali.links.paths import NODES_IN_BLOCK
 from thali.links.ranker import Examples
 from thali.links.scorer import Search
 from thali.numerics.arrays import Array, Rows, starts_of
 from thali.numerics.threads import Workers, blocks
 from thali.selection.lists import ListOptions
 
-_NODES_IN_BLOCK = 128
 _MOST_LINKS = 12  # hidden links kept for one node, on average
 _MOST_NON_LINKS = 40  # likewise, where the data lists its non-links
 _ALWAYS = 3.0  # a candidate at place p is kept with chance _ALWAYS / (p + 1)
@@ -56,7 +56,7 @@ class Fold:
         sides = zip(
             np.split(nodes, [np.searchsorted(nodes, self.whole.n_sources or len(every))]), (OUT, IN), strict=True
         )
-        jobs = [(side[block], way) for side, way in sides for block in blocks(len(side), _NODES_IN_BLOCK)]
+        jobs = [(side[block], way) for side, way in sides for block in blocks(len(side), NODES_IN_BLOCK)]
         parts = workers.map(
             lambda job: self._around(evidence, job[0][0], job[0][1], chances, job[1]),
             zip(jobs, rng.spawn(len(jobs)), strict=True),
@@ -89,8 +89,8 @@ class Fold:
         """Add non-links, mostly from the top of the shortlists. Return all keys, and their chances as non-links."""
         assert shortlists.values is not None
         n_nodes, partners = len(search.nodes), np.flatnonzero(search.allowed)
-        near, near_rates = _keys(shortlists), np.minimum(_ALWAYS / (shortlists.values + 1), 1)
-        far = _keys(Rows(starts_of([_FAR] * n_nodes), rng.choice(partners, _FAR * n_nodes)))
+        near, near_rates = keys_of(shortlists), np.minimum(_ALWAYS / (shortlists.values + 1), 1)
+        far = keys_of(Rows(starts_of([_FAR] * n_nodes), rng.choice(partners, _FAR * n_nodes)))
         drawn = np.concatenate([near[rng.random(len(near)) < near_rates], far])
         drawn = drawn[search.nodes[drawn >> 32] != drawn.astype(np.int32)]
         keys = np.union1d(np.setdiff1d(drawn, _row_keys(self.whole, search.nodes, search.way)), links)
@@ -104,15 +104,10 @@ def joined(parts: list[Examples]) -> Examples:
     return Examples(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _keys(rows: Rows) -> Array:
-    """Return `row << 32 | index` for each entry."""
-    return rows.owners().astype(np.int64) << 32 | rows.indices
-
-
 def _row_keys(graph: Graph, nodes: Array, way: int) -> Array:
     rows = graph.neighbours.take(nodes)
     assert rows.values is not None
-    return _keys(rows)[rows.values & way > 0]
+    return keys_of(rows)[rows.values & way > 0]
 
 
 def _thinned(keys: Array, n_rows: int, most: int, rng: np.random.Generator) -> tuple[Array, Array]:

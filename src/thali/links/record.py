@@ -7,11 +7,16 @@ import numpy as np
 
 from thali.data.ids import Vocabulary
 from thali.links.graph import IN, OUT, Graph
+from thali.links.paths import NODES_IN_BLOCK, PAIRS_IN_BLOCK, walking_order
 from thali.links.scorer import Scorer, Search, stacked
 from thali.links.sides import Sides
 from thali.numerics.arrays import Array, Rows, expect
+from thali.numerics.threads import Workers, blocks
 from thali.selection.lists import ListOptions, pick_among
 from thali.selection.variety import Variety
+
+_CANDIDATES_IN_BLOCK = 1 << 15
+_NODES_IN_TASK = 50_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,20 +36,40 @@ class LinkRecord:
     def sides(self) -> Sides:
         return Sides(self.nodes, self.targets)
 
-    def score(self, sources: Array, targets: Array, relations: Array) -> Array:
+    def score(self, sources: Array, targets: Array, relations: Array, workers: Workers) -> Array:
         if not self.graph.directed:
             sources, targets = np.minimum(sources, targets), np.maximum(sources, targets)
-        known = (sources >= 0) & (targets >= 0) & (relations >= 0)
-        scores = np.empty(len(sources), np.float32)
-        scores[known] = self.scorer.score(self.graph, sources[known], targets[known], relations[known])
-        scores[~known] = self._by_degree(sources[~known], targets[~known])
+        scores = self._by_degree(sources, targets)
+        known = np.flatnonzero((sources >= 0) & (targets >= 0) & (relations >= 0))
+        known = known[walking_order(self.graph, sources[known], targets[known])[0]]  # blocks then share few walks
+
+        def fill(block: slice) -> None:
+            pairs = known[block]
+            scores[pairs] = self.scorer.score(self.graph, sources[pairs], targets[pairs], relations[pairs])
+
+        workers.map(fill, blocks(len(known), PAIRS_IN_BLOCK))
         return scores
 
-    def lists(self, nodes: Array, way: int, relation: int, options: ListOptions) -> Rows:
+    def lists(self, nodes: Array, way: int, relation: int, options: ListOptions, workers: Workers) -> Rows:
         """Return each node's suggestions. `options.allowed` is over all nodes.
 
         In a bipartite graph each known node's side sets its way, and `way` is that of the unknown ones.
         """
+        size = min(NODES_IN_BLOCK, _CANDIDATES_IN_BLOCK // max(options.depth, 1))
+        parts = [nodes[block] for block in blocks(len(nodes), size)]
+        return stacked(workers.map(lambda part: self._lists(part, way, relation, options), parts))
+
+    def lists_on(self, cluster: str, nodes: Array, way: int, relation: int, options: ListOptions) -> Rows:
+        """Like `lists`, on Ray. Each machine is sent the record once, without its ids."""
+        from thali.cluster.connection import connect
+
+        record = replace(self, nodes=Vocabulary(()), targets=None)
+        with connect(cluster) as ray:
+            size = min(len(nodes) // ray.cores + 1, _NODES_IN_TASK)
+            parts = [nodes[block] for block in blocks(len(nodes), size)]
+            return stacked(ray.map(_task_lists, parts, record, way, relation, options))
+
+    def _lists(self, nodes: Array, way: int, relation: int, options: ListOptions) -> Rows:
         ways = np.full(len(nodes), way)
         if self.graph.n_sources is not None:
             ways[nodes >= 0] = np.where(nodes[nodes >= 0] < self.graph.n_sources, OUT, IN)
@@ -87,3 +112,7 @@ class LinkRecord:
             self.known.check("the known cells", self.graph.n_nodes, self.graph.n_nodes, np.int32)
         self.scorer.check(self.graph, len(self.relations or [0]))
         self.variety.check(self.graph.n_nodes)
+
+
+def _task_lists(nodes: Array, record: LinkRecord, way: int, relation: int, options: ListOptions) -> Rows:
+    return record.lists(nodes, way, relation, options, Workers(1))

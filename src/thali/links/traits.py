@@ -9,7 +9,7 @@ from thali.data.features import Features, PairFeatures
 from thali.links._dense import WIDE
 from thali.links.communities import heaviest
 from thali.links.factors import Factors
-from thali.links.graph import IN, OUT, Graph
+from thali.links.graph import IN, OUT, Graph, keys_of
 from thali.numerics.arrays import Array, Rows, expect, expect_array
 from thali.numerics.threads import blocks
 
@@ -53,7 +53,7 @@ class Traits:
     def scores(self, sources: Array, targets: Array) -> Array:
         """Return the factors' scores, and the sum over shared categories of one over their size."""
         own, other = self.groups.take(sources), self.groups.take(targets)
-        keys, other_keys = (rows.owners().astype(np.int64) << 32 | rows.indices for rows in (own, other))
+        keys, other_keys = keys_of(own), keys_of(other)
         shared = np.append(other_keys, -1)[np.searchsorted(other_keys, keys)] == keys
         rarity = np.bincount(own.owners()[shared], 1 / np.maximum(self.sizes[own.indices[shared]], 1), len(sources))
         return np.column_stack([self.factors.scores(sources, targets), rarity])
@@ -110,7 +110,7 @@ class PairTraits:
 
     def hints(self, nodes: Array, way: int) -> Rows:
         keys = self.keys if way == OUT else self.reverse
-        bounds = np.searchsorted(keys, (nodes.astype(np.int64)[:, None] + [0, 1]).ravel() << 32)
+        bounds = np.searchsorted(keys, np.column_stack([nodes, nodes + 1]).astype(np.int64).ravel() << 32)
         rows = Rows(bounds, keys).take(2 * np.arange(len(nodes)))
         return Rows(rows.starts, rows.indices.astype(np.int32))
 
