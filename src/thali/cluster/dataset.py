@@ -8,9 +8,13 @@ import polars as pl
 
 from thali.data.files import PathLike
 from thali.data.sheet import FrameSheet
-from thali.data.sources import parquet_parts, reading_parquet
+from thali.data.sources import is_path, parquet_parts, reading_parquet
 
 PIECE_ROWS = 2_000_000
+
+
+def is_parquet(data: Any) -> bool:
+    return is_path(data) and (Path(data).expanduser().is_dir() or Path(data).suffix.lower() in (".parquet", ".pq"))
 
 
 class ParquetDataset:

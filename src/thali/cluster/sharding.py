@@ -6,14 +6,13 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import reduce
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from thali.cluster.connection import Cluster
-from thali.cluster.dataset import ParquetDataset, Piece
+from thali.cluster.dataset import ParquetDataset, Piece, is_parquet
 from thali.cluster.shards import Shards
 from thali.data.baskets import read_baskets
 from thali.data.containers import Baskets, Ratings, Reading
@@ -21,7 +20,6 @@ from thali.data.ids import Vocabulary, id_series
 from thali.data.names import name_role, with_names
 from thali.data.ratings import read_ratings
 from thali.data.sheet import FrameSheet
-from thali.data.sources import is_path
 from thali.errors import NoDataError, collect_notes, counted, warn
 from thali.numerics.arrays import Array, Rows, starts_of
 
@@ -63,10 +61,6 @@ def shard_ratings(cluster: Cluster, data: Any) -> Sharded:
     facts = {name: fact for name, fact in sharded.reading.facts.items() if name != "scale"}
     facts["read"] = f"{read} of {counted(len(sharded.items), 'item')}"
     return replace(sharded, reading=replace(sharded.reading, facts=facts))
-
-
-def is_parquet(data: Any) -> bool:
-    return is_path(data) and (Path(data).expanduser().is_dir() or Path(data).suffix.lower() in (".parquet", ".pq"))
 
 
 def _shard(cluster: Cluster, data: Any, reader: Callable[..., Any]) -> Sharded:

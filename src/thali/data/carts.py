@@ -1,6 +1,7 @@
 """Baskets that are asked about, not learned from: empty ones keep their place, and unknown items are left out."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
@@ -42,3 +43,8 @@ def read_carts(carts: Any, items: Vocabulary) -> tuple[Rows, pl.Series]:
     keys = keys[run_starts(keys)]
     sets = Rows(starts_of(np.bincount(keys >> 32, minlength=count)), keys.astype(np.int32))
     return sets, pl.Series("basket", np.arange(count)) if ids is None else ids.alias("basket")
+
+
+def numbered_carts(carts: Baskets) -> Baskets:
+    """Give baskets that have no ids their positions, which they then keep when asked about in batches."""
+    return carts if carts.ids is not None else replace(carts, ids=pl.Series(np.arange(len(carts))))

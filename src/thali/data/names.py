@@ -11,7 +11,7 @@ from thali.data import headers
 from thali.data.delimited import DelimitedSheet
 from thali.data.ids import Vocabulary, spelling
 from thali.data.side import side_table
-from thali.data.sources import open_sheet
+from thali.data.sources import is_file, open_sheet
 from thali.data.table import Column, Role, Table
 from thali.data.values import factorize, parse_numbers
 from thali.errors import InputError, counted, examples, warn
@@ -21,7 +21,7 @@ from thali.numerics.arrays import Array
 def name_role(names: Any) -> Role:
     """Return the role of a column of names. Text is a column's name, unless it is or looks like a file's."""
     column: Column = names if names is None or isinstance(names, int) else False
-    if isinstance(names, str) and not (Path(names).expanduser().is_file() or Path(names).suffix or "/" in names):
+    if isinstance(names, str) and not (is_file(names) or Path(names).suffix or "/" in names):
         column = names
     return Role(column, headers.NAME)
 

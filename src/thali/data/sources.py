@@ -27,6 +27,10 @@ def is_path(data: object) -> bool:
     return isinstance(data, str | os.PathLike)
 
 
+def is_file(text: str) -> bool:
+    return os.path.isfile(os.path.expanduser(text))  # noqa: PTH111, PTH113  # Path's raise on text that is no path
+
+
 def is_sparse(data: object) -> bool:
     return hasattr(data, "tocoo")
 

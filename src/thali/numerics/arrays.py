@@ -1,5 +1,6 @@
 """Array types, and ragged rows in compressed form."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
 
@@ -64,6 +65,13 @@ class Rows:
     @classmethod
     def empty(cls, n_rows: int) -> Self:
         return cls(np.zeros(n_rows + 1, np.int64), np.zeros(0, np.int32))
+
+    @classmethod
+    def stacked(cls, parts: Sequence["Rows"]) -> Self:
+        """Join one or more sets of rows, end to end."""
+        values = [part.values for part in parts if part.values is not None]
+        starts = starts_of(np.concatenate([part.sizes for part in parts]))
+        return cls(starts, np.concatenate([part.indices for part in parts]), np.concatenate(values) if values else None)
 
     def __len__(self) -> int:
         return len(self.starts) - 1

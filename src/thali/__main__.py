@@ -1,0 +1,3 @@
+from thali.cli import main
+
+main()

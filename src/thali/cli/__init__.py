@@ -1,0 +1,63 @@
+"""The `thali` command. It parses, calls and prints; NumPy, Polars and Numba load only inside a command."""
+
+import os
+import signal
+import sys
+import warnings
+from typing import Annotated, NoReturn
+
+import typer
+
+import thali
+from thali.cli import demo, fitting, queries, tools
+from thali.cli.options import expanded
+from thali.cli.terminal import note
+from thali.errors import DataWarning, InputError, MissingExtraError
+
+_STYLE = {"no_args_is_help": True, "add_completion": False, "rich_markup_mode": None, "pretty_exceptions_enable": False}
+app = typer.Typer(context_settings={"help_option_names": ["-h", "--help"]}, **_STYLE)  # type: ignore[arg-type]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"thali {thali.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    """Learn recommendations from the file that you already have: baskets, ratings or links.
+
+    Start with `thali demo`. Results go to stdout, as a table on a terminal and as CSV in a pipe; notes go to stderr.
+    """
+
+
+for _name, _help, _commands in fitting.GROUPS:
+    _group = typer.Typer(help=_help, **_STYLE)  # type: ignore[arg-type]
+    for _task, _command in _commands.items():
+        _group.command(_task)(expanded(_command))
+    app.add_typer(_group, name=_name)
+for _command in (demo.demo, tools.info, *queries.COMMANDS, fitting.update, tools.summarize, tools.report, tools.serve):
+    app.command()(expanded(_command))
+
+
+def _fail(message: object, status: int = 1) -> NoReturn:
+    note(f"error: {message}")
+    sys.exit(status)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that a half-written file is cleared away
+    warnings.simplefilter("always", DataWarning)
+    warnings.showwarning = lambda message, *_, **__: note(f"note: {message}", once=True)
+    try:
+        app(prog_name="thali")
+    except (InputError, MissingExtraError) as error:
+        _fail(error)
+    except MemoryError:
+        _fail("There is not enough memory for this. Use less data, a larger machine or a cluster.")
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # else Python's last flush fails again
+        _fail(f"{error.strerror or error}" + (f": {error.filename}" if error.filename else "") + ".")

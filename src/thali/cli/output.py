@@ -1,0 +1,119 @@
+"""Results: a table on a terminal, exact CSV in a pipe, or a file."""
+
+import sys
+import tempfile
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import BinaryIO
+
+import polars as pl
+
+from thali.cli.terminal import note, printable
+from thali.data.files import check_writable, replacing
+from thali.errors import InputError, counted, examples
+
+_FORMULA = r"^[\t\r]|^\s*[=+\-@\uFF1D\uFF0B\uFF0D\uFF20]"
+_SIGNED_NUMBER = r"^[+-]\d+(\.\d+)?$"
+
+
+def emit(results: pl.DataFrame | Iterable[pl.DataFrame], path: Path | None) -> None:
+    """Write one frame, or stream several of the same columns."""
+    frames = [results] if isinstance(results, pl.DataFrame) else results
+    if path is not None:
+        _write_file(frames, path)
+    elif sys.stdout.isatty():
+        for frame in frames:
+            print_table(frame)
+    else:
+        _write_csv(frames, sys.stdout.buffer)
+        sys.stdout.flush()
+
+
+def emit_comparison(measure: Callable[[], pl.DataFrame], path: Path | None) -> None:
+    """Write an evaluation's results; on a terminal, with a column for each model. A bad path fails before the work."""
+    if path is not None or not sys.stdout.isatty():
+        return emit((measure() for _ in range(1)), path)
+    results = measure()
+    cells = [
+        (f"{value:,.0f}" if value.is_integer() and abs(value) > 1 else _cell(value))
+        + (f" ± {error:.2g}" if error else "")
+        for value, error in results.select("value", "standard_error").iter_rows()
+    ]
+    return print_table(results.with_columns(cell=pl.Series(cells)).pivot("model", index="metric", values="cell"))
+
+
+def print_table(frame: pl.DataFrame) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False)
+    for column in frame:
+        table.add_column(Text(column.name), justify="right" if column.dtype.is_numeric() else "left", overflow="fold")
+    for row in frame.iter_rows():
+        table.add_row(*(Text(_cell(value)) for value in row))
+    Console().print(table if len(frame) else Text("(no rows)"))
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 1e4 else f"{value:.4f}" if abs(value) >= 1e-3 else f"{value:.2g}"
+    return "" if value is None else printable(str(value))
+
+
+def _write_file(frames: Iterable[pl.DataFrame], path: Path) -> None:
+    writers = {
+        ".csv": _write_spreadsheet_csv,
+        ".jsonl": _write_json,
+        ".ndjson": _write_json,
+        ".parquet": _write_parquet,
+    }
+    if path.suffix.lower() not in writers:
+        raise InputError(f"Cannot tell which format {path} should have. End its name in .csv, .jsonl or .parquet.")
+    check_writable(path)
+    with replacing(path) as file:
+        writers[path.suffix.lower()](frames, file)
+    note(f"Wrote {path}")
+
+
+def _write_csv(frames: Iterable[pl.DataFrame], file: BinaryIO) -> None:
+    for number, frame in enumerate(frames):
+        file.write(frame.write_csv(include_header=number == 0).encode())
+
+
+def _write_spreadsheet_csv(frames: Iterable[pl.DataFrame], file: BinaryIO) -> None:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    escaped: list[str] = []
+
+    def escape(column: pl.Series) -> pl.Series:
+        if column.dtype != pl.String:
+            return column
+        risky = (column.str.contains(_FORMULA) & ~column.str.contains(_SIGNED_NUMBER)).fill_null(False)
+        escaped.extend(column.filter(risky))
+        return column.zip_with(~risky, "'" + column)
+
+    _write_csv((pl.DataFrame([escape(column) for column in frame]) for frame in frames), file)
+    if escaped:
+        note(
+            f"note: escaped {counted(len(escaped), 'text cell')} ({examples(dict.fromkeys(escaped))}) with an apostrophe, "
+            "so that a spreadsheet runs no formula. A pipe, .jsonl and .parquet stay exact."
+        )
+
+
+def _write_json(frames: Iterable[pl.DataFrame], file: BinaryIO) -> None:
+    for frame in frames:
+        file.write(frame.write_ndjson().encode())
+
+
+def _write_parquet(frames: Iterable[pl.DataFrame], file: BinaryIO) -> None:
+    # Polars cannot append to a Parquet file, but it can stream several into one.
+    with tempfile.TemporaryDirectory() as folder:
+        parts = []
+        try:
+            for number, frame in enumerate(frames):
+                frame.write_parquet(Path(folder, str(number)), compression="lz4")
+                parts.append(pl.scan_parquet(Path(folder, str(number)), glob=False))
+            pl.concat(parts, how="vertical_relaxed").sink_parquet(file)
+        except pl.exceptions.ComputeError as error:
+            raise OSError(f"Cannot write Parquet: {error}") from error

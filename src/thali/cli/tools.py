@@ -1,0 +1,77 @@
+"""The commands `info`, `summarize`, `report` and `serve`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import thali
+from thali.cli.options import Count, Encoding, ModelFile, Output, Seed
+from thali.cli.terminal import note
+
+
+def info(model_file: ModelFile, output: Output = None) -> None:
+    """Show a model's settings, data and warnings."""
+    from thali.cli.output import emit
+
+    emit(thali.load(model_file).info(), output)
+
+
+def summarize(
+    path: Annotated[Path, Argument(metavar="FOLDER_OR_FILE", help="Pictures, a sentence a line, or an .npy file.")],
+    n: Count = 10,
+    keep: Annotated[
+        list[str] | None, Option(metavar="WHICH", help="A picture, sentence, line or row to include. Repeat it.")
+    ] = None,
+    examples: Annotated[
+        Path | None, Option(metavar="FILE", help="People's summaries to learn from, one a line.")
+    ] = None,
+    model: Annotated[str | None, Option(metavar="NAME", help="A Hugging Face model's name, or its folder.")] = None,
+    sheet: Annotated[Path, Option(metavar="FILE", help="Where the pictures' contact sheet goes.")] = Path(
+        "summary.jpg"
+    ),
+    encoding: Encoding = None,
+    random_state: Seed = 0,
+    output: Output = None,
+) -> None:
+    """Choose the few pictures, sentences or vectors that stand for all."""
+    from thali.cli.output import emit
+    from thali.media.collection import summarize_collection
+
+    contact_sheet = sheet if path.is_dir() else None
+    chosen = summarize_collection(
+        path,
+        n=n,
+        keep=keep or (),
+        examples=examples,
+        model=model,
+        sheet=contact_sheet,
+        encoding=encoding,
+        random_state=random_state,
+    )
+    emit(chosen, output)
+    if contact_sheet:
+        note(f"Wrote the contact sheet {contact_sheet}")
+
+
+def report(
+    model_file: ModelFile,
+    output: Annotated[Path, Option("-o", "--output", metavar="FILE.html", help="The page to write.")],
+    test: Annotated[Path | None, Option(metavar="FILE", help="Held-out data, to compare with baselines.")] = None,
+) -> None:
+    """Write one page on what a model learned."""
+    if output.suffix.lower() not in (".html", ".htm"):
+        raise thali.InputError(f"The report is a web page, so end the name {output} in .html.")
+    thali.report.write(thali.load(model_file), output, test=test)
+    note(f"Wrote {output}")
+
+
+def serve(
+    model_file: ModelFile,
+    host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="The port; 0 takes a free one.")] = 8000,
+) -> None:
+    """Answer queries over HTTP. With THALI_TOKEN set, they need that bearer token."""
+    from thali.serve import run
+
+    run(model_file, host, port, note)

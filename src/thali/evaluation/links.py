@@ -1,0 +1,157 @@
+"""A trial of link models: held-out links against non-links, and within each node's suggestions."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from thali.data.containers import Links
+from thali.errors import InputError, counted, warn
+from thali.evaluation import metrics
+from thali.evaluation.metrics import Estimate, Scores
+from thali.links.graph import OUT, Graph
+from thali.links.plain import PLAIN_SCORES, plain_lists, plain_scores
+from thali.links.scorer import Search, best_eligible, dense_blocks
+from thali.links.task import Task
+from thali.numerics.arrays import Array, Rows, starts_of
+from thali.selection.lists import ListOptions
+
+_MOST_LISTS = 2_000
+_MOST_PAIRS = 200_000
+
+
+def pair_keys(links: Links, source: Array, target: Array, relation: Array | None) -> Array:
+    """Number cells so that a pair has one number, either way round, within a relation."""
+    low, high = np.minimum(source, target).astype(np.int64), np.maximum(source, target)
+    return ((0 if relation is None else relation * np.int64(links.n_nodes)) + low) * links.n_nodes + high
+
+
+class LinkTrial:
+    """Nodes with no training cell take no part: they are in the graph only because of a held-out link, which
+    would give that link away. Their held-out cells are counted as fallbacks."""
+
+    def __init__(self, train: Links, test: Links, n: int, rng: np.random.Generator) -> None:
+        self._train, self._n, self._rng = train, n, rng
+        self._offered, self._first = (train.targets, len(train.nodes)) if train.targets else (train.nodes, 0)
+        task = Task.of(train, None, None, None, None)
+        self._graph, self._known = task.graph(), task.known()
+        self._warm = np.zeros(train.n_nodes, bool)
+        self._warm[task.links.source] = self._warm[task.links.target] = True
+        cells, linked = self._held_out(test)
+        self._queries, self._relevant = self._to_list(cells[:, linked])
+        if linked.all():
+            absent = self._non_links(cells)
+            cells, linked = np.hstack([cells, absent]), np.arange(len(linked) + absent.shape[1]) < len(linked)
+        chosen = np.sort(rng.permutation(len(linked))[:_MOST_PAIRS])
+        self._cells, self._linked = cells[:, chosen], linked[chosen]
+
+    def _held_out(self, test: Links) -> tuple[Array, Array]:
+        """Return the test's usable cells as rows of sources, targets and relations, and which are links."""
+        train = self._train
+        if (train.relations is None) != (test.relations is None):
+            raise InputError("Only one of the training and the held-out data has a relation column.")
+        source = test.nodes.positions_in(train.nodes)[test.source]
+        target = (test.targets or test.nodes).positions_in(self._offered)[
+            test.target - len(test.nodes) * test.bipartite
+        ]
+        relation = np.zeros(len(test), np.int32)
+        if test.relations is not None and train.relations is not None and test.relation is not None:
+            relation = test.relations.positions_in(train.relations)[test.relation]
+        value = np.ones(len(test)) if test.value is None else test.value
+        cells = np.array([source, target + self._first, relation], np.int32)
+        usable = (source >= 0) & (target >= 0) & (relation >= 0) & self._warm[cells[0]] & self._warm[cells[1]]
+        self._fallbacks = int((~usable & (value != 0)).sum())
+        usable &= value != 0
+        stated = slice(None) if train.value is None else train.value != 0
+        self._trained = pair_keys(train, train.source, train.target, train.relation)[stated]
+        if (seen := usable & np.isin(pair_keys(train, *cells), self._trained)).any():
+            warn(f"Left out {counted(int(seen.sum()), 'held-out pair')} that the training data has, one way or other.")
+        if not (value[usable & ~seen] > 0).any():
+            raise InputError("No held-out link is a new one between nodes that the training data has. Give more data.")
+        return cells[:, usable & ~seen], value[usable & ~seen] > 0
+
+    def _non_links(self, cells: Array) -> Array:
+        """Draw, for each relation, as many pairs of warm nodes as it has held-out links, linked in neither part."""
+        train, warm = self._train, np.flatnonzero(self._warm)
+        renumbered = np.cumsum(self._warm) - 1
+        sides = int(self._warm[: self._first].sum()) if train.bipartite else None
+        drawn = []
+        for relation, count in zip(*np.unique(cells[2], return_counts=True), strict=True):
+            own = self._warm[train.source] & self._warm[train.target]
+            own &= True if train.relation is None else train.relation == relation
+            ends = np.hstack([[train.source[own], train.target[own]], cells[:2, cells[2] == relation]])
+            # Held-out links are linked neither way in training, so the same must hold for their rivals.
+            source, target = Graph.of(*renumbered[ends], len(warm), n_sources=sides).non_links(count, self._rng)
+            flip = (self._rng.random(len(source)) < 0.5) & train.directed
+            pairs = warm[np.where(flip, (target, source), (source, target))]
+            drawn.append(np.vstack([pairs, np.full(len(source), relation)]))
+        return np.hstack(drawn).astype(np.int32)
+
+    def _to_list(self, links: Array) -> tuple[Array, Rows]:
+        """Choose the (relation, node) queries, and return each one's held-out partners."""
+        if self._graph.symmetric:
+            links = np.hstack([links, links[[1, 0, 2]]])
+        queries, owners = np.unique(links[[2, 0]], axis=1, return_inverse=True)
+        chosen = np.sort(self._rng.permutation(queries.shape[1])[:_MOST_LISTS])
+        return queries[:, chosen], Rows.from_pairs(owners.ravel(), links[1], queries.shape[1]).take(chosen)
+
+    def _by_relation(self) -> Iterator[tuple[int, Array]]:
+        for relation in np.unique(self._queries[0]).tolist():
+            yield relation, self._queries[1, self._queries[0] == relation]
+
+    def measure(self, model: Any) -> Scores:
+        train, (source, target, relation) = self._train, self._cells
+        relations = train.relations and train.relations.decode(relation)
+        scores = model.predict(train.nodes.decode(source), self._offered.decode(target - self._first), relations)
+        candidates = self._offered.decode(np.flatnonzero(self._warm[self._first :]))
+        found = []
+        for kind, nodes in self._by_relation():
+            options = {"n": self._n, "relation": train.relations and train.relations.ids[kind], "side": "source"}
+            lists = model.suggest(train.nodes.decode(nodes), candidates=candidates, **options)
+            sizes = np.bincount(train.nodes.encode(lists["source"]), minlength=len(train.nodes))[nodes]
+            partners = self._offered.encode(lists["target"]) + self._first
+            found.append(Rows(starts_of(sizes), partners))
+        return self._scores(scores, Rows.stacked(found)) | {"fallbacks": Estimate(float(self._fallbacks))}
+
+    def baselines(self) -> Iterator[tuple[str, Scores]]:
+        source, target, relation = self._cells
+        if len(self._train.relations or ()) > 1:
+            yield "degree product", self._scores(self._degree_products(source, target, relation), self._most_linked())
+            return
+        # In a bipartite graph, no link has a common neighbour.
+        for name in PLAIN_SCORES[-2:] if self._graph.bipartite else PLAIN_SCORES:
+            lists = plain_lists(self._graph, name, self._queries[1], self._n, known=self._known)
+            yield name, self._scores(plain_scores(self._graph, name, source, target), lists)
+
+    def _degrees(self, relation: int) -> tuple[Array, Array]:
+        """Return one more than each node's links out and in, within a relation."""
+        train = self._train
+        own = (train.relation == relation) & (True if train.value is None else train.value > 0)
+        sent, received = (np.bincount(ends[own], minlength=train.n_nodes) for ends in (train.source, train.target))
+        return (sent + received + 1,) * 2 if self._graph.symmetric else (sent + 1, received + 1)
+
+    def _degree_products(self, source: Array, target: Array, relations: Array) -> Array:
+        scores = np.empty(len(source))
+        for relation in np.unique(relations):
+            own, (sent, received) = relations == relation, self._degrees(relation)
+            scores[own] = sent[source[own]] * received[target[own]] / sent.sum()
+        return scores
+
+    def _most_linked(self) -> Rows:
+        assert self._known is not None
+        found = []
+        for relation, nodes in self._by_relation():
+            search = Search.of(self._graph, self._known, nodes, OUT, relation, ListOptions(self._n, self._warm))
+            received = self._degrees(relation)[1].astype(np.float32)
+            for block in dense_blocks(len(nodes), len(received)):
+                found.append(best_eligible(np.tile(received, (len(nodes[block]), 1)), search, block))
+        return Rows.stacked(found)
+
+    def _scores(self, pair_scores: Array, lists: Rows) -> Scores:
+        scores = {}
+        if self._linked.any() and not self._linked.all():
+            scores["auc"] = metrics.auc(pair_scores, self._linked)
+            scores["average_precision"] = metrics.average_precision(pair_scores, self._linked, self._rng)
+        ranked = metrics.list_metrics(lists, self._relevant, self._n)
+        scores |= {name: ranked[name] for name in ranked if name.startswith(("hits", "mrr"))}
+        return scores | metrics.catalogue_metrics(lists, len(self._offered), self._graph.neighbours, self._n)

@@ -1,0 +1,119 @@
+"""The report's plots. Each returns a Matplotlib figure, and leaves pyplot's state alone."""
+
+import warnings
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+
+from thali.catalogue import task_of
+from thali.errors import DataWarning, InputError, examples, import_extra, shown
+from thali.evaluation.metrics import reliability
+from thali.evaluation.ratings import RatingTrial
+from thali.evaluation.trials import read_held_out, trial_of
+from thali.numerics.streams import generator
+from thali.report.findings import Catalogue
+from thali.report.layout import embed, groups
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_ACCENT, _GREY = "#b4500e", "#a79f93"
+_COLOURS = (
+    "#d9822b",
+    "#3f7cac",
+    "#5a9e58",
+    "#c8553d",
+    "#8e6bb0",
+    "#2a9d9a",
+    "#c9a227",
+    "#c86b98",
+    "#7a8450",
+    "#8d6e63",
+)
+_MAPPED, _MOST_LABELS, _LABEL_LENGTH = 400, 60, 28
+
+
+def _figure(width: float, height: float, rows: int = 1) -> tuple["Figure", Any]:
+    figure = import_extra("matplotlib.figure", "report").Figure((width, height), layout="constrained")
+    axes = figure.subplots(rows, squeeze=False)[:, 0]
+    for each in axes:
+        each.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def _short(label: str) -> str:
+    label = "".join(letter if letter.isprintable() else " " for letter in label)
+    return label if len(label) <= _LABEL_LENGTH else label[: _LABEL_LENGTH - 1] + "\u2026"
+
+
+def plot_progress(model: Any) -> "Figure":
+    """Plot each measure that the fit followed."""
+    if not (traces := model._account.traces):
+        raise InputError(f"This {type(model).__name__} was fitted in one step, so it has no progress to plot.")
+    figure, axes = _figure(5, 0.5 + 1.9 * len(traces), len(traces))
+    for each, (measure, points) in zip(axes, traces.items(), strict=True):
+        each.plot(*zip(*points, strict=True), color=_ACCENT, marker="o" if len(points) < 30 else None, markersize=3)
+        each.set_title(measure[0].upper() + measure[1:], loc="left", fontsize=10)
+        each.xaxis.get_major_locator().set_params(integer=True)
+    axes[-1].set_xlabel("step")
+    return figure
+
+
+def plot_map(model: Any) -> "Figure":
+    """Map the 400 commonest items or nodes, so that those the model finds alike are close. Area is popularity."""
+    catalogue = Catalogue.of(model)
+    chosen = catalogue.commonest(_MAPPED)
+    points, counts = embed(catalogue.vectors[chosen]), catalogue.counts[chosen]
+    points = (points - points.min(axis=0)) / np.maximum(np.ptp(points, axis=0), 1e-9)
+    width, height = 8, 5.6
+    figure, (axes,) = _figure(width, height)
+    colours = np.array(_COLOURS)[groups(points, len(_COLOURS))]
+    axes.scatter(*points.T, s=8 + 150 * counts / counts.max(), c=colours, alpha=0.6, linewidths=0)
+    axes.set(xlim=(-0.06, 1.06), ylim=(-0.04, 1.06))
+    axes.set_axis_off()
+    taken: list[tuple[float, float, float]] = []
+    for (x, y), at in zip(points, chosen, strict=True):
+        label = _short(catalogue.labels[at])
+        reach = (0.036 if label.isupper() else 0.03) * (len(label) + 1) * 1.12 / width  # half its width
+        x = min(max(x, reach - 0.06), 1.06 - reach)
+        if len(taken) < _MOST_LABELS and all(abs(x - a) > reach + r or abs(y - b) > 0.028 for a, b, r in taken):
+            taken.append((x, y, reach))
+            axes.text(x, y + 0.012, label, ha="center", va="bottom", fontsize=7.5, parse_math=False)
+    return figure
+
+
+def plot_comparison(results: pl.DataFrame, metric: str) -> "Figure":
+    """Plot one metric from the results of `thali.evaluate`, with whiskers of two standard errors."""
+    rows = results.filter(pl.col("metric") == metric)
+    if rows.is_empty():
+        known = examples(results["metric"].unique(maintain_order=True), 20)
+        raise InputError(f"The results have no metric {shown(metric)}. They have {known}.")
+    figure, (axes,) = _figure(5, 0.8 + 0.4 * len(rows))
+    fitted = {results["model"][0], *results.filter(pl.col("metric") == "fallbacks")["model"]}
+    colours = [_ACCENT if name in fitted else _GREY for name in rows["model"]]
+    bars = axes.barh(range(len(rows)), rows["value"], xerr=2 * rows["standard_error"].fill_null(0), color=colours)
+    axes.bar_label(bars, fmt="%.3f", padding=3, fontsize=9)
+    axes.set_yticks(range(len(rows)), [_short(name) for name in rows["model"]], parse_math=False)
+    axes.invert_yaxis()
+    axes.margins(x=0.16)
+    better = "lower" if metric in ("rmse", "mae", "nmae", "calibration", "fit_seconds", "fallbacks") else "higher"
+    axes.set_xlabel(f"{metric} ({better} is better)")
+    return figure
+
+
+def plot_calibration(model: Any, test: Any) -> "Figure":
+    """Plot how often held-out ratings were likings, against the chance that a rating model gave."""
+    if task_of(model) != "ratings":
+        raise InputError(f"Calibration is plotted for rating models, and this is a {type(model).__name__}.")
+    with warnings.catch_warnings(action="ignore", category=DataWarning):
+        trial = trial_of(model, None, read_held_out(model, test), 10, generator(0))
+        assert isinstance(trial, RatingTrial)
+        chances, shares, counts = reliability(*trial.liking(model))
+    figure, (axes,) = _figure(5, 3.6)
+    axes.plot([0, 1], [0, 1], color=_GREY, linestyle="--", label="perfect")
+    errors = 2 * np.sqrt(chances * (1 - chances) / counts)
+    axes.errorbar(chances, shares, errors, color=_ACCENT, marker="o", markersize=4, label=type(model).__name__)
+    axes.set(xlabel=f"predicted chance of {model.liked_:g} or more", ylabel="share that were", xlim=(0, 1), ylim=(0, 1))
+    axes.legend(frameon=False)
+    return figure
