@@ -172,6 +172,25 @@ def exp(value: Lanes) -> Lanes:
     return series * _power_of_two(whole)
 
 
+@_intrinsic
+def _nearest_exponent(_: Any, value: Any) -> Any:
+    def emit(builder: Any, value: Any) -> Any:
+        offset = builder.sub(builder.bitcast(value, _INTEGERS), _INTEGERS(0x3F3504F3))  # the bits of sqrt(1/2)
+        return builder.sitofp(builder.ashr(offset, _INTEGERS(23)), _VECTOR)
+
+    return _lanewise(emit, value)
+
+
+@inline
+def log(value: Lanes) -> Lanes:
+    """Return the logarithm of each lane, to a relative error of 1e-6, for lanes from 1e-37 to 1e37."""
+    whole = _nearest_exponent(value)
+    rest = value * _power_of_two(-whole)
+    ratio = (rest - 1) / (rest + 1)
+    square = ratio * ratio
+    return whole * 0.6931471805599453 + ratio * (2 + square * (2 / 3 + square * (2 / 5 + square * (2 / 7))))
+
+
 def _define(emit: Callable[..., Any], *operators: Any) -> None:
     @_intrinsic
     def apply(_: Any, left: Any, right: Any) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 
 from thali.numerics.arrays import Array
 from thali.numerics.kernel import inline, kernel
-from thali.numerics.simd import LANES, load, prefetch, splat, store, total
+from thali.numerics.simd import LANES, Lanes, load, prefetch, splat, store, total
 from thali.numerics.streams import new_stream, normal, restart
 
 _CHUNK = 96  # partners gathered at a time: they stay in the first-level cache while the tiles reread them
@@ -32,6 +32,27 @@ def _fetch(table: Array, row: int) -> None:
         prefetch(table, row * width + column)
 
 
+@inline
+def tile(left: Array, top: int, right: Array, column: int, count: int) -> tuple[Lanes, ...]:
+    """Return eight rows from `top`, and eight columns from `column`, of left[:count]' right[:count].
+
+    Eight sums in eight registers are enough to keep two multiply-add units busy.
+    """
+    a = b = c = d = e = f = g = h = splat(0)
+    at, width = np.uint64(top), np.uint64(right.shape[1])  # unsigned indices need no check for wrapping round
+    for line in range(np.uint64(count)):
+        values = load(right, line * width + np.uint64(column))
+        a += values * left[line, at]
+        b += values * left[line, at + np.uint64(1)]
+        c += values * left[line, at + np.uint64(2)]
+        d += values * left[line, at + np.uint64(3)]
+        e += values * left[line, at + np.uint64(4)]
+        f += values * left[line, at + np.uint64(5)]
+        g += values * left[line, at + np.uint64(6)]
+        h += values * left[line, at + np.uint64(7)]
+    return a, b, c, d, e, f, g, h
+
+
 @kernel
 def dot_rows(starts: Array, partners: Array, rows: Array, table: Array, out: Array) -> None:
     """Write row . partner for each rating of a block."""
@@ -47,27 +68,37 @@ def dot_rows(starts: Array, partners: Array, rows: Array, table: Array, out: Arr
 
 
 @kernel
-def _add_products(system: Array, top: int, lines: Array, count: int, sign: float) -> None:
-    """Add sign * lines' lines, over the first `count` lines, to the eight rows of `system` from `top`.
+def sum_rows(starts: Array, partners: Array, weights: Array, table: Array, out: Array) -> None:
+    """Add to each row of `out` its partners' rows of `table`, each times its entry of `weights` if there are any."""
+    width = table.shape[1]
+    for row in range(len(out)):
+        first, last = np.uint64(starts[row]), np.uint64(starts[row + 1])
+        for column in range(0, width - 3 * LANES, 4 * LANES):
+            a = b = c = d = splat(0)
+            for entry in range(first, last):
+                at, weight = partners[entry] * width + column, weights[entry] if len(weights) else np.float32(1)
+                a += load(table, at) * weight
+                b += load(table, at + LANES) * weight
+                c += load(table, at + 2 * LANES) * weight
+                d += load(table, at + 3 * LANES) * weight
+            at = row * width + column
+            for sums in (a, b, c, d):
+                store(out, at, load(out, at) + sums)
+                at += LANES
+        for column in range(width - width % (4 * LANES), width, LANES):
+            a = load(out, row * width + column)
+            for entry in range(first, last):
+                a += load(table, partners[entry] * width + column) * (weights[entry] if len(weights) else np.float32(1))
+            store(out, row * width + column, a)
 
-    Each 8 x 8 tile is summed in eight registers, enough to keep two multiply-add units busy.
-    """
+
+@kernel
+def _add_products(system: Array, top: int, lines: Array, count: int, sign: float) -> None:
+    """Add sign * lines' lines, over the first `count` lines, to the eight rows of `system` from `top`."""
     width = system.shape[1]
     for column in range(top, width, LANES):
-        a = b = c = d = e = f = g = h = splat(0)
-        for line in range(np.uint64(count)):  # unsigned indices need no check for wrapping round
-            values = load(lines, line * np.uint64(width) + np.uint64(column))
-            at = np.uint64(top)
-            a += values * lines[line, at]
-            b += values * lines[line, at + np.uint64(1)]
-            c += values * lines[line, at + np.uint64(2)]
-            d += values * lines[line, at + np.uint64(3)]
-            e += values * lines[line, at + np.uint64(4)]
-            f += values * lines[line, at + np.uint64(5)]
-            g += values * lines[line, at + np.uint64(6)]
-            h += values * lines[line, at + np.uint64(7)]
         corner = top * width + column
-        for sums in (a, b, c, d, e, f, g, h):
+        for sums in tile(lines, top, lines, column, count):
             store(system, corner, load(system, corner) + sums * sign)
             corner += width
 

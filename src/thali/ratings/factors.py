@@ -5,16 +5,15 @@ probability Phi((score - thresholds[user, r]) / sqrt(the user's variance + the i
 """
 
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from thali.numerics.arrays import Array, expect, expect_array
+from thali.numerics.normal import normal_cdf
 from thali.numerics.simd import LANES
 from thali.ratings.observed import Observed
 from thali.ratings.rows import widened
-
-LEAST_GAP = 1e-3  # between neighbouring thresholds
 
 
 def single(array: Array) -> Array:
@@ -51,6 +50,27 @@ class Normal:
         expect((self.precision.diagonal() > 0).all(), what)
 
 
+def second_moments(partners: Array, counts: Array) -> Array:
+    """Return the mean of partner partner' over the ratings."""
+    weighted = as_partners(partners) * single(np.sqrt(counts / counts.sum()))[:, None]
+    return weighted.T @ weighted
+
+
+def score_variances(errors: Array, partners: Array, counts: Array) -> Array:
+    """Return the mean square of the change in a score that each error in a row makes."""
+    return np.maximum(np.einsum("ij,ij->i", errors @ second_moments(partners, counts), errors), 0)
+
+
+class Fitted(NamedTuple):
+    """One side as a trainer leaves it, with each row's number of ratings."""
+
+    rows: Array
+    variances: Array
+    prior: Normal
+    hints: Array | None
+    counts: Array
+
+
 @dataclass(frozen=True, eq=False)
 class Side:
     """The users or the items. One more row, the last, stands for a stranger, so the index -1 finds it."""
@@ -61,12 +81,13 @@ class Side:
     hints: Array | None  # a row for each partner: a new row's prior mean moves by their sum / sqrt(their number)
 
     @classmethod
-    def of(cls, rows: Array, variances: Array, counts: Array, prior: Normal, hints: Array | None = None) -> Self:
-        """Add the stranger: the average row behind a rating. Rows without ratings are strangers too."""
-        shares = single(counts / counts.sum())
-        typical = shares @ rows
-        rows = np.where(counts[:, None] > 0, rows, typical)
-        return cls(single(np.vstack([rows, typical])), single(np.append(variances, shares @ variances)), prior, hints)
+    def of(cls, fitted: Fitted, partners: Fitted) -> Self:
+        """Add the stranger: the average row behind a rating, as uncertain as those rows are varied."""
+        shares = single(fitted.counts / fitted.counts.sum())
+        typical = shares @ fitted.rows
+        spread = shares @ (fitted.variances + score_variances(fitted.rows - typical, partners.rows, partners.counts))
+        rows, variances = np.vstack([fitted.rows, typical]), np.append(fitted.variances, spread)
+        return cls(single(rows), single(variances), fitted.prior, fitted.hints)
 
     def __len__(self) -> int:
         return len(self.rows) - 1
@@ -87,6 +108,7 @@ class Factors:
     thresholds: Array  # (users + 1) x (levels - 1), ascending
     gaps: Normal | None  # the prior of the logs of a user's gaps between thresholds; None where a score is a rating
     noise: float  # the variance of a new item's noise
+    n_dimensions: int  # how many the model used, as it counts them
 
     @classmethod
     def of(
@@ -110,20 +132,35 @@ class Factors:
             middles = (observed.levels[1:] + observed.levels[:-1]) / 2
             thresholds = np.broadcast_to(middles, (observed.n_users, len(middles)))
         else:
-            steps = np.maximum(np.diff(np.sort(thresholds), axis=1), noise / 20)
-            gaps = Normal.like(np.log(steps))
-            centres = np.sort(thresholds)[:, thresholds.shape[1] // 2]
-            thresholds, user_bias = thresholds_of(steps), user_bias - centres
+            thresholds, centres, gaps = ordered(thresholds, noise)
+            user_bias = user_bias - centres
         sides = []
-        for factors, bias, ratings, variance in (
-            (users, user_bias, observed.by_user, 0.0),
-            (items, item_bias, observed.by_item, noise**2),
+        for factors, bias, counts, variance in (
+            (users, user_bias, observed.by_user.sizes, 0.0),
+            (items, item_bias, observed.by_item.sizes, noise**2),
         ):
             rows = widened(np.column_stack([np.broadcast_to(bias, len(factors)), factors]))
-            prior = Normal.like(rows[ratings.sizes > 0])
-            sides.append(Side.of(rows, np.full(len(rows), variance), ratings.sizes, prior))
-        typical = np.average(thresholds, axis=0, weights=observed.by_user.sizes)
-        return cls(sides[0], sides[1], single(np.vstack([thresholds, typical])), gaps, float(noise) ** 2)
+            sides.append(Fitted(rows, np.full(len(rows), variance), Normal.like(rows), None, counts))
+        return cls.joining(sides[0], sides[1], thresholds, gaps, float(noise) ** 2, users.shape[1])
+
+    @classmethod
+    def joining(
+        cls, users: Fitted, items: Fitted, thresholds: Array, gaps: Normal | None, noise: float, n_dimensions: int
+    ) -> Self:
+        typical = np.average(thresholds, axis=0, weights=users.counts)
+        thresholds = single(np.vstack([thresholds, typical]))
+        return cls(Side.of(users, items), Side.of(items, users), thresholds, gaps, noise, n_dimensions)
+
+    def scores(self, users: Array, items: Array) -> Array:
+        """Return the score of each pair of positions."""
+        left, right = self.users.rows[users], self.items.rows[items]
+        return left[:, 0] + right[:, 0] + (left[:, 1:] * right[:, 1:]).sum(axis=1)
+
+    def exceedances(self, users: Array, items: Array) -> Array:
+        """Return the chance that each pair's rating is above each level but the highest."""
+        spreads = np.sqrt(self.users.variances[users] + self.items.variances[items])
+        margins = (self.scores(users, items)[:, None] - self.thresholds[users]) / spreads[:, None]
+        return np.minimum.accumulate(normal_cdf(margins), axis=1, dtype=np.float64)
 
     def check(self, n_users: int, n_items: int, n_levels: int) -> None:
         expect(self.users.rows.ndim == 2, "the users' rows")
@@ -142,3 +179,10 @@ def thresholds_of(gaps: Array) -> Array:
     """Lay thresholds out from their gaps. The middle one is at zero: a user's bias does the shifting."""
     thresholds = np.cumsum(np.column_stack([np.zeros(len(gaps)), gaps]), axis=1)
     return single(thresholds - thresholds[:, [thresholds.shape[1] // 2]])
+
+
+def ordered(thresholds: Array, noise: float) -> tuple[Array, Array, Normal]:
+    """Sort and centre thresholds that were free to cross. Also return their centres, and a prior for their gaps."""
+    thresholds = np.sort(thresholds)
+    gaps = np.maximum(np.diff(thresholds), noise / 20)
+    return thresholds_of(gaps), thresholds[:, thresholds.shape[1] // 2], Normal.like(np.log(gaps))

@@ -30,7 +30,7 @@ def transposed(rows: Rows, n_columns: int) -> tuple[Rows, Array]:
 
 @dataclass(frozen=True, eq=False)
 class Observed:
-    """The rows' `values` are uint8 positions in `levels`. A row may be empty."""
+    """The rows' `values` are uint8 positions in `levels`. No row is empty."""
 
     by_user: Rows
     n_items: int

@@ -1,0 +1,70 @@
+"""Scoring the whole catalogue for a block of users: log(chance of choosing x chance of liking)."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from thali.numerics.arrays import Array
+from thali.numerics.kernel import kernel
+from thali.numerics.normal import cdf
+from thali.numerics.simd import LANES, load, log, maximum, sqrt, store, where
+from thali.ratings._rows import tile
+
+
+class Catalogue(NamedTuple):
+    """The items, padded to whole vectors. A panel is eight items' rows, transposed."""
+
+    choice_panels: Array
+    liking_panels: Array  # the last line holds ones, for the users' margins
+    popularity: Array
+    variances: Array
+
+
+class Askers(NamedTuple):
+    """A block of users, padded to whole vectors. A panel is eight users' rows, transposed."""
+
+    choice_panels: Array
+    liking_panels: Array  # the first line holds ones, for the items' biases
+    shares: Array  # of the choice term: 1 / the weight of the history
+    variances: Array
+
+
+@kernel
+def add_pair_terms(starts: Array, items: Array, weights: Array, pairs: tuple[Array, Array, Array], out: Array) -> None:
+    """Add each history's weighted pair terms to its row of `out`, and mark its own items with -inf."""
+    pair_starts, partners, terms = pairs
+    for user in range(len(starts) - 1):
+        scores = out[user]
+        for entry in range(starts[user], starts[user + 1]):
+            item, weight = items[entry], weights[entry]
+            scores[item] = -np.inf
+            for pair in range(np.uint64(pair_starts[item]), np.uint64(pair_starts[item + 1])):
+                scores[np.uint64(partners[pair])] += weight * terms[pair]
+
+
+@kernel
+def score_catalogue(askers: Askers, catalogue: Catalogue, bars: Array, out: Array) -> None:
+    """Turn the pair terms in `out` (users x items) into log scores. `bars` is 0, or -inf for an ineligible item."""
+    width = out.shape[1]
+    margins = np.empty((LANES, LANES), np.float32)
+    choices = np.empty((LANES, LANES), np.float32)
+    for panel in range(len(catalogue.choice_panels)):
+        first = panel * LANES
+        for group in range(len(askers.choice_panels)):
+            left, right, at = askers.choice_panels[group], catalogue.choice_panels[panel], 0
+            for sums in tile(left, 0, right, 0, len(left)):
+                store(choices, at, sums)
+                at += LANES
+            left, right, at = askers.liking_panels[group], catalogue.liking_panels[panel], 0
+            for sums in tile(left, 0, right, 0, len(left)):
+                store(margins, at, sums)
+                at += LANES
+            for line in range(LANES):
+                user = np.uint64(group * LANES + line)
+                pairs = load(out, user * np.uint64(width) + np.uint64(first))
+                choice = maximum(load(choices, line * LANES) + pairs, 0) + load(catalogue.popularity, first)
+                liking = cdf(
+                    load(margins, line * LANES) / sqrt(load(catalogue.variances, first) + askers.variances[user])
+                )
+                score = log(maximum(choice * askers.shares[user] * liking, 1e-36)) + load(bars, first)
+                store(out, user * np.uint64(width) + np.uint64(first), where(pairs > -np.inf, score, -np.inf))

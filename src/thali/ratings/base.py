@@ -1,0 +1,320 @@
+"""Fitting and every query, for all rating models. A model adds its settings and `_train`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+import polars as pl
+
+from thali.data.features import Features
+from thali.data.files import PathLike
+from thali.data.ids import Id, Ids, Unknown, as_list, is_one
+from thali.data.ratings import read_ratings
+from thali.data.side import read_side_tables
+from thali.errors import InputError, collect_notes, counted, examples, shown, warn
+from thali.model.base import Model
+from thali.model.run import Run
+from thali.model.settings import check_settings
+from thali.numerics.arrays import Array, Rows
+from thali.numerics.streams import generator
+from thali.numerics.threads import Workers, blocks
+from thali.ratings.choice import Choice
+from thali.ratings.factors import Factors
+from thali.ratings.lists import BLOCK_PAIRS, Lists, expected_ratings, joined, lists_for, recommendations
+from thali.ratings.newcomers import newcomer, with_ratings
+from thali.ratings.observed import Observed
+from thali.ratings.reasons import contributions, likenesses
+from thali.ratings.record import RatingRecord
+from thali.ratings.spectrum import Spectrum
+from thali.ratings.training import Source, Training, open_ratings
+from thali.selection.lists import ListOptions, pick, ranks
+from thali.selection.variety import Variety
+
+_RATING_BYTES = 45  # at the peak of a fit, with the reader's arrays
+_ROW_COPIES = 6  # of the spectrum's rows
+_CLUSTER_BLOCK = 20_000  # users in one task
+
+
+class ChoicePlan(NamedTuple):
+    """How much work goes into who rated what."""
+
+    rank: int = 128
+    passes: int = 3
+    pair_effort: int = 256
+
+
+@dataclass(kw_only=True, eq=False)
+class RatingBase(Model[RatingRecord]):
+    """`liked` is the lowest rating that counts as liking; by default, 70% of the way up the scale."""
+
+    liked: float | None = None
+
+    _record_type: ClassVar[Any] = RatingRecord
+    _is_distributed: ClassVar[bool] = False
+
+    def _train(self, observed: Observed, run: Run) -> Factors:
+        raise NotImplementedError
+
+    def _learn(
+        self, training: Training, spectrum: Spectrum, features: list[Features | None], source: Source, run: Run
+    ) -> Factors:
+        """Override this instead of `_train` to use the spectrum, side tables or a cluster."""
+        assert training.observed is not None
+        return self._train(training.observed, run)
+
+    def _choice_plan(self) -> ChoicePlan:
+        return ChoicePlan()
+
+    def fit(
+        self,
+        data: Any,
+        *,
+        item_features: Any = None,
+        user_features: Any = None,
+        categorical: Any = (),
+        checkpoint: PathLike | None = None,
+        cluster: str | None = None,
+    ) -> Self:
+        """Learn from whatever `thali.read_ratings` takes or returns.
+
+        A side table's first column is the id; `categorical` names its numeric columns that are codes. Users and
+        items that only a side table lists get predictions from their features. `checkpoint` is a file from which a
+        fit that was stopped resumes. `cluster` is "local" or a Ray address.
+        """
+        check_settings(self)
+        if cluster is not None and not self._is_distributed:
+            raise InputError(f"{type(self).__name__} fits on one machine only. RatingModel fits on a cluster.")
+        with open_ratings(data, cluster) as source:
+            tables = {"user_features": (user_features, source.users), "item_features": (item_features, source.items)}
+            with collect_notes() as notes:
+                features = read_side_tables(tables, categorical)
+            reading = replace(source.reading, notes=(*source.reading.notes, *notes))
+            inputs = source.fingerprint, features
+            return self._fit(lambda run: self._build(source, features, run), reading, inputs, checkpoint)
+
+    def _build(self, source: Source, features: list[Features | None], run: Run) -> RatingRecord:
+        plan, n_users, n_items = self._choice_plan(), len(source.users), len(source.items)
+        rank = min(plan.rank, n_users, n_items)
+        run.need(_RATING_BYTES * source.n_held + 4 * _ROW_COPIES * rank * (n_users + n_items))
+        with run.stage("Learning who rates what"):
+            training = source.lay_out(self.liked, run.workers)
+            start = generator(run.seed).standard_normal((n_items, rank), np.float32)
+            spectrum = Spectrum.of(training.by_user, training.by_item, start, plan.passes)
+            choice = Choice.fit(training.by_user, training.by_item, spectrum, plan.rank, plan.pair_effort, run)
+        scale = training.scale
+        run.fact("levels", f"{len(scale)}{' bins' * scale.is_binned}")
+        run.fact("liked from", float(scale.levels[scale.liked]))
+        factors = self._learn(training, spectrum, features, source, run)
+        blank = Variety.of(np.zeros((n_items, 1)))
+        record = RatingRecord(source.users, source.items, scale, training.histories(), factors, choice, blank)
+        return record.with_features(*features)
+
+    @property
+    def users_(self) -> tuple[Id, ...]:
+        return self._record.users.ids
+
+    @property
+    def items_(self) -> tuple[Id, ...]:
+        return self._record.items.ids
+
+    @property
+    def levels_(self) -> Array:
+        """The scale's values, ascending. A scale with more than 21 is binned, and these stand for the bins."""
+        return self._record.scale.levels.copy()
+
+    @property
+    def liked_(self) -> float:
+        """The lowest of `levels_` that counts as liking."""
+        return float(self._record.scale.levels[self._record.scale.liked])
+
+    def predict(self, users: Ids, items: Ids) -> Array:
+        """Return each pair's expected rating. A lone user or item is paired with all of the other list.
+
+        An unknown user or item counts as a typical one, with a warning.
+        """
+        return expected_ratings(self._record, self._record.factors, *self._pairs(users, items))
+
+    def predict_level(self, users: Ids, items: Ids) -> Array:
+        """Return each pair's median rating, which is one of `levels_`, and has the least absolute error."""
+        record, (users, items) = self._record, self._pairs(users, items)
+        result = np.empty(len(users))
+        for block in blocks(len(users), BLOCK_PAIRS):
+            result[block] = record.scale.levels[
+                (record.factors.exceedances(users[block], items[block]) > 0.5).sum(axis=1)
+            ]
+        return result
+
+    def predict_proba(self, users: Ids, items: Ids) -> Array:
+        """Return the probability of each of `levels_` (pairs x levels)."""
+        record, (users, items) = self._record, self._pairs(users, items)
+        result = np.empty((len(users), len(record.scale)))
+        for block in blocks(len(users), BLOCK_PAIRS):
+            above = record.factors.exceedances(users[block], items[block])
+            result[block] = np.diff(1 - above, prepend=0, append=1)
+        return result
+
+    def _pairs(self, users: Ids, items: Ids) -> tuple[Array, Array]:
+        left = self._record.users.lookup(users, "user", "predicted as for a typical user")
+        right = self._record.items.lookup(items, "item", "predicted as for a typical item")
+        if len(left) != len(right) and not (is_one(users) or is_one(items)):
+            sizes = f"{counted(len(left), 'user')} and {counted(len(right), 'item')}"
+            raise InputError(f"users and items must be as long as each other, but got {sizes}.")
+        left, right = np.broadcast_arrays(left, right)
+        return left, right
+
+    def recommend(
+        self,
+        users: Ids,
+        *,
+        n: int = 10,
+        candidates: Ids | None = None,
+        exclude: Ids | None = None,
+        diversity: float = 0.0,
+        unknown: Unknown = "error",
+        cluster: str | None = None,
+    ) -> pl.DataFrame:
+        """Return the best unrated items for one user or many: user, rank, item, score, rating.
+
+        `score` is the chance of choosing the item next times the chance of liking it; `rating` is the expected one.
+        An unknown user in a batch gets popular, well-liked items and a warning.
+        """
+        record = self._record
+        users = users if is_one(users) else as_list(users)
+        positions = record.users.resolve(users, "user", unknown, "given popular, well-liked items")
+        options = ListOptions.of(record.items, n, candidates, exclude, diversity)
+        if cluster is None or not len(positions):
+            lists = recommendations(positions, record, options, self.n_jobs)
+        else:
+            from thali.cluster.connection import connect
+
+            with connect(cluster) as connection:
+                size = min(_CLUSTER_BLOCK, -(-len(positions) // connection.cores))
+                tasks = [positions[block] for block in blocks(len(positions), size)]
+                lists = joined(connection.map(recommendations, tasks, replace(record), options, 1))
+        rows = lists.rows
+        owners = record.users.echo(users, positions).gather(rows.owners())
+        return pl.DataFrame({"user": owners, "rank": ranks(rows), **self._columns(lists)})
+
+    def recommend_for(
+        self,
+        ratings: Mapping[Any, float],
+        *,
+        n: int = 10,
+        candidates: Ids | None = None,
+        exclude: Ids | None = None,
+        diversity: float = 0.0,
+        unknown: Unknown = "error",
+    ) -> pl.DataFrame:
+        """Return the best items for someone new, from their `{item: rating}`: item, score, rating."""
+        record, history = self._record, self._history(ratings, unknown)
+        options = ListOptions.of(record.items, n, candidates, exclude, diversity)
+        lists = lists_for(record, newcomer(record, history), np.zeros(1, np.int32), history, options)
+        return pl.DataFrame(self._columns(lists))
+
+    def _history(self, ratings: Mapping[Any, float], unknown: Unknown) -> Rows:
+        record = self._record
+        if not hasattr(ratings, "items"):
+            raise InputError(f"ratings must map items to ratings, such as {{'Alien': 5}}, but got {shown(ratings)}.")
+        pairs = list(ratings.items())
+        for item, rating in pairs:
+            if not isinstance(rating, Real | np.bool_) or not abs(rating) < 1e300:  # type: ignore[operator]
+                raise InputError(f"The rating of {shown(item)} must be a number, but got {shown(rating)}.")
+        ids = [item for item, _ in pairs]
+        levels = record.scale.encode_new(np.array([rating for _, rating in pairs], np.float64))
+        if ids and unknown == "error" and (record.items.encode(ids) < 0).all():
+            raise record.items.unknown_error(ids[0], "item")
+        positions = record.items.resolve(ids, "item", unknown, "left out of the ratings")
+        known = np.flatnonzero(positions >= 0)[::-1]
+        items, lasts = np.unique(positions[known], return_index=True)
+        if len(items) < len(known):
+            repeats = examples(ids[at] for at in np.delete(known, lasts))
+            warn(f"{counted(len(known) - len(items), 'item')} rated twice ({repeats}): the last rating stands.")
+        return Rows(np.array([0, len(items)]), items, levels[known[lasts]])
+
+    def _columns(self, lists: Lists) -> dict[str, Any]:
+        items = self._record.items
+        columns = {"item": items.decode(lists.items), "score": lists.scores, "rating": lists.ratings}
+        return columns | items.name_column(lists.items)
+
+    def similar(
+        self,
+        item: Id,
+        *,
+        n: int = 10,
+        candidates: Ids | None = None,
+        exclude: Ids | None = None,
+        diversity: float = 0.0,
+        unknown: Unknown = "error",
+    ) -> pl.DataFrame:
+        """Return the items that the same people choose and like: item, score. The fallback is the most rated."""
+        record = self._record
+        position = self._one(record.items, item, "item", unknown, "given the most rated items")
+        options = ListOptions.of(record.items, n, candidates, exclude, diversity)
+        scores = likenesses(record, position) if position >= 0 else record.choice.counts / record.choice.counts.max()
+        best = pick(scores[None], options, record.variety)
+        return self._scored(best.indices, best.values)
+
+    def explain(
+        self,
+        user: Id,
+        item: Id,
+        *,
+        n: int = 10,
+        candidates: Ids | None = None,
+        exclude: Ids | None = None,
+        diversity: float = 0.0,
+        unknown: Unknown = "error",
+    ) -> pl.DataFrame:
+        """Return the user's rated items that raise this item's score, and by how much of its log: item, score."""
+        record = self._record
+        person = self._one(record.users, user, "user", unknown, "nothing to explain")
+        target = self._one(record.items, item, "item", unknown, "nothing to explain")
+        options = ListOptions.of(record.items, n, candidates, exclude, diversity)
+        history = record.history_of(np.array([person]))
+        scores = np.full((1, len(record.items)), -np.inf, np.float32)
+        if target >= 0 and len(history.indices):
+            effects = contributions(record, person, history, target)
+            reasons = (effects > 0) & (history.indices != target)
+            scores[0, history.indices[reasons]] = np.log(effects[reasons])
+        best = pick(scores, options, record.variety)
+        return self._scored(best.indices, np.exp(np.asarray(best.values)))
+
+    @staticmethod
+    def _one(vocabulary: Any, value: Id, noun: str, unknown: Unknown, remedy: str) -> int:
+        if not is_one(value):
+            raise InputError(f"Expected one {noun}, but got {shown(value)}.")
+        return int(vocabulary.resolve(value, noun, unknown, remedy)[0])
+
+    def _scored(self, positions: Array, scores: Array | None) -> pl.DataFrame:
+        items = self._record.items
+        columns = {"item": items.decode(positions), "score": np.asarray(scores, np.float64)}
+        return pl.DataFrame(columns | items.name_column(positions))
+
+    def updated(
+        self, new_ratings: Any, *, item_features: Any = None, user_features: Any = None, categorical: Any = ()
+    ) -> Self:
+        """Return a new model that has taken in new users, items and ratings, without a refit.
+
+        A new rating replaces the same user's old rating of the item. Side tables must list the old ids as well as
+        the new, because what features mean is learned from the rows that have ratings.
+        """
+        record, new = self._record, read_ratings(new_ratings)
+        levels = record.scale.encode_new(new.rating)
+        # A name stands for its item here, as in a query.
+        fresh = new.items.take(np.flatnonzero(record.items.encode(new.items.ids) < 0))
+        record = record.extended(record.users.extended(new.users), record.items.extended(fresh))
+        users, items = new.users.positions_in(record.users)[new.user], record.items.encode(new.items.ids)[new.item]
+        rows = Rows.from_pairs(users, items, len(record.users), levels)
+        keys = rows.owners().astype(np.int64) << 32 | rows.indices
+        with Workers(self.n_jobs) as workers:
+            record = with_ratings(record, rows.where(np.append(keys[1:] != keys[:-1], True)), workers)
+        held = len(record.histories.indices)
+        if replaced := len(self._record.histories.indices) + len(new) - held:
+            warn(f"{counted(replaced, 'new rating')} replaced the same user's earlier rating of the item.")
+        if item_features is not None or user_features is not None:
+            tables = {"user_features": (user_features, record.users), "item_features": (item_features, record.items)}
+            record = record.with_features(*read_side_tables(tables, categorical))
+        users_held, items_held = counted(len(record.users), "user"), counted(len(record.items), "item")
+        return self._with_record(record, updated=f"to {counted(held, 'rating')} by {users_held} of {items_held}")

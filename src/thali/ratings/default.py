@@ -1,0 +1,55 @@
+"""The default rating model."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from thali.data.features import Features
+from thali.model.run import Run
+from thali.numerics.simd import padded
+from thali.ratings.base import ChoicePlan, RatingBase
+from thali.ratings.factors import Factors
+from thali.ratings.sampler import Plan, sample_factors
+from thali.ratings.spectrum import Spectrum
+from thali.ratings.steps import MAX_MARGIN, PROBIT
+from thali.ratings.training import Source, Training
+from thali.ratings.unrated import dense_features
+
+_EFFORTS = {
+    "quick": (Plan(width=16, sweeps=10, burn_in=4), ChoicePlan(rank=64, passes=2, pair_effort=32)),
+    "normal": (Plan(width=32, sweeps=80, burn_in=12), ChoicePlan()),
+    "thorough": (Plan(width=64, sweeps=240, burn_in=30), ChoicePlan(rank=256, passes=4, pair_effort=1024)),
+}
+
+
+@dataclass(kw_only=True, eq=False)
+class RatingModel(RatingBase):
+    """Ordinal matrix factorisation by Gibbs sampling, with learned priors, so there is no rank or penalty to tune.
+
+    `effort` trades time for accuracy. `likelihood` is "probit" or "max-margin" (a hinge loss at each threshold).
+    `liked` is the lowest rating that counts as liking; by default, 70% of the way up the scale.
+    """
+
+    effort: Literal["quick", "normal", "thorough"] = "normal"
+    likelihood: Literal["probit", "max-margin"] = "probit"
+
+    _is_distributed: ClassVar[bool] = True
+
+    @property
+    def n_dimensions_(self) -> int:
+        """How many dimensions of taste the data used, beside the biases."""
+        return self._record.factors.n_dimensions
+
+    def _choice_plan(self) -> ChoicePlan:
+        return _EFFORTS[self.effort][1]
+
+    def _learn(
+        self, training: Training, spectrum: Spectrum, features: list[Features | None], source: Source, run: Run
+    ) -> Factors:
+        plan = _EFFORTS[self.effort][0]
+        plan = plan._replace(width=min(plan.width, padded(1 + min(len(source.users), len(source.items)))))
+        tables = dense_features(features[0], source.users), dense_features(features[1], source.items)
+        likelihood = PROBIT if self.likelihood == "probit" else MAX_MARGIN
+        ratings = training.by_user, training.by_item
+        factors = sample_factors(ratings, tables, spectrum, len(training.scale), likelihood, plan, run)
+        run.fact("dimensions used", f"{factors.n_dimensions} of {plan.width - 1}")
+        return factors

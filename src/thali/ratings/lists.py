@@ -1,0 +1,85 @@
+"""Top lists, for blocks of users at a time."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from thali.numerics.arrays import Array, Rows, starts_of
+from thali.numerics.simd import LANES, padded
+from thali.numerics.threads import Workers, blocks
+from thali.ratings._lists import Askers, add_pair_terms, score_catalogue
+from thali.ratings.choice import POPULARITY_WEIGHT
+from thali.ratings.factors import Factors, as_partners, single
+from thali.ratings.record import RatingRecord, panels
+from thali.ratings.rows import row_sums
+from thali.selection.lists import ListOptions, pick
+
+_BLOCK_SCORES = 1 << 20
+BLOCK_PAIRS = 1 << 16
+
+
+class Lists(NamedTuple):
+    sizes: Array
+    items: Array
+    scores: Array
+    ratings: Array
+
+    @property
+    def rows(self) -> Rows:
+        return Rows(starts_of(self.sizes), self.items)
+
+
+def expected_ratings(record: RatingRecord, factors: Factors, users: Array, items: Array) -> Array:
+    levels, result = record.scale.levels, np.empty(len(users))
+    for block in blocks(len(users), BLOCK_PAIRS):
+        if factors.gaps is None:
+            result[block] = factors.scores(users[block], items[block])
+        else:
+            result[block] = levels[0] + (factors.exceedances(users[block], items[block]) * np.diff(levels)).sum(axis=1)
+    return result.clip(levels[0], levels[-1])
+
+
+def log_scores(record: RatingRecord, factors: Factors, users: Array, histories: Rows, allowed: Array | None) -> Array:
+    """Score every item for some rows of `factors`, with -inf for those that are rated, not allowed or padding."""
+    choice, n_items, spare = record.choice, len(record.items), (0, -len(users) % LANES)
+    weights = record.choice_weights(histories)
+    rows = factors.users.rows[users]
+    margins = rows[:, 0] - factors.thresholds[users, record.scale.liked - 1]
+    totals = np.bincount(histories.owners(), weights, len(users))
+    askers = Askers(
+        panels(row_sums(histories.starts, histories.indices, choice.sources, weights)),
+        panels(np.column_stack([as_partners(rows), margins])),
+        single(np.pad(1 / (totals + POPULARITY_WEIGHT), spare)),
+        np.pad(factors.users.variances[users], spare),
+    )
+    bars = np.full(padded(n_items), -np.inf, np.float32)
+    bars[:n_items] = 0 if allowed is None else np.where(allowed, 0, -np.inf)
+    scores = np.zeros((padded(len(users)), len(bars)), np.float32)
+    pairs = choice.pairs.starts, choice.pairs.indices, choice.pairs.values
+    add_pair_terms(histories.starts, histories.indices, weights, pairs, scores)  # type: ignore[arg-type]
+    score_catalogue(askers, record.catalogue, bars, scores)
+    return scores[: len(users)]
+
+
+def lists_for(record: RatingRecord, factors: Factors, users: Array, histories: Rows, options: ListOptions) -> Lists:
+    scores = log_scores(record, factors, users, histories, options.allowed)
+    best = pick(scores, replace(options, allowed=None), record.variety)
+    ratings = expected_ratings(record, factors, users[best.owners()], best.indices)
+    return Lists(best.sizes, best.indices, np.exp(np.asarray(best.values, np.float64)), ratings)
+
+
+def recommendations(users: Array, record: RatingRecord, options: ListOptions, n_jobs: int | None) -> Lists:
+    """Return the lists of users in the record; -1 is a stranger."""
+    size = int(np.clip(_BLOCK_SCORES // len(record.items), 2 * LANES, 256)) // LANES * LANES
+    _ = record.catalogue  # built once, not by every thread
+
+    def block_lists(block: slice) -> Lists:
+        return lists_for(record, record.factors, users[block], record.history_of(users[block]), options)
+
+    with Workers(n_jobs) as workers:
+        return joined(workers.map(block_lists, blocks(len(users), size) or [slice(0)]))
+
+
+def joined(parts: list[Lists]) -> Lists:
+    return Lists(*map(np.concatenate, zip(*parts, strict=True)))

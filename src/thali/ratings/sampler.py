@@ -1,0 +1,97 @@
+"""The Gibbs sampler behind RatingModel. docs/methods/ratings.md derives it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from thali.model.run import Run
+from thali.numerics.arrays import Array
+from thali.numerics.streams import generator, key_of
+from thali.ratings.averages import Averages
+from thali.ratings.chain import Chain, start_chain
+from thali.ratings.factors import Factors, Normal, single
+from thali.ratings.grouped import Grouped, partner_sums
+from thali.ratings.priors import Group, draw_normal_wishart
+from thali.ratings.spectrum import Spectrum
+from thali.ratings.steps import Given, Likelihood
+
+_CALM_SWEEPS = 2  # at first, rows go to their conditional means and priors hold still
+_STAGE = "sampling"
+
+
+class Plan(NamedTuple):
+    width: int  # of a row, with its bias
+    sweeps: int
+    burn_in: int
+
+
+@dataclass
+class State:
+    sweep: int
+    chain: Chain
+    averages: Averages | None
+
+
+def sample_factors(
+    ratings: tuple[Grouped, Grouped],
+    features: tuple[Array | None, Array | None],
+    spectrum: Spectrum,
+    n_levels: int,
+    likelihood: Likelihood,
+    plan: Plan,
+    run: Run,
+) -> Factors:
+    """Return the posterior's means. The pairs are for users, then items."""
+    bases, counts = (spectrum.items, spectrum.users), [side.sizes for side in ratings]
+    groups = [_feature_groups(*side) for side in zip(ratings, bases, features, strict=True)]
+    state = run.resume(_STAGE, State) or State(
+        0, start_chain(ratings, groups, n_levels, plan.width, likelihood, run.seed), None
+    )
+    with run.stage("Sampling", plan.sweeps) as advance:
+        advance(state.sweep)
+        while state.sweep < plan.sweeps:
+            means = sweep(state.chain, ratings, groups, likelihood, state.sweep, run.seed)
+            state.sweep += 1
+            if state.sweep > plan.burn_in:
+                # The chain is still improving after burn-in, so later sweeps count for more.
+                weight = (state.sweep - plan.burn_in) ** 0.5
+                state.averages = Averages.add(state.averages, state.chain, means, counts, weight)
+            run.trace("spread of the items' rows", state.sweep, float(means[1][:, 1:].std(axis=0).mean()))
+            run.keep(_STAGE, state, done=state.sweep == plan.sweeps)
+            advance(1)
+    assert state.averages is not None
+    return state.averages.factors(counts, [side[0] for side in groups], bases, likelihood)
+
+
+def _feature_groups(ratings: Grouped, basis: Array, features: Array | None) -> list[Group]:
+    """Describe each row by whom or what it has ratings with, and by its side table."""
+    implicit = partner_sums(ratings, basis) / single(np.sqrt(ratings.sizes))[:, None]
+    return [Group.of(table) for table in (implicit, features) if table is not None]
+
+
+def sweep(
+    chain: Chain,
+    ratings: tuple[Grouped, Grouped],
+    groups: list[list[Group]],
+    likelihood: Likelihood,
+    number: int,
+    seed: int,
+) -> list[Array]:
+    """Redraw the users and then the items, in place, and return both sides' conditional means."""
+    learn, means = number >= _CALM_SWEEPS, []
+    if number >= 2 * _CALM_SWEEPS:
+        points = likelihood.coordinates(chain.sides[0].extras)
+        mean, precision = draw_normal_wishart(points, generator(seed, number, 2), scatter=0.1 * points.shape[1])
+        chain.threshold_prior = Normal(single(mean), single(precision))
+    for at, step in enumerate((likelihood.users, likelihood.items)):
+        own, other = chain.sides[at], chain.sides[1 - at]
+        shifts = own.prior.redraw(own.rows, groups[at], generator(seed, number, at), learn=learn)
+        precisions = single(own.prior.precisions)
+        shifts *= precisions
+        given = Given.of(other.rows, other.extras, np.diag(precisions), chain.threshold_prior)
+        given = given._replace(sweep=number, key=key_of(seed, number, at, 0))
+        mean, rows, own.extras = ratings[at].apply(step, given, own.rows, shifts, own.extras)
+        own.rows = rows if learn else mean
+        means.append(mean)
+    return means

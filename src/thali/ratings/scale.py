@@ -1,0 +1,86 @@
+"""The rating scale: its levels, how any rating maps to one, and which of them count as liking."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from thali.errors import InputError, counted, examples, warn
+from thali.numerics.arrays import Array, expect, expect_array
+
+MOST_LEVELS = 21
+_LIKED_SHARE = 0.7  # of the way up the scale
+
+
+@dataclass(frozen=True, eq=False)
+class Scale:
+    levels: Array  # float64, ascending; each is a rating that occurs
+    edges: Array  # level r takes the ratings from edges[r] up to edges[r + 1]
+    liked: int  # the lowest level that counts as liking
+    is_binned: bool
+
+    @classmethod
+    def of(cls, values: Array, counts: Array, liked: float | None) -> Self:
+        """Find the scale from the distinct ratings, ascending, and how often each occurs."""
+        least, most = values[0], values[-1]
+        if len(values) < 2:
+            raise InputError(
+                f"Every rating is {least:g}, so there is no liking to learn. If these are purchases or clicks, treat "
+                "each user's items as a basket: thali.BasketModel, or `thali fit baskets`."
+            )
+        if max(-least, most) > 1e15:
+            raise InputError(f"Ratings run from {least:g} to {most:g}, which is no rating scale. Check the column.")
+        if liked is None:
+            liked = least + (_LIKED_SHARE - 1e-9) * (most - least)
+        elif not least < liked <= most:
+            raise InputError(
+                f"liked must be above the lowest rating, {least:g}, and at most {most:g}, but got {liked:g}."
+            )
+        first_liked = max(int(np.searchsorted(values, liked)), 1)
+        is_binned = len(values) > MOST_LEVELS
+        firsts = _bin_starts(values, counts, first_liked) if is_binned else np.arange(len(values))
+        lasts = np.append(firsts[1:], len(values)) - 1
+        means = np.add.reduceat(values * counts, firsts) / np.add.reduceat(counts, firsts)
+        levels = values[np.searchsorted((values[1:] + values[:-1]) / 2, means).clip(firsts, lasts)]
+        margins = (levels[1] - levels[0]) / 2, (levels[-1] - levels[-2]) / 2
+        inner = (values[firsts[1:]] + values[lasts[:-1]]) / 2
+        edges = np.concatenate([[least - margins[0]], inner, [most + margins[1]]])
+        return cls(levels, edges, int(np.searchsorted(firsts, first_liked)), is_binned)
+
+    def __len__(self) -> int:
+        return len(self.levels)
+
+    def encode(self, ratings: Array) -> Array:
+        """Return each rating's level, as uint8."""
+        levels = np.zeros(len(ratings), np.uint8)
+        for edge in self.edges[1:-1]:
+            levels += ratings > edge
+        return levels
+
+    def encode_new(self, ratings: Array) -> Array:
+        """Encode ratings that the fit did not see: those off the scale are refused, and those between levels noted."""
+        if len(outside := ratings[~((ratings >= self.edges[0]) & (ratings <= self.edges[-1]))]):
+            span = f"{self.levels[0]:g} to {self.levels[-1]:g}"
+            raise InputError(f"The rating {outside[0]:g} is off this model's scale, which runs from {span}.")
+        levels = self.encode(ratings)
+        if not self.is_binned and len(moved := ratings[self.levels[levels] != ratings]):
+            shown = examples(np.unique(moved).tolist())
+            warn(f"{counted(len(moved), 'rating')} between the model's levels ({shown}): the nearest level stands.")
+        return levels
+
+    def check(self) -> None:
+        expect_array(self.levels, "the levels", np.float64, (None,))
+        expect_array(self.edges, "the levels' edges", np.float64, (len(self) + 1,))
+        expect(0 < self.liked < len(self) <= MOST_LEVELS and (np.diff(self.levels) > 0).all(), "the scale")
+
+
+def _bin_starts(values: Array, counts: Array, first_liked: int) -> Array:
+    """Return where each bin starts among the values. Bins are a compromise between equal widths and equal counts."""
+    place = (values - values[0]) / (values[-1] - values[0]) + (np.cumsum(counts) - counts / 2) / counts.sum()
+    firsts = [0]
+    for left in range(MOST_LEVELS, 1, -1):
+        target = place[firsts[-1]] + (place[-1] - place[firsts[-1]]) / left
+        firsts.append(int(np.clip(np.searchsorted(place, target), firsts[-1] + 1, len(values) - left + 1)))
+    # No bin may straddle the start of liking.
+    firsts[1 + int(np.abs(place[firsts[1:]] - place[first_liked]).argmin())] = first_liked
+    return np.unique(firsts)
