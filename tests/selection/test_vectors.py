@@ -10,9 +10,8 @@ import pytest
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
+from thali import diversify, summarize
 from thali.errors import InputError
-from thali.selection.search import diversify
-from thali.selection.summary import summarize
 
 
 def by_falling_scores(vectors, **options):
