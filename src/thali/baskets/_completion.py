@@ -12,11 +12,15 @@ import numpy as np
 from thali.baskets._cooccurrence import LONGEST_PIECE, MOST_PARTNERS
 from thali.numerics.arrays import Array, aligned_zeros
 from thali.numerics.kernel import inline, kernel
-from thali.numerics.simd import LANES, exp, largest, load, maximum, minimum, prefetch, splat, sqrt, store, total, where
+from thali.numerics.simd import LANES, exp, load, maximum, minimum, prefetch, splat, sqrt, store, total, where
 from thali.numerics.streams import bits, new_stream
 from thali.numerics.transpose import gather_block, scatter_block
 
 MOST_DRAWS = 512
+PAIR_DAMPING = 0.3
+SIZE_POWER = 0.5  # an item's loss is divided by its basket's size to this power
+UTILITY_STEP, WEIGHT_STEP, TERM_STEP = 0.1, 0.1, 0.6
+_FROM_PARTNERS = 0.6  # the share of rivals that are drawn from the partners of the basket's items
 
 # An item's row of the table: these fields, then its weights. A last, spare row takes the writes of padding columns.
 UTILITY, UTILITY_SQUARES, WEIGHT_SQUARES, POOL_SHARE, FIELDS = 0, 1, 2, 3, 4
@@ -40,19 +44,7 @@ class Layout(NamedTuple):
     pair_starts: Array
     partners: Array  # each item's, strongest first
     pool: Array  # items in random order, the popular ones repeated; rivals are read from it
-    damping: float
-    draws: float
-    draws_per_item: float
-    neighbour_share: float
-    size_power: float
-
-
-class Steps(NamedTuple):
-    """AdaGrad's step sizes."""
-
-    utility: float
-    weight: float
-    term: float
+    least_draws: int  # of rivals, to which each item of a basket adds two
 
 
 class Scratch(NamedTuple):
@@ -88,7 +80,7 @@ class Scratch(NamedTuple):
 def _draw_rivals(layout: Layout, scratch: Scratch, size: int, draws: int, stream: Array, table: Array) -> int:
     """Add rivals to the columns, from the pool and from the partners of the basket's items. Return the columns' count."""
     slots, members, pool = scratch.slots, scratch.members, layout.pool
-    from_partners = np.int64(draws * layout.neighbour_share)
+    from_partners = np.int64(draws * _FROM_PARTNERS)
     at = np.int64((bits(stream) >> np.uint64(32)) * np.uint64(len(pool) - MOST_DRAWS) >> np.uint64(32))
     for draw in range(draws):
         item = pool[np.uint64(at + draw)]
@@ -144,7 +136,7 @@ def _find_tops(table: Array, scratch: Scratch, size: int) -> None:
 def _score(terms: Array, layout: Layout, scratch: Scratch, size: int, span: int, draws: int, scale: float) -> None:
     """Score each column against each leave-one-out context, less the log of its chance of being drawn."""
     tile, scores, shared, chances = scratch.tile, scratch.scores, scratch.shared, scratch.chances
-    from_partners = np.int64(draws * layout.neighbour_share)
+    from_partners = np.int64(draws * _FROM_PARTNERS)
     for lane in range(0, span, LANES):
         store(shared, lane, load(tile, UTILITY * _COLUMNS + lane))
         store(chances, lane, load(tile, POOL_SHARE * _COLUMNS + lane) * (draws - from_partners))
@@ -208,7 +200,7 @@ def _softmax(scratch: Scratch, size: int, filled: int, span: int, importance: fl
 
 
 @inline
-def _update(terms: Array, layout: Layout, scratch: Scratch, steps: Steps, size: int, span: int, scale: float) -> None:
+def _update(terms: Array, layout: Layout, scratch: Scratch, size: int, span: int, scale: float) -> None:
     """Take an AdaGrad step on the pair terms that were hit, and on the tile."""
     tile, slopes, scores, shared = scratch.tile, scratch.slopes, scratch.scores, scratch.shared
     for lane in range(0, span, LANES):
@@ -223,7 +215,7 @@ def _update(terms: Array, layout: Layout, scratch: Scratch, steps: Steps, size: 
             column = np.uint16(scratch.slots[np.uint32(layout.partners[pair])])
             slope = scale * (shared[column] - scores[hidden, column])
             terms[pair, TERM_SQUARES] += slope * slope
-            terms[pair, TERM] -= np.float32(steps.term) * slope / np.sqrt(terms[pair, TERM_SQUARES])
+            terms[pair, TERM] -= np.float32(TERM_STEP) * slope / np.sqrt(terms[pair, TERM_SQUARES])
 
     # A minimum's slope goes to the column's weight if that is the smaller, else to the context's item.
     for row in range(FIELDS, len(tile)):
@@ -245,14 +237,14 @@ def _update(terms: Array, layout: Layout, scratch: Scratch, steps: Steps, size: 
         slope = load(shared, lane)
         squares = load(tile, UTILITY_SQUARES * _COLUMNS + lane) + slope * slope
         store(tile, UTILITY_SQUARES * _COLUMNS + lane, squares)
-        store(tile, lane, load(tile, UTILITY * _COLUMNS + lane) - steps.utility * slope / sqrt(squares))
+        store(tile, lane, load(tile, UTILITY * _COLUMNS + lane) - UTILITY_STEP * slope / sqrt(squares))
         squares = splat(0)
         for row in range(FIELDS, len(tile)):
             slope = load(slopes, row * _COLUMNS + lane)
             squares += slope * slope
         squares = load(tile, WEIGHT_SQUARES * _COLUMNS + lane) + squares * (1 / (len(tile) - FIELDS))
         store(tile, WEIGHT_SQUARES * _COLUMNS + lane, squares)
-        step = steps.weight / sqrt(squares)
+        step = WEIGHT_STEP / sqrt(squares)
         for row in range(FIELDS, len(tile)):
             at = row * _COLUMNS + lane
             store(tile, at, maximum(load(tile, at) - step * load(slopes, at), 0))
@@ -263,13 +255,13 @@ def descend(
     parameters: Parameters,
     layout: Layout,
     scratch: Scratch,
-    steps: Steps,
     starts: Array,
     items: Array,
     order: Array,
     key: int,
+    learns: bool,
 ) -> float:
-    """Take a step for each basket in `order`, or none if the steps are zero. Return the sum of their losses."""
+    """Return the summed loss of the baskets in `order`, taking a step for each if it `learns`."""
     table, members = parameters.table, scratch.members
     spare, width = len(table) - 1, table.shape[1]
     stream = new_stream(key, 0)
@@ -282,7 +274,7 @@ def descend(
         for column in range(size):
             members[column] = items[first + column]
             scratch.slots[members[column]] = column
-        draws = min(np.int64(layout.draws + layout.draws_per_item * size), MOST_DRAWS)
+        draws = min(layout.least_draws + 2 * size, MOST_DRAWS)
         filled = _draw_rivals(layout, scratch, size, draws, stream, table)
         span = filled + -filled % LANES
         for column in range(filled, span):
@@ -293,11 +285,11 @@ def descend(
             for row in range(0, width, LANES):
                 gather_block(table, members, lane, row, scratch.tile)
 
-        scale = np.float32(max(size - 1, 1)) ** np.float32(-layout.damping)
+        scale = np.float32(max(size - 1, 1)) ** np.float32(-PAIR_DAMPING)
         _score(parameters.terms, layout, scratch, size, span, draws, scale)
-        loss += _softmax(scratch, size, filled, span, np.float32(size) ** np.float32(-layout.size_power))
-        if steps.utility:
-            _update(parameters.terms, layout, scratch, steps, size, span, scale)
+        loss += _softmax(scratch, size, filled, span, np.float32(size) ** np.float32(-SIZE_POWER))
+        if learns:
+            _update(parameters.terms, layout, scratch, size, span, scale)
             for lane in range(0, span, LANES):
                 for row in range(0, width, LANES):
                     scatter_block(table, members, lane, row, scratch.tile)

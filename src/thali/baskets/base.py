@@ -1,22 +1,22 @@
 """The base class of set models: `fit`, and the queries that answer with lists."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import polars as pl
 
-from thali.baskets.completing import complete, log_lifts
-from thali.baskets.corpus import Corpus
+from thali.baskets.completing import complete, complete_on_cluster, log_lifts
+from thali.baskets.corpus import Corpus, open_baskets
 from thali.baskets.fitted import Distribution, FittedSets, SetRecord
 from thali.baskets.relations import Relations
-from thali.data.baskets import read_baskets
 from thali.data.carts import read_carts
 from thali.data.files import PathLike
 from thali.data.ids import Id, Ids, Unknown, is_one
 from thali.data.side import read_side_tables
+from thali.errors import InputError
 from thali.model.run import Run
-from thali.model.settings import check_value
+from thali.model.settings import check_settings, check_value
 from thali.numerics.arrays import Array, Rows
 from thali.selection.lists import ListOptions, pick, pick_among, ranks
 from thali.selection.variety import Variety
@@ -33,6 +33,8 @@ class SetModel(FittedSets):
     `unknown="fallback"`; elsewhere it is left out with a warning.
     """
 
+    _is_distributed: ClassVar[bool] = False
+
     def fit(
         self,
         data: Any,
@@ -48,17 +50,19 @@ class SetModel(FittedSets):
         `categorical` names the columns whose numbers are codes. A fit that is given a `checkpoint` path resumes from
         it. `cluster` is "local" or a Ray address.
         """
-        baskets = read_baskets(data)
-        items = baskets.items
+        if cluster is not None and not self._is_distributed:
+            raise InputError(f"{type(self).__name__} fits on one machine only. BasketModel fits on a cluster.")
+        check_settings(self)
 
         def train(run: Run) -> SetRecord:
+            items, corpus = source.items, source.corpus(run)
             (features,) = read_side_tables({"item_features": (item_features, items)}, categorical)
-            corpus = Corpus.of(baskets.sets, len(items), run)
             distribution = self._train(corpus, run)
             relations = Relations.of(corpus, run)
             return SetRecord(items, distribution, relations, Variety.of(relations.vectors(run.seed), features, items))
 
-        return self._fit(train, baskets.reading, (baskets.sets, items), checkpoint)
+        with open_baskets(data, cluster) as source:
+            return self._fit(train, source.reading, source.inputs, checkpoint)
 
     def _train(self, corpus: Corpus, run: Run) -> Distribution:
         raise NotImplementedError
@@ -77,9 +81,10 @@ class SetModel(FittedSets):
 
         The probabilities of all items outside the basket add up to 1. An empty basket gets the likeliest first items.
         """
-        options = ListOptions.of(self._record.items, n, candidates, exclude, diversity)
+        record = self._record
+        options = ListOptions.of(record.items, n, candidates, exclude, diversity)
         context = self._context(basket, unknown)
-        lists = complete(self._record, Rows(np.array([0, len(context)]), context), options)
+        lists = complete(Rows(np.array([0, len(context)]), context), record.distribution, record.variety, options)
         return self._table(lists, "probability")
 
     def complete_many(
@@ -96,7 +101,10 @@ class SetModel(FittedSets):
         record = self._record
         options = ListOptions.of(record.items, n, candidates, exclude, diversity)
         contexts, ids = read_carts(baskets, record.items)
-        lists = complete(record, contexts, options, self.n_jobs)
+        if cluster is None:
+            lists = complete(contexts, record.distribution, record.variety, options, self.n_jobs)
+        else:
+            lists = complete_on_cluster(contexts, record, options, cluster)
         return self._table(lists, "probability", basket=ids.gather(lists.owners().astype(np.uint32)), rank=ranks(lists))
 
     def substitutes(

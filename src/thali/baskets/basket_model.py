@@ -1,6 +1,7 @@
 """The default model of baskets."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from thali.baskets.base import SetModel
 from thali.baskets.corpus import Corpus
@@ -15,6 +16,8 @@ class BasketModel(SetModel):
 
     It sizes itself to the data and stops on a validation slice, so there is nothing to tune.
     """
+
+    _is_distributed: ClassVar[bool] = True
 
     def _train(self, corpus: Corpus, run: Run) -> Flic:
         return train_flic(corpus, run)

@@ -2,25 +2,38 @@
 
 import numpy as np
 
-from thali.baskets.fitted import SetRecord
+from thali.baskets.fitted import Distribution, SetRecord
 from thali.baskets.ragged import Ragged
 from thali.numerics.arrays import Array, Rows
 from thali.numerics.threads import Workers, blocks
 from thali.selection.lists import ListOptions, pick
+from thali.selection.variety import Variety
 
 _BLOCK_SCORES = 1 << 20
 
 
-def complete(record: SetRecord, contexts: Rows, options: ListOptions, n_jobs: int | None = 1) -> Rows:
+def complete(
+    contexts: Rows, distribution: Distribution, variety: Variety, options: ListOptions, n_jobs: int | None = 1
+) -> Rows:
     """Return each context's list. The values are log probabilities, which candidates and exclusions do not change."""
 
     def complete_block(block: slice) -> Rows:
-        gains = _gains(record, contexts.take(np.arange(block.start, block.stop)))
-        lists = pick(gains, options, record.variety)
+        gains = _gains(distribution, contexts.take(np.arange(block.start, block.stop)))
+        lists = pick(gains, options, variety)
         return Rows(lists.starts, lists.indices, lists.values - _log_totals(gains)[lists.owners()])
 
+    parts = blocks(len(contexts), _BLOCK_SCORES // len(variety.vectors)) or [slice(0, 0)]
     with Workers(n_jobs) as workers:
-        return Ragged.stacked(workers.map(complete_block, _blocks(record, len(contexts)) or [slice(0, 0)])).rows()
+        return Ragged.stacked(workers.map(complete_block, parts)).rows()
+
+
+def complete_on_cluster(contexts: Rows, record: SetRecord, options: ListOptions, cluster: str) -> Rows:
+    from thali.cluster.connection import connect
+
+    with connect(cluster) as connection:
+        parts = np.array_split(np.arange(len(contexts)), 4 * connection.cores)
+        lists = connection.map(complete, map(contexts.take, parts), record.distribution, record.variety, options)
+    return Ragged.stacked(lists).rows()
 
 
 def log_lifts(record: SetRecord, context: Array, item: int) -> Array:
@@ -33,18 +46,15 @@ def log_lifts(record: SetRecord, context: Array, item: int) -> Array:
         weights = np.exp(scores - scores.max(), dtype=np.float64)
         yardsticks.append(scores[item] - scores.max() - np.log(np.maximum(weights.sum() - weights[context], 1e-300)))
     lifts = -np.maximum(*yardsticks)
-    for block in _blocks(record, len(context)):
-        gains = _gains(record, Rows(np.arange(block.stop - block.start + 1), context[block]))
-        lifts[block] += gains[:, item] - _log_totals(gains.copy())
+    for block in blocks(len(context), _BLOCK_SCORES // len(record.items)):
+        gains = _gains(record.distribution, Rows(np.arange(block.stop - block.start + 1), context[block]))
+        lifts[block] += gains[:, item]
+        lifts[block] -= _log_totals(gains)
     return lifts.astype(np.float32)
 
 
-def _blocks(record: SetRecord, n_contexts: int) -> list[slice]:
-    return blocks(n_contexts, _BLOCK_SCORES // len(record.items))
-
-
-def _gains(record: SetRecord, contexts: Rows) -> Array:
-    gains = record.distribution.gains(contexts)
+def _gains(distribution: Distribution, contexts: Rows) -> Array:
+    gains = distribution.gains(contexts)
     gains[contexts.owners(), contexts.indices] = -np.inf
     return gains
 

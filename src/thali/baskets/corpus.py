@@ -1,5 +1,7 @@
 """The training baskets, in shards that are worked on by threads or by a cluster."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -8,13 +10,17 @@ import numpy as np
 
 from thali.baskets._cooccurrence import LONGEST_PIECE
 from thali.baskets.cooccurrence import Partners, find_partners
-from thali.baskets.executors import Executor, OnThreads
+from thali.baskets.executors import Executor, OnCluster, OnThreads
+from thali.data.baskets import read_baskets
+from thali.data.containers import Reading
+from thali.data.ids import Vocabulary
 from thali.model.run import Run
 from thali.numerics.arrays import Array, Rows
 from thali.numerics.streams import generator
 from thali.numerics.threads import balanced_blocks
 
 _SHARD_ENTRIES = 4_000_000
+_ENTRY_BYTES, _ITEM_BYTES = 20, 1000  # the least that counting pairs takes
 
 
 class Census(NamedTuple):
@@ -35,6 +41,7 @@ class Corpus:
     @classmethod
     def of(cls, sets: Rows, n_items: int, run: Run) -> Self:
         """Hold baskets that are in this process's memory."""
+        run.need(_ENTRY_BYTES * len(sets.indices) + _ITEM_BYTES * n_items)
         shards = []
         for block in balanced_blocks(sets.starts, _SHARD_ENTRIES):
             starts = sets.starts[block.start : block.stop + 1]
@@ -68,6 +75,32 @@ class Corpus:
     @cached_property
     def partners(self) -> Partners:
         return find_partners(self.pieces, self.n_items, self.executor, self.run)
+
+
+class Source(NamedTuple):
+    """Baskets that have been read, here or by a cluster's workers."""
+
+    items: Vocabulary
+    reading: Reading
+    inputs: object  # what tells this data from other data, for a checkpoint
+    corpus: Callable[[Run], Corpus]
+
+
+@contextmanager
+def open_baskets(data: Any, cluster: str | None) -> Iterator[Source]:
+    if cluster is None:
+        baskets = read_baskets(data)
+        sets, items = baskets.sets, baskets.items
+        yield Source(items, baskets.reading, (sets, items), lambda run: Corpus.of(sets, len(items), run))
+        return
+    from thali.cluster.connection import connect
+    from thali.cluster.sharding import shard_baskets
+
+    with connect(cluster) as connection:
+        sharded, executor = shard_baskets(connection, data), OnCluster(connection)
+        shards, items = sharded.rows.references, sharded.items
+        inputs = (sharded.fingerprint, items, executor.count)
+        yield Source(items, sharded.reading, inputs, lambda run: Corpus(shards, len(items), executor, run))
 
 
 def _census(sets: Rows, n_items: int) -> Census:

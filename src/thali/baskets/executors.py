@@ -6,10 +6,12 @@ later tasks: on a cluster they are references into the object store.
 
 from collections.abc import Callable, Iterable
 from threading import Event
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from thali.cluster.connection import Cluster
 from thali.numerics.threads import Workers
+
+if TYPE_CHECKING:
+    from thali.cluster.connection import Cluster
 
 Tasks = Iterable[tuple[Any, ...]]
 
@@ -35,7 +37,7 @@ class OnThreads:
 
 
 class OnCluster:
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: "Cluster") -> None:
         self.count = cluster.cores
         self.interrupted = None
         self._cluster = cluster

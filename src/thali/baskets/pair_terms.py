@@ -9,40 +9,63 @@ from thali.baskets._cooccurrence import MOST_PARTNERS
 from thali.baskets.cooccurrence import Partners, evidence
 from thali.numerics.arrays import Array, Rows
 
-_SHRINKAGE = 10  # baskets added to both items' counts, so that a few meetings of rare items make no strong tie
-_USUAL_COSINE = 0.1
-_START = 0.5
-_THR = 1.0
-_SMALL = 0.0
+_SHRINKAGE = 10  # baskets added to both items' counts, so that a few meetings of rare items make no close tie
+_USUAL_CORRELATION = 0.1
+_LOOSEST_TIE = 0.05  # as a share of the cosine
 
 
 @dataclass(frozen=True, eq=False)
 class PairTerms:
     pairs: Rows  # both directions of each pair; an item's strongest come first
     mirrors: Array  # where each entry's other direction stands
-    starts: Array  # the first value of each term
-    ties: Array  # the cosine of the two items' baskets, over a usual one; the closer the tie, the freer the term
+    first_values: Array
+    ties: Array  # the two items' correlation, over a usual one; the closer the tie, the freer the term
+    crowding: float  # how many of its partners share a basket with an item, on average
 
     @classmethod
-    def of(cls, partners: Partners) -> Self:
-        """Take the pairs that meet more often than chance, and in which each item is among the other's partners."""
+    def of(cls, partners: Partners, held_out: Array, kept_share: float) -> Self:
+        """Take the pairs that meet more often than chance, and in which each item is among the other's partners.
+
+        `held_out` counts each pair in the validation baskets, which must have no say in the choice.
+        """
         pairs = partners.pairs
-        assert pairs.values is not None
+        counts, expected = pairs.values - held_out, partners.expected(pairs) * np.float32(kept_share)
         # The larger the catalogue, the more pairs look related by luck.
-        least = np.sqrt(_THR * np.log(len(pairs) / MOST_PARTNERS)) if len(pairs) > MOST_PARTNERS else _SMALL
-        pairs = pairs.where(evidence(pairs.values, partners.expected(pairs)) > least)
+        least = np.sqrt(0.7 * max(np.log(len(pairs) / MOST_PARTNERS), 0))
+        chosen = np.flatnonzero((counts > 1) & (evidence(counts, expected) > least))
+        owners = pairs.owners()[chosen]
+        mutual, mirrors = _mirrors(owners, pairs.indices[chosen])
+        chosen, owners = chosen[mutual], owners[mutual]
+        others, counts, expected = pairs.indices[chosen], counts[chosen], expected[chosen]
 
-        owners = pairs.owners()
-        keys = np.minimum(owners, pairs.indices).astype(np.int64) << 32 | np.maximum(owners, pairs.indices)
-        order = np.argsort(keys)
-        twins = np.flatnonzero(np.diff(keys[order]) == 0)
-        mirrors = np.full(len(keys), -1, np.int64)
-        mirrors[order[twins]], mirrors[order[twins + 1]] = order[twins + 1], order[twins]
-        mutual = mirrors >= 0
-        pairs, mirrors = pairs.where(mutual), (np.cumsum(mutual) - 1)[mirrors[mutual]]
+        roots = np.sqrt(partners.counts * kept_share + _SHRINKAGE).astype(np.float32)
+        excess = np.maximum(counts - expected - np.sqrt(counts) / 4, _LOOSEST_TIE * counts)
+        return cls(
+            pairs=Rows(np.searchsorted(chosen, pairs.starts), others),
+            mirrors=mirrors,
+            first_values=np.log((counts + 1) / (expected + 1)) / 2,
+            ties=excess / (roots[owners] * roots[others] * _USUAL_CORRELATION),
+            crowding=float(counts.sum() / partners.counts.sum()),
+        )
 
-        assert pairs.values is not None
-        roots = np.sqrt(partners.counts + _SHRINKAGE).astype(np.float32)
-        ties = pairs.values / (_USUAL_COSINE * roots[pairs.owners()] * roots[pairs.indices])
-        starts = _START * np.log((pairs.values + 1) / (partners.expected(pairs) + 1))
-        return cls(Rows(pairs.starts, pairs.indices), mirrors, starts, ties)
+    def finished(self, values: Array) -> Rows:
+        """Return the record's rows for trained values.
+
+        Where baskets are crowded with partners, the likelihood lets many loose ties outvote one close one, which
+        ranks worse. There, close ties are given more weight and loose ones less.
+        """
+        sharpness = 0.2 * min(max(self.crowding / 4 - 1, 0), 1)
+        values = values * (self.ties / 2.5) ** sharpness
+        values = ((values + values[self.mirrors]) / 2).astype(np.float32)  # exactly symmetric
+        return Rows.from_pairs(self.pairs.owners(), self.pairs.indices, len(self.pairs), values)
+
+
+def _mirrors(owners: Array, others: Array) -> tuple[Array, Array]:
+    """Mark the pairs that are listed in both directions, and return where each one's mirror stands among them."""
+    keys = np.minimum(owners, others).astype(np.int64) << 32 | np.maximum(owners, others)
+    order = np.argsort(keys)
+    twins = np.flatnonzero(np.diff(keys[order]) == 0)
+    mirrors = np.full(len(keys), -1, np.int64)
+    mirrors[order[twins]], mirrors[order[twins + 1]] = order[twins + 1], order[twins]
+    mutual = mirrors >= 0
+    return mutual, (np.cumsum(mutual) - 1)[mirrors[mutual]]
