@@ -8,7 +8,8 @@ import polars as pl
 
 from thali.baskets.completing import complete, complete_on_cluster, log_lifts
 from thali.baskets.corpus import Corpus, open_baskets
-from thali.baskets.fitted import Distribution, FittedSets, SetRecord
+from thali.baskets.fitted import Distribution, SetRecord
+from thali.baskets.inference.queries import SetInference
 from thali.baskets.relations import Relations
 from thali.data.carts import read_carts
 from thali.data.files import PathLike
@@ -25,7 +26,7 @@ _LEAST_LOG_LIFT = 0.05  # an explanation's item raises the probability by at lea
 
 
 @dataclass(kw_only=True, eq=False)
-class SetModel(FittedSets):
+class SetModel(SetInference):
     """A distribution over sets of items. A subclass supplies `_train`.
 
     Every list query takes `n`, `candidates` (only these items), `exclude` (never these) and `diversity` (0 to 1). An

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from thali.baskets.determinantal import Dpp
 from thali.baskets.flic import Flic
 from thali.baskets.relations import Relations
 from thali.data.carts import read_carts
@@ -14,7 +15,7 @@ from thali.model.settings import check_value
 from thali.numerics.arrays import Array, Rows, expect
 from thali.selection.variety import Variety
 
-Distribution = Flic
+Distribution = Flic | Dpp
 
 
 @dataclass(frozen=True, eq=False)

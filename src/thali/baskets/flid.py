@@ -53,6 +53,14 @@ class FLID(SetModel):
         """Items x dimensions, none negative."""
         return self._flic.weights[:, self._flic.signs != 0]
 
+    def log_partition(self, *, return_error: bool = False) -> float | tuple[float, float]:
+        """Return log Z: exact where that is quick, else by annealed importance sampling.
+
+        `return_error=True` also returns its standard error, which is 0 where it is exact.
+        """
+        (log_empty,), (error,) = self.log_prob([[]], return_error=True)  # the empty set's weight is 1
+        return (-float(log_empty), float(error)) if return_error else -float(log_empty)
+
     def _train(self, corpus: Corpus, run: Run) -> Flic:
         sets, width = corpus.sets, padded(self.n_dimensions)
         run.need(corpus.n_items * width * 8 * (2 + min(run.workers.count, _MOST_REPLICAS)))
@@ -68,14 +76,12 @@ class FLID(SetModel):
         rounds = [stretches[block] for block in blocks(len(stretches), n_replicas)]
 
         def train_replica(stretch: slice) -> tuple[Parameters, float]:
-            rng, count = generator(run.seed, 3, stretch.start), stretch.stop - stretch.start
-            is_data = rng.random(count) * (1 + self.noise_ratio) < 1
-            turns = np.where(is_data, rng.integers(len(sets), size=count), -1 - rng.poisson(rates.sum(), count))
+            count = stretch.stop - stretch.start
             parameters = Parameters(state.parameters.excesses.copy(), aligned_zeros(state.parameters.weights.shape))
             parameters.weights[:] = state.parameters.weights
             step = 1.0 if self.optimizer == "adagrad" else 0.01 / ((stretch.start + stretch.stop) / 2) ** 0.1
             key = key_of(run.seed, 4, stretch.start)
-            return parameters, contrast(parameters, noise, sets.starts, sets.indices, turns, step, key) / count
+            return parameters, contrast(parameters, noise, sets.starts, sets.indices, count, step, key) / count
 
         with run.stage("Training", len(rounds) - state.round) as advance:
             while state.round < len(rounds):
@@ -90,11 +96,13 @@ class FLID(SetModel):
         return Flic.without_pairs(utilities, state.parameters.weights[0].copy(), noise.is_used)
 
     def _noise(self, rates: Array, seed: int) -> Noise:
-        aliases = np.zeros((len(rates), 2), np.uint32)
-        fill_aliases(rates / rates.mean(), np.argsort(rates, kind="stable"), aliases)
+        mean = rates.sum()
+        draws = np.arange(1, mean + 10 * np.sqrt(mean) + 10)
+        poisson = np.exp(np.append(0, np.cumsum(np.log(mean / draws))) - mean)
+        turns = _aliases(np.append(1, self.noise_ratio * poisson))
         jitters = generator(seed, 5).uniform(0, _JITTER, JITTERS + LANES).astype(np.float32)
         is_used = (np.arange(padded(self.n_dimensions)) < self.n_dimensions).astype(np.float32)
-        return Noise(aliases, math.log(self.noise_ratio), jitters, is_used)
+        return Noise(turns, _aliases(rates), math.log(self.noise_ratio), jitters, is_used)
 
     def _start(self, n_items: int, noise: Noise, seed: int) -> Parameters:
         """Start from the noise itself, but for tiny weights."""
@@ -104,3 +112,9 @@ class FLID(SetModel):
         excesses[0] = 0
         weights[0] = generator(seed, 2).uniform(0, _JITTER, weights.shape[1:]) * noise.is_used
         return Parameters(excesses, weights)
+
+
+def _aliases(weights: Array) -> Array:
+    aliases = np.zeros((len(weights), 2), np.uint32)
+    fill_aliases(weights / weights.mean(), np.argsort(weights, kind="stable"), aliases)
+    return aliases

@@ -1,0 +1,32 @@
+"""The determinantal point process, the classic model of sets whose items repel each other."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from thali.baskets.base import SetModel
+from thali.baskets.corpus import Corpus
+from thali.baskets.determinantal import Dpp
+from thali.baskets.dpp_training import train_dpp
+from thali.errors import InputError
+from thali.model.run import Run
+
+_MOST_ITEMS = 2000
+
+
+@dataclass(kw_only=True, eq=False)
+class DPP(SetModel):
+    """A set's probability is proportional to the determinant of its minor of a learned items x items matrix.
+
+    Its likelihoods, marginals and samples are exact. Fitting takes time cubic in the number of items, and is refused
+    above 2,000 of them.
+    """
+
+    method: Literal["fixed-point", "em"] = "fixed-point"
+
+    def _train(self, corpus: Corpus, run: Run) -> Dpp:
+        if corpus.n_items > _MOST_ITEMS:
+            raise InputError(
+                f"A DPP takes at most {_MOST_ITEMS:,} items, because its fit is cubic in their number, and the data "
+                f"has {corpus.n_items:,}. Use BasketModel, which has no such limit."
+            )
+        return train_dpp(corpus.sets, corpus.n_items, self.method, run)

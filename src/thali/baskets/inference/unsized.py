@@ -1,0 +1,47 @@
+"""Inference for FLID and the modular model, P(S) = exp F(S) / Z."""
+
+from functools import cached_property, partial
+from itertools import islice
+
+import numpy as np
+
+from thali.baskets.flic import Flic
+from thali.baskets.inference.gibbs import Gibbs
+from thali.baskets.inference.growth import draw_sets, generations
+from thali.baskets.inference.partition import exact_inference
+from thali.baskets.inference.search import Search
+from thali.baskets.inference.weights import log_weights
+from thali.numerics.arrays import Array, Rows
+from thali.numerics.streams import generator
+
+
+class UnsizedLaw:
+    def __init__(self, flic: Flic) -> None:
+        self._flic = flic
+
+    def log_prob(self, sets: Rows) -> tuple[Array, Array]:
+        log_partition, error = self._log_partition
+        return np.minimum(log_weights(self._flic, sets) - log_partition, 0), np.full(len(sets), error)
+
+    def marginals(self, given: Array) -> Array:
+        exact = exact_inference(self._flic, given)
+        return exact[1] if exact else Gibbs(self._flic, given, generator(0)).marginals()
+
+    def sample(self, n: int, size: int | None, given: Array, rng: np.random.Generator) -> list[Array]:
+        if size is not None:
+            generation = next(islice(generations(self._flic, given, rng), size - len(given), None))
+            return list(draw_sets(self._flic, given, generation, n, rng))
+        if self._flic.weights.any():
+            return Gibbs(self._flic, given, rng).sample(n)
+        chances = self.marginals(given)  # the items are independent
+        chances[given] = 0
+        return [np.flatnonzero(rng.random(len(chances)) < chances) for _ in range(n)]
+
+    def best_set(self, size: int | None, given: Array) -> Array:
+        return Search(self._flic.gains, partial(log_weights, self._flic), given).best(size)
+
+    @cached_property
+    def _log_partition(self) -> tuple[float, float]:
+        nothing = np.zeros(0, np.int32)
+        exact = exact_inference(self._flic, nothing)
+        return (exact[0], 0.0) if exact else Gibbs(self._flic, nothing, generator(0)).log_total()

@@ -1,0 +1,1 @@
+"""Summaries of pictures, sentences and stored vectors: what `thali summarize` runs."""

@@ -1,0 +1,177 @@
+"""Every way of doing inference, against sums over all subsets that share no code with it."""
+
+from dataclasses import replace
+from functools import cache
+from itertools import combinations
+
+import numpy as np
+import pytest
+from scipy import stats
+from scipy.special import expit, logsumexp
+
+from thali.baskets.determinantal import Dpp
+from thali.baskets.flic import Flic
+from thali.baskets.inference.enumeration import Enumerated
+from thali.baskets.inference.gibbs import Gibbs
+from thali.baskets.inference.growth import complete_stepwise
+from thali.baskets.inference.partition import exact_inference
+from thali.baskets.inference.search import Search
+from thali.baskets.inference.sized import SizedLaw
+from thali.baskets.inference.unsized import UnsizedLaw
+from thali.numerics.arrays import Rows, starts_of
+
+N = 9
+SUBSETS = [subset for size in range(N + 1) for subset in combinations(range(N), size)]
+HOLDS = np.array([[item in subset for item in range(N)] for subset in SUBSETS])
+SIZES = HOLDS.sum(axis=1)
+ALL = Rows(starts_of(SIZES), np.nonzero(HOLDS)[1].astype(np.int32))
+CONDITIONS = [(None, ()), (None, (2, 7)), (3, ()), (4, (5,)), (2, (1, 3)), (N, (0,)), (None, tuple(range(N)))]
+
+
+def flic_of(utilities, weights, signs):
+    pad = -len(signs) % 8
+    weights, signs = np.pad(weights, ((0, 0), (0, pad))), np.pad(signs, (0, pad))
+    return Flic.without_pairs(*(np.asarray(values, np.float32) for values in (utilities, weights, signs)))
+
+
+@cache
+def made_up(kind):
+    rng = np.random.default_rng(3)
+    if kind == "dpp":
+        factor = rng.normal(size=(N, N + 1)) * 0.6
+        return Dpp(factor @ factor.T)
+    if kind == "modular":
+        return flic_of(rng.normal(size=N), np.zeros((N, 0)), [])
+    if kind == "ties":
+        return flic_of(rng.integers(-1, 2, N), rng.integers(0, 3, (N, 4)), [1, 1, 1, -1])
+    if kind == "one of each":  # sets that lack a group, or hold two of one, are all but ruled out
+        return flic_of(12 + rng.normal(size=N), 24 * np.eye(3)[np.arange(N) % 3], [1, 1, 1])
+    if kind == "flid":
+        return flic_of(rng.normal(1, 1, N), rng.exponential(0.4, (N, 10)), np.ones(10))
+    terms = np.triu(rng.normal(1, 1, (N, N)) * (rng.random((N, N)) < 0.3), 1).astype(np.float32)
+    cells = np.nonzero(terms + terms.T)
+    return replace(
+        flic_of(rng.normal(size=N), rng.exponential(0.6, (N, 4)), [1, 1, -1, -1]),
+        pairs=Rows.from_pairs(*cells, N, (terms + terms.T)[cells]),
+        pair_damping=0.5,
+        log_size_law=np.log(np.array([1, 10, 30, 30, 15, 7, 4, 1, 1, 1]) / 100),
+    )
+
+
+@cache
+def truth(kind):
+    model = made_up(kind)
+    if kind == "dpp":
+        values = np.array([np.linalg.slogdet(model.matrix[holds][:, holds])[1] for holds in HOLDS])
+        return values - logsumexp(values)
+    weights = HOLDS[:, :, None] * model.weights.astype(float)
+    values = HOLDS @ model.utilities.astype(float) + (weights.max(axis=1) - weights.sum(axis=1)) @ model.signs
+    if model.log_size_law is None:
+        return values - logsumexp(values)
+    both = HOLDS[:, model.pairs.owners()] & HOLDS[:, model.pairs.indices]
+    values += both @ model.pairs.values / 2 / np.maximum(SIZES - 1, 1) ** model.pair_damping
+    return values + (model.log_size_law - [logsumexp(values[size == SIZES]) for size in range(N + 1)])[SIZES]
+
+
+def conditional(kind, size, given):
+    values = np.where(HOLDS[:, list(given)].all(axis=1) & (size is None or size == SIZES), truth(kind), -np.inf)
+    return np.exp(values - logsumexp(values))
+
+
+def positions(items):
+    return np.array(items, np.int32)
+
+
+def assert_follow(samples, given, chances):
+    """A chi-squared test, with the rare sets pooled."""
+    place = {subset: at for at, subset in enumerate(SUBSETS)}
+    counts = np.bincount([place[tuple(sorted([*given, *added]))] for added in samples], minlength=len(SUBSETS))
+    assert not counts[chances == 0].any()
+    cells = np.where(chances * len(samples) < 5, chances.argmin(), np.arange(len(chances)))
+    seen, expected = np.bincount(cells, counts), np.bincount(cells, chances * len(samples))
+    assert stats.chi2.sf(((seen - expected) ** 2 / np.maximum(expected, 1)).sum(), len(set(cells))) > 1e-4
+
+
+UNSIZED = ["modular", "flid", "ties", "one of each"]
+LAWS = [(kind, UnsizedLaw) for kind in UNSIZED] + [("sized", SizedLaw), ("sized", Enumerated), ("ties", Enumerated)]
+every_law = pytest.mark.parametrize(("kind", "law"), [*LAWS, pytest.param("dpp", lambda dpp: dpp, id="dpp")])
+
+
+@every_law
+def test_log_probabilities(kind, law):
+    values, errors = law(made_up(kind)).log_prob(ALL)
+    assert np.all(np.abs(values - truth(kind)) <= 4 * errors + 1e-5)
+    assert errors.max() < 0.05 if law is SizedLaw else not errors.any()
+
+
+@every_law
+@pytest.mark.parametrize("given", [(), (2, 7)])
+def test_marginals(kind, law, given):
+    error = law(made_up(kind)).marginals(positions(given)) - conditional(kind, None, given) @ HOLDS
+    assert np.abs(np.delete(error, list(given))).max() < (0.01 if law is SizedLaw else 1e-6)
+
+
+@every_law
+@pytest.mark.parametrize(("size", "given"), CONDITIONS)
+def test_samples(kind, law, size, given):
+    samples = law(made_up(kind)).sample(3000, size, positions(given), np.random.default_rng(0))
+    assert len(samples) == 3000
+    assert_follow(samples, given, conditional(kind, size, given))
+
+
+@every_law
+@pytest.mark.parametrize(("size", "given"), CONDITIONS)
+def test_best_sets(kind, law, size, given):
+    best = law(made_up(kind)).best_set(size, positions(given))
+    chances = conditional(kind, size, given)
+    assert chances[SUBSETS.index(tuple(sorted([*given, *best])))] == pytest.approx(chances.max(), rel=1e-4)
+
+
+@pytest.mark.parametrize("kind", UNSIZED)
+@pytest.mark.parametrize("given", [(), (4,)])
+def test_annealing_and_gibbs_marginals(kind, given):
+    chains = Gibbs(made_up(kind), positions(given), np.random.default_rng(0))
+    estimate, error = chains.log_total()
+    exact = logsumexp(truth(kind)[HOLDS[:, list(given)].all(axis=1)]) - truth(kind)[SUBSETS.index(given)]
+    assert abs(estimate - exact) < 4 * error + 1e-4
+    assert error < 0.02
+    assert np.abs(np.delete(chains.marginals() - conditional(kind, None, given) @ HOLDS, list(given))).max() < 0.01
+
+
+def test_annealing_takes_over_where_the_exact_walk_is_slow():
+    # Separate groups of substitutes: Z is a product over the groups, which neither method knows.
+    utilities = np.random.default_rng(0).normal(-2, 1, (12, 25))
+    flic = flic_of(utilities.reshape(-1), np.repeat(2 * np.eye(12), 25, axis=0), np.ones(12))
+    assert exact_inference(flic, positions([])) is None
+    exact = np.log1p(np.exp(2) * (np.prod(1 / expit(2 - utilities), axis=1) - 1)).sum()
+    (value,), (error,) = UnsizedLaw(flic).log_prob(Rows.empty(1))
+    assert abs(value + exact) < 4 * error < 0.1
+
+
+def test_an_estimated_probability_does_not_depend_on_the_batch():
+    law = SizedLaw(made_up("sized"))
+    alone = law.log_prob(ALL.take(np.array([50])))[0]
+    assert alone == law.log_prob(ALL)[0][50] == SizedLaw(made_up("sized")).log_prob(ALL)[0][50]
+
+
+@pytest.mark.parametrize("kind", ["flid", "sized", "dpp"])
+def test_stepwise_completion_multiplies_the_one_item_conditionals(kind):
+    def step(context, item):
+        logs = {
+            other: truth(kind)[SUBSETS.index(tuple(sorted({*context, other})))] for other in set(range(N)) - context
+        }
+        return np.exp(logs[item] - logsumexp(list(logs.values())))
+
+    chances = np.zeros(len(SUBSETS))
+    for a, b in combinations(range(1, N), 2):
+        chances[SUBSETS.index((0, a, b))] = step({0}, a) * step({0, a}, b) + step({0}, b) * step({0, b}, a)
+    samples = complete_stepwise(made_up(kind).gains, N, positions([0]), (3000, 2), np.random.default_rng(0))
+    assert_follow(samples, (0,), chances)
+
+
+def test_double_greedy_and_local_search_each_leave_a_greedy_trap():
+    # Item 0 is the best alone, but repels items 1 and 2, which are better together.
+    dpp = Dpp(np.array([[5, 3, 3], [3, 3.7, 0], [3, 0, 3.7]]))
+    search = Search(dpp.gains, dpp.log_weights, positions([]))
+    assert sorted(search.improved(positions([0, 1]))) == sorted(search.best(None)) == [1, 2]
+    assert search.value(search.double_greedy()) >= 2 * np.log(3.7) / 2
