@@ -1,0 +1,65 @@
+"""Max-margin matrix factorisation (Rennie and Srebro, 2005), and its Gibbs form (Xu, Zhu and Zhang, 2013)."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from thali.model.run import Run
+from thali.model.settings import setting
+from thali.ratings.alternation import (
+    Estimate,
+    alternate,
+    draw_key,
+    independent,
+    random_rows,
+    update_side,
+    warn_if_collapsed,
+)
+from thali.ratings.base import RatingBase
+from thali.ratings.factors import Factors
+from thali.ratings.margins import Margins
+from thali.ratings.observed import Observed
+
+# A factor's prior variance for each unit of slack. A mode overfits where an average does not, so it is held tighter.
+VARIANCE = {"mode": 16.0, "gibbs": 28.0}
+
+
+@dataclass(kw_only=True, eq=False)
+class M3F(RatingBase):
+    """Real factors and biases under the hinge loss, with thresholds between the levels for each user.
+
+    Args:
+        method: "mode" minimises the penalised loss. "gibbs" averages a chain, and is usually more accurate.
+        n_factors: The length of a user's and an item's vector.
+        cost: The papers' C, at their margin of 9. None sets it from the rating scale: 0.05 for five stars.
+        iterations: Updates of both sides. A chain's first quarter is discarded.
+    """
+
+    method: Literal["mode", "gibbs"] = "mode"
+    n_factors: int = setting(32, least=1, most=512)
+    cost: float | None = setting(None, least=1e-6, most=100)
+    iterations: int = setting(50, least=1)
+
+    def _train(self, observed: Observed, run: Run) -> Factors:
+        sampling = self.method == "gibbs"
+        margins = Margins(observed, run, self.cost, sampling=sampling)
+        scale = (VARIANCE[self.method] * margins.slack) ** 0.5
+        prior = independent(margins.bias_scale, scale, self.n_factors)
+
+        def update(estimate: Estimate, step: int) -> None:
+            keys = [draw_key(run, sampling, step, stage) for stage in (1, 2)]
+            weights, pulls = margins.collapse(estimate, step)
+            estimate.users = update_side(observed.by_user, estimate.items, weights, pulls, prior, keys[0], run.workers)
+            weights, pulls = weights[observed.item_order], pulls[observed.item_order]
+            estimate.items = update_side(observed.by_item, estimate.users, weights, pulls, prior, keys[1], run.workers)
+
+        estimate = alternate(
+            observed,
+            run,
+            lambda: margins.start(*random_rows(observed, self.n_factors, scale / 2, run.seed)),
+            update,
+            width=self.n_factors,
+            steps=self.iterations,
+            averaged=self.iterations - self.iterations // 4 if sampling else 1,
+        )
+        warn_if_collapsed(estimate, "Try a higher cost.")
+        return margins.factors(estimate)

@@ -1,0 +1,178 @@
+"""The steps of PMF, BPMF, M3F and IPM3F, against posteriors and optima found another way."""
+
+import itertools
+import math
+
+import numpy as np
+import pytest
+from scipy import stats
+from scipy.optimize import minimize
+from scipy.special import entr
+
+from thali.model.run import Run
+from thali.numerics.arrays import Rows
+from thali.numerics.threads import Workers
+from thali.ratings import BPMF, IPM3F, M3F, PMF, ipm3f, m3f, margins, pmf
+from thali.ratings._ipm3f import Buffet, draw_users, settle_users
+from thali.ratings._rows import Terms
+from thali.ratings.alternation import Estimate, blended_after_turning
+from thali.ratings.observed import Observed
+
+pytestmark = pytest.mark.filterwarnings("ignore::thali.errors.DataWarning")
+
+USERS, ITEMS, LEVELS = np.array([0, 0, 1, 1, 2]), np.array([0, 1, 0, 1, 0]), np.array([1, 0, 0, 1, 1], np.uint8)
+THUMBS = Observed(Rows.from_pairs(USERS, ITEMS, 3, LEVELS), 2, np.array([0.0, 1.0]))
+N_PRIOR = 400_000
+
+
+def all_scores(users, items):
+    """Score every pair, for rows or for a stack of them."""
+    return users[..., :1] + items[..., None, :, 0] + users[..., 1:] @ items[..., 1:].swapaxes(-1, -2)
+
+
+def chain_of(model, module, measure, monkeypatch):
+    """Fit the model to THUMBS, and return `measure` of each step's estimate."""
+    found, alternate = [], module.alternate
+
+    def watched(observed, run, start, update, **plan):
+        def step(estimate, number):
+            update(estimate, number)
+            found.append(np.ravel(measure(estimate)))
+
+        return alternate(observed, run, start, step, width=plan["width"], steps=plan["steps"])
+
+    monkeypatch.setattr(module, "alternate", watched)
+    model._train(THUMBS, Run(0, Workers(1)))
+    return np.array(found[-(len(found) // 100 - 1) * 100 :])
+
+
+def assert_same_means(chain, prior_draws, log_likelihoods):
+    """Compare a chain with weighted draws of the prior, to within their Monte Carlo errors."""
+    prior_draws, weights = prior_draws.reshape(N_PRIOR, -1), np.exp(log_likelihoods - log_likelihoods.max())
+    weights /= weights.sum()
+    truth = weights @ prior_draws
+    batches = chain.reshape(25, -1, chain.shape[1]).mean(axis=1)
+    errors = np.sqrt(stats.sem(batches) ** 2 + weights**2 @ (prior_draws - truth) ** 2)
+    assert (np.abs(batches.mean(axis=0) - truth) < 4 * errors).all()
+    assert (np.abs(prior_draws.mean(axis=0) - truth) > 5 * errors).any(), "too loose to tell it from the prior"
+
+
+def hinge_posterior(users, items, hinge, rng):
+    """Draw thresholds, and return each pair's score above its user's threshold, with the log-likelihoods."""
+    centres = rng.normal(hinge.even, margins.CENTRE_SCALE, (N_PRIOR, 1, 1))
+    above = all_scores(users, items) - rng.normal(centres, margins.THRESHOLD_SCALE, (N_PRIOR, 3, 1))
+    shortfalls = margins.MARGIN - np.where(LEVELS, 1, -1) * above[:, USERS, ITEMS]
+    return above, -hinge.cost * np.maximum(shortfalls, 0).sum(axis=1)
+
+
+def above_thresholds(estimate):
+    return all_scores(estimate.users, estimate.items) - estimate.thresholds
+
+
+def test_bpmf_samples_its_posterior(monkeypatch):
+    rng, sides = np.random.default_rng(0), []
+    monkeypatch.setattr("thali.ratings.priors._MEAN_WEIGHT", 1.0)  # a vaguer prior would seldom draw near the data
+    for count in (3, 2):
+        roots = np.linalg.inv(rng.normal(size=(N_PRIOR, 2, 2)))  # of covariances whose inverses are Wishart
+        sides.append((rng.normal(size=(N_PRIOR, 1, 2)) + rng.normal(size=(N_PRIOR, count, 2))) @ roots.swapaxes(1, 2))
+    scores, noises = all_scores(*sides), rng.gamma(1, size=(N_PRIOR, 1)) ** -0.5
+    log_likelihoods = stats.norm.logpdf(stats.zscore(LEVELS), scores[:, USERS, ITEMS], noises).sum(axis=1)
+
+    def measure(estimate):
+        return np.tanh(np.append(all_scores(estimate.users, estimate.items), estimate.noise))
+
+    chain = chain_of(BPMF(n_factors=1, iterations=2100), pmf, measure, monkeypatch)
+    assert_same_means(chain, np.tanh(np.hstack([scores.reshape(N_PRIOR, -1), noises])), log_likelihoods)
+
+
+def test_m3f_samples_its_posterior(monkeypatch):
+    rng, hinge = np.random.default_rng(0), margins.Margins(THUMBS, None, 0.1, sampling=True)
+    scales = [hinge.bias_scale, *[(m3f.VARIANCE["gibbs"] * hinge.slack) ** 0.5] * 2]
+    users, items = (rng.normal(0, scales, (N_PRIOR, count, 3)) for count in (3, 2))
+    chain = chain_of(M3F(method="gibbs", n_factors=2, cost=0.1, iterations=2600), m3f, above_thresholds, monkeypatch)
+    assert_same_means(chain, *hinge_posterior(users, items, hinge, rng))
+
+
+def test_ipm3f_samples_its_posterior(monkeypatch):
+    rng, hinge = np.random.default_rng(0), margins.Margins(THUMBS, None, 0.1, sampling=True)
+    scale, rows = ipm3f._Steps(hinge, 1.0).loading_scale, []
+    # Under the buffet, the number of features with each pattern of holders is Poisson, and their loadings add up.
+    patterns = np.array(list(itertools.product([0, 1], repeat=3))[1:])
+    counts = rng.poisson([1 / (held * math.comb(3, held)) for held in patterns.sum(axis=1)], (N_PRIOR, 7))
+    for count, factors in ((3, patterns.T), (2, rng.normal(size=(N_PRIOR, 2, 7)) * scale * counts[:, None] ** 0.5)):
+        biases = rng.normal(0, hinge.bias_scale, (N_PRIOR, count, 1))
+        rows.append(np.concatenate([biases, np.broadcast_to(factors, (N_PRIOR, count, 7))], axis=2))
+    model = IPM3F(method="gibbs", max_features=15, concentration=1, cost=0.1, iterations=2600)
+    chain = chain_of(model, ipm3f, above_thresholds, monkeypatch)
+    assert_same_means(chain, *hinge_posterior(*rows, hinge, rng))
+
+
+def test_the_buffet_sweep_finds_the_enumerated_number_of_features():
+    # Two users rate one item, so a state is the number of features that the first, the second and both hold.
+    weights, pulls, scale, concentration = np.array([2, 1], np.float32), np.array([5, -3], np.float32), 0.8, 1.2
+    states = np.array(list(itertools.product(range(13), repeat=3)))
+    covariances = [scale**2 * np.array([[a + c, c], [c, b + c]]) + np.diag(1 / weights + 0.25) for a, b, c in states]
+    chances = np.array([stats.multivariate_normal.pdf(pulls / weights, cov=cov) for cov in covariances])
+    truth = np.average(states, axis=0, weights=chances * stats.poisson.pmf(states, concentration / 2).prod(axis=1))
+
+    terms, rng = Terms(np.arange(3), np.zeros(2, np.int32), weights, pulls), np.random.default_rng(0)
+    users, items, found = np.zeros((2, 24), np.float32), np.zeros((1, 24), np.float32), []
+    buffet = Buffet(np.zeros(24), 2, concentration, scale, 4.0)
+    for sweep in range(20_000):
+        draw_users(terms, users, items, buffet, sweep, 0)
+        # Redraw the loadings: from the prior, then corrected by a noisy copy of the data.
+        held, loadings = users[:, 1:], rng.normal(0, scale, 23)
+        misses = rng.normal(pulls / weights, weights**-0.5) - users[:, 0] - held @ loadings
+        items[0, 1:] = loadings + held.T @ np.linalg.solve(held @ held.T + np.diag(1 / weights / scale**2), misses)
+        found.append(np.bincount((held[0] + 2 * held[1]).astype(int), minlength=4)[1:])
+    assert np.array_equal(buffet.holders[1:], users[:, 1:].sum(axis=0))
+    assert np.mean(found, axis=0) == pytest.approx(truth, abs=0.04)
+
+
+def test_variational_memberships_minimise_the_objective():
+    rng = np.random.default_rng(0)
+    items, logits = rng.standard_normal((6, 4), np.float32), np.array([0.5, -1, -3], np.float32)
+    weights, pulls = 3 * rng.random(6, np.float32), 2 * rng.standard_normal(6, np.float32)
+
+    def objective(row):
+        scores, held = all_scores(row[None], items)[0], row[1:]
+        return (
+            weights @ scores**2 / 2 - pulls @ scores + row[0] ** 2 - np.sum(logits * held + entr(held) + entr(1 - held))
+        )
+
+    users = np.full((1, 4), 0.5, np.float32)
+    for _ in range(200):
+        settle_users(Terms(np.array([0, 6]), np.arange(6, dtype=np.int32), weights, pulls), users, items, logits, 2.0)
+    best = minimize(objective, np.full(4, 0.5), bounds=[(None, None)] + [(1e-7, 1 - 1e-7)] * 3, tol=1e-12)
+    assert users[0] == pytest.approx(best.x, abs=2e-3)
+
+
+def test_pmf_ends_where_its_objective_is_flat(monkeypatch):
+    def measure(estimate):
+        return np.vstack([estimate.users, estimate.items])
+
+    def objective(flat):
+        rows = flat.reshape(5, 2)
+        errors = stats.zscore(LEVELS) - all_scores(rows[:3], rows[3:])[USERS, ITEMS]
+        return errors @ errors + np.sum(rows**2 * [pmf._BIAS_PENALTY, 0.5])
+
+    found = chain_of(PMF(n_factors=1, penalty=0.5, iterations=200), pmf, measure, monkeypatch)[-1].astype(np.float64)
+    assert objective(found) == pytest.approx(minimize(objective, found + 0.1).fun, abs=1e-4)
+
+
+def test_a_rotated_draw_does_not_shrink_the_mean():
+    rng = np.random.default_rng(0)
+    users, items, turn = rng.normal(size=(9, 4)), rng.normal(size=(7, 4)), np.eye(4)
+    turn[1:, 1:] = stats.ortho_group.rvs(3, random_state=0)
+    back = blended_after_turning(Estimate(users, items, users, 1), Estimate(users @ turn, items @ turn, users, 1), 0.5)
+    assert back.users == pytest.approx(users, abs=1e-5)
+    assert back.items == pytest.approx(items, abs=1e-5)
+
+
+def test_a_draw_with_its_features_in_other_columns_does_not_blur_the_mean():
+    rng, order = np.random.default_rng(0), [0, 3, 1, 2]
+    users, items = (rng.random((30, 4)) < 0.5).astype(np.float32), rng.standard_normal((7, 4), np.float32)
+    draw = Estimate(users[:, order], 3 * items[:, order], users, 1)
+    mean = ipm3f._blended_after_matching(Estimate(users, items, users, 1), draw, 0.5)
+    assert np.array_equal(mean.users, users)
+    assert mean.items == pytest.approx(2 * items, abs=1e-4)
