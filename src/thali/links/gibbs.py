@@ -36,8 +36,7 @@ def sample_latent(cells: Cells, run: Run, *, max_features: int, concentration: f
     batch = batch.take(np.argsort(batch.relations, kind="stable"))
     relations = [(r, batch.take(slice(starts[r], starts[r + 1]))) for r in range(cells.n_relations)]
 
-    state = run.resume(_STAGE, State)
-    state = state or State.start(cells, clustered(cells, max_features, generator(run.seed, 1)), PRIOR_VARIANCE)
+    state = run.resume(_STAGE, State) or _start(cells, max_features, generator(run.seed, 1))
     n_steps = _SETTLING + sweeps
     kept = kept_steps(state, _SETTLING + sweeps // 4, n_steps, _DRAWS)
     with run.stage(f"Sampling {_STAGE}", n_steps) as advance:
@@ -53,6 +52,13 @@ def sample_latent(cells: Cells, run: Run, *, max_features: int, concentration: f
             run.keep(_STAGE, state, done=state.step == n_steps)
             advance(1)
     return state.record(cells, run, shift=shift)
+
+
+def _start(cells: Cells, n_features: int, rng: np.random.Generator) -> State:
+    """Start from 2, 4, 8... clusters at once: among many relations, a chain seldom finds broad features itself."""
+    sizes = [2**level for level in range(1, n_features.bit_length() - 1)]
+    sizes.append(n_features - sum(sizes))
+    return State.start(cells, np.hstack([clustered(cells, size, rng) for size in sizes]), PRIOR_VARIANCE)
 
 
 def _draw_features(state: State, cells: Cells, n_features: int, concentration: float, seed: int) -> None:

@@ -1,0 +1,150 @@
+"""MedLFRM and LFRM on made-up graphs with planted structure."""
+
+import numpy as np
+import polars as pl
+import pytest
+from sklearn.metrics import roc_auc_score
+
+import thali
+from thali.data.links import read_links
+from thali.errors import DataWarning, InputError
+from thali.links import LFRM, MedLFRM
+from thali.model.run import Run
+
+MODELS = [
+    pytest.param(lambda **settings: MedLFRM(**settings), id="MedLFRM"),
+    pytest.param(lambda **settings: LFRM(sweeps=30, **settings), id="LFRM"),
+]
+GROUPS = np.arange(90) % 3
+ALIKE, NEXT = (np.where((GROUPS[:, None] + step) % 3 == GROUPS, 0.5, 0.02) for step in (0, 1))
+
+
+def drawn(*chances, directed, hidden=0.2):
+    """Return the known cells of a graph with these link probabilities for each relation, and the hidden ones."""
+    chances, rng = np.stack(chances), np.random.default_rng(0)
+    pairs = ~np.eye(chances.shape[1], dtype=bool)
+    relation, source, target = np.nonzero(np.broadcast_to(pairs if directed else np.triu(pairs), chances.shape))
+    chance = chances[relation, source, target]
+    cells = pl.DataFrame({"source": source, "target": target, "relation": relation, "chance": chance})
+    cells = cells.with_columns(value=(rng.random(len(cells)) < chance).astype(int))
+    held = pl.Series(rng.random(len(cells)) < hidden)
+    return read_links(cells.filter(~held).drop("chance"), directed=directed), cells.filter(held)
+
+
+def shortfall(model, test):
+    """Return how far the model's AUC is below that of the true probabilities."""
+    scores = model.predict(test["source"], test["target"], test["relation"])
+    return roc_auc_score(test["value"], test["chance"]) - roc_auc_score(test["value"], scores)
+
+
+@pytest.mark.parametrize("make", MODELS)
+@pytest.mark.parametrize(("chances", "directed"), [([ALIKE], False), ([NEXT], True), ([ALIKE, NEXT], True)])
+def test_planted_groups_are_predicted_nearly_as_well_as_by_the_truth(make, chances, directed):
+    links, test = drawn(*chances, directed=directed)
+    assert shortfall(make().fit(links), test) < 0.04
+
+
+@pytest.mark.parametrize("make", MODELS)
+def test_each_planted_group_is_some_feature(make):
+    held = make().fit(drawn(ALIKE, directed=False)[0]).features()
+    memberships = np.zeros((90, held["feature"].max() + 1))
+    memberships[held["node"], held["feature"]] = held["membership"]
+    for group in range(3):
+        assert max(roc_auc_score(group == GROUPS, column) for column in memberships.T) > 0.95
+
+
+def test_a_fixed_cost_works_and_the_bayesian_form_moves_the_variance():
+    links, test = drawn(ALIKE, directed=False)
+    fixed, learned = MedLFRM(cost=0.5).fit(links), MedLFRM().fit(links)
+    assert shortfall(fixed, test) < 0.04
+    variances = [float(dict(model.info().rows())["prior variance of the weights"]) for model in (fixed, learned)]
+    assert variances[0] == 1 != variances[1]
+
+
+def test_symmetric_weights_on_a_directed_graph_score_both_ways_alike():
+    links, test = drawn(ALIKE, directed=True)
+    pairs = pl.DataFrame({"source": [0, 1, 2], "target": [1, 0, 5], "distance": [1.0, 2.0, 7.0]})
+    model = MedLFRM(symmetric=True).fit(links, pair_features=pairs)
+    assert shortfall(model, test) < 0.04
+    assert model.predict([0, 2, 3], [1, 5, 9]) == pytest.approx(model.predict([1, 5, 9], [0, 2, 3]), abs=1e-5)
+    with pytest.raises(InputError, match="directed=True"):
+        MedLFRM(symmetric=False).fit(drawn(ALIKE, directed=False)[0])
+
+
+@pytest.mark.filterwarnings("ignore:The latent features collapsed")
+@pytest.mark.parametrize("make", MODELS)
+def test_pair_attributes_predict_what_features_cannot(make):
+    close = np.random.default_rng(1).random((50, 50)) < 0.2
+    links, test = drawn(np.where(close, 0.9, 0.02), directed=True)
+    source, target = np.nonzero(~np.eye(50, dtype=bool))
+    pairs = pl.DataFrame({"source": source, "target": target, "close": close[source, target] * 1.0})
+    assert shortfall(make().fit(links), test) > 0.3
+    assert shortfall(make().fit(links, pair_features=pairs), test) < 0.04
+
+
+@pytest.mark.filterwarnings("ignore:The latent features collapsed")
+@pytest.mark.parametrize("make", MODELS)
+def test_node_attributes_place_a_node_that_has_no_cells(make):
+    nodes = pl.DataFrame({"node": np.arange(91), "team": ["abc"[group] for group in [*GROUPS, 1]]})
+    scores = make().fit(drawn(ALIKE, directed=False)[0], node_features=nodes).predict(90, np.arange(90))
+    assert roc_auc_score(GROUPS == 1, scores) > 0.9
+
+
+@pytest.mark.parametrize(
+    "model", [MedLFRM(max_features=16, rounds=6), LFRM(max_features=8, sweeps=4)], ids=["MedLFRM", "LFRM"]
+)
+def test_a_graph_too_large_to_list_is_learned_from_samples(model):
+    rng = np.random.default_rng(0)
+    source, target = rng.integers(2000, size=(2, 12_000))
+    target += source % 4 - target % 4
+    keys = np.unique((np.minimum(source, target) * 2000 + np.maximum(source, target))[source != target])
+    model.fit(read_links(pl.DataFrame({"source": keys // 2000, "target": keys % 2000}), directed=False))
+    source, target = rng.integers(2000, size=(2, 5000))
+    scores = model.predict(source, target)
+    assert roc_auc_score(source % 4 == target % 4, scores) > 0.95
+    if isinstance(model, LFRM):
+        assert np.exp(scores).mean() == pytest.approx(len(keys) / (2000 * 1999 / 2), rel=0.3)
+
+
+@pytest.mark.parametrize("make", MODELS)
+def test_any_number_of_threads_and_a_resumed_fit_give_the_same_model(make, tmp_path, monkeypatch):
+    links, test = drawn(ALIKE, NEXT, directed=True, hidden=0.7)
+    whole, keep = make(n_jobs=1).fit(links), Run.keep
+
+    def stop_midway(run, stage, state, done=False):
+        keep(run, stage, state, done=True)
+        if state.kept_features:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Run, "keep", stop_midway)
+        make(n_jobs=2).fit(links, checkpoint=tmp_path / "fit")
+    make(n_jobs=2).fit(links, checkpoint=tmp_path / "fit").save(tmp_path / "model.thali")
+    resumed, cells = thali.load(tmp_path / "model.thali"), test.select("source", "target", "relation").get_columns()
+    assert np.array_equal(whole.predict(*cells), resumed.predict(*cells))
+    assert whole.info().equals(resumed.info())
+
+
+@pytest.mark.parametrize("make", MODELS)
+def test_a_complete_graph_is_refused(make):
+    with pytest.raises(InputError, match="no non-links"):
+        make().fit(read_links([("a", "b"), ("b", "c"), ("a", "c")], directed=False))
+
+
+def test_features_that_collapse_are_warned_of():
+    with pytest.warns(DataWarning, match="collapsed"):
+        MedLFRM(cost=1e-6).fit(drawn(ALIKE, directed=False)[0])
+
+
+def test_weights_that_no_machine_could_hold_are_refused():
+    count = np.arange(300_000)
+    links = read_links(pl.DataFrame({"source": count % 7, "target": count % 7 + 1, "relation": count}), directed=True)
+    with pytest.raises(InputError, match="memory"):
+        MedLFRM(max_features=512).fit(links)
+
+
+def test_the_papers_protocol_on_nips(real_data):
+    linked = np.loadtxt(real_data / "nips-coauthors/nips234_adjacency.csv", delimiter=",")
+    links, test = drawn(linked, directed=True)
+    scores = MedLFRM(symmetric=True).fit(links).predict(test["source"], test["target"])
+    assert roc_auc_score(test["value"], scores) > 0.96
