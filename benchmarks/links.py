@@ -1,8 +1,6 @@
 """LinkModel with its default settings, beside the neighbourhood formulas and NetworkX."""
 
 import heapq
-import tempfile
-from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -169,9 +167,12 @@ def networkx_lists(graph, nodes):
     """Score only the nodes two steps away, since resource allocation gives all others zero."""
     import networkx as nx
 
+    lists = []
     for node in nodes:
         near = {other for neighbour in graph[node] for other in graph[neighbour]} - set(graph[node]) - {node}
-        heapq.nlargest(10, nx.resource_allocation_index(graph, ((node, other) for other in near)), key=lambda x: x[2])
+        scored = nx.resource_allocation_index(graph, [(node, other) for other in near])
+        lists.append(heapq.nlargest(10, scored, key=lambda pair: pair[2]))
+    return lists
 
 
 def speed():
@@ -184,12 +185,13 @@ def speed():
     _, suggesting = clock(lambda: model.suggest(train.nodes.decode(nodes)))
     graph = nx.Graph(zip(train.source.tolist(), train.target.tolist(), strict=True))
     graph.add_nodes_from(nodes.tolist())
-    _, theirs = clock(lambda: networkx_lists(graph, nodes.tolist()))
+    lists, theirs = clock(lambda: networkx_lists(graph, nodes.tolist()))
+    assert any(lists)
     share = (fitting + suggesting) / theirs
     show("AstroPh, 2,000 nodes: seconds", fit=fitting, suggest=suggesting, NetworkX=theirs, share=share)
-    with tempfile.TemporaryDirectory() as folder:
-        seconds, gigabytes = run_python("-m", "thali", "fit", "links", path, "-o", Path(folder) / "model.thali")
-    show("AstroPh, the fit command", seconds=seconds, gigabytes=gigabytes)
+    job = "import sys, thali; model = thali.LinkModel().fit(sys.argv[1]); model.suggest(model.nodes_[:2000])"
+    seconds, gigabytes = run_python("-W", "ignore", "-c", job, path)
+    show("The same in a new process, from the file", seconds=seconds, gigabytes=gigabytes)
 
 
 if __name__ == "__main__":

@@ -100,7 +100,7 @@ def walked_links(graph, nodes):
 
 
 def roofline():
-    """A graph kernel reads scattered cache lines for each link. Its limit is the lines a second that one core streams."""
+    """A graph kernel reads scattered cache lines for each link. The limit is the rate at which one core streams."""
     rng, n_nodes = np.random.default_rng(0), 1_000_000
     graph = Graph.of(*made_up_graph(n_nodes, 10 * n_nodes).to_numpy().T, n_nodes)
     communities = Communities.fit(graph, Workers(1))

@@ -51,6 +51,8 @@ def test_the_reverse_of_a_directed_link_stays_a_candidate():
     assert set(model.suggest("c")["target"]) == {"a", "b", "d"}
     assert set(model.suggest("a")["target"]) == {"b"}
     assert set(model.suggest("c", side="target")["target"]) == {"d"}
+    assert model.explain("c", "a").filter(reason="reverse link")["node"].to_list() == ["a"]
+    assert "reverse link" not in model.explain("a", "c")["reason"]
 
 
 def test_undirected_scores_are_symmetric(friends):
@@ -173,6 +175,14 @@ def test_each_relation_bars_only_its_own_links():
         model.suggest("a")
     with pytest.raises(UnknownIdError, match="likes"):
         model.suggest("a", relation="like")
+
+
+@pytest.mark.parametrize("reading", [{"directed": True}, {"directed": False}, {"bipartite": True}])
+@pytest.mark.parametrize("left_out", [(), ("value",), ("value", "relation")])
+def test_the_record_gives_back_its_cells(reading, left_out):
+    rows = [("a", "b", "knows", 1), ("a", "b", "likes", 0), ("c", "a", "likes", 1), ("b", "c", "knows", 0)]
+    links = read_links(table(rows, "relation", "value").drop(left_out), **reading)
+    assert_frame_equal(LinkModel().fit(links)._record.cells().to_frame(), links.to_frame())
 
 
 def test_names_go_in_and_come_out():

@@ -14,7 +14,7 @@ from thali.errors import InputError, counted, examples, warn
 from thali.links.cells import Cells
 from thali.links.graph import IN, OUT, Graph
 from thali.links.latent import LatentFeatures
-from thali.links.reasons import first_steps, shared_neighbours
+from thali.links.reasons import node_reasons
 from thali.links.record import LinkRecord
 from thali.links.scorer import LatentScorer, Scorer
 from thali.links.sides import SideName
@@ -155,31 +155,28 @@ class LinkBase(Model[LinkRecord]):
     def explain(self, source: Id, target: Id, *, relation: Id | None = None, n: int = 10) -> pl.DataFrame:
         """Return what speaks for a link, strongest first: reason, node, feature, score.
 
-        The reason is a shared "neighbour", a "path" of three steps that starts at the source's neighbour `node`, or
-        a "feature" as numbered in `features()`. Paths are given where no neighbour is shared.
+        A reason is a shared "neighbour"; where there is none, a "path" of three steps that starts at the source's
+        neighbour `node`; a "reverse link" from the target; or a "feature", numbered as in `features()`.
         """
-        record, graph = self._record, self._record.graph
+        record = self._record
         check_value("n", n, int, least=0)
         first, second = record.sides.pair(source, target)
-        kind = self._relation(relation)
-        reason, (nodes, weights) = "neighbour", shared_neighbours(graph, first, second)
-        if not len(nodes):
-            reason, (nodes, weights) = "path", first_steps(graph, first, second)
-        ends = sorted((first, second)) if graph.bipartite else (first, second)
-        features, support = record.scorer.feature_support(graph, ends[0], ends[1], kind)
+        reasons, nodes, weights = node_reasons(record.graph, first, second)
+        ends = sorted((first, second)) if record.graph.bipartite else (first, second)
+        features, support = record.scorer.feature_support(record.graph, ends[0], ends[1], self._relation(relation))
+
         scores = np.concatenate([weights, support])
         best = np.argsort(-scores, kind="stable")[: min(n, np.count_nonzero(scores > 0))]
-        is_node = best < len(nodes)
         side = record.sides.named("target" if first < len(record.nodes) else "source")
-        listed = np.append(nodes - side.first, 0)[np.minimum(best, len(nodes))]
-        numbered = np.append(0, features)[np.maximum(best - len(nodes) + 1, 0)]
+        is_node, subjects = best < len(nodes), np.concatenate([nodes - side.first, features])[best]
+        positions = np.where(is_node, subjects, 0)
         return pl.DataFrame(
             {
-                "reason": pl.Series([reason if flag else "feature" for flag in is_node], dtype=pl.String),
-                "node": _only(side.ids.decode(listed), is_node),
-                "feature": _only(pl.Series(numbered, dtype=pl.Int64), ~is_node),
+                "reason": pl.Series([reasons[at] if at < len(nodes) else "feature" for at in best], dtype=pl.String),
+                "node": _only(side.ids.decode(positions), is_node),
+                "feature": _only(pl.Series(subjects, dtype=pl.Int64), ~is_node),
                 "score": scores[best],
-                **{name: _only(column, is_node) for name, column in side.ids.name_column(listed).items()},
+                **{name: _only(column, is_node) for name, column in side.ids.name_column(positions).items()},
             }
         )
 

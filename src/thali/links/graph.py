@@ -6,10 +6,13 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from thali.data.values import run_starts
 from thali.numerics.arrays import Array, Rows, expect, starts_of
 
 # The ways in which a link joins a node to a neighbour. A link without direction goes both ways.
 OUT, IN, BOTH = 1, 2, 3
+# A known cell's code is its way, plus NON_LINK if it is one, plus RELATION times its relation.
+NON_LINK, RELATION = 4, 8
 
 
 class Adjacency(NamedTuple):
@@ -53,9 +56,7 @@ class Graph:
         keys.sort()
         ways = np.full(len(keys), BOTH, np.uint8) if two_way else (keys.astype(np.uint8) & 1) + np.uint8(OUT)
         keys >>= 1
-        first = np.ones(len(keys), bool)
-        np.not_equal(keys[1:], keys[:-1], out=first[1:])
-        if not first.all():
+        if not (first := run_starts(keys)).all():
             keys, ways = keys[first], np.bitwise_or.reduceat(ways, np.flatnonzero(first))
         starts = np.searchsorted(keys, np.arange(n_nodes + 1, dtype=np.int64) << 32)
         return cls(Rows(starts.astype(np.int64), keys.astype(np.int32), ways), directed, n_sources)

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from thali.links._dense import WIDE, apply_network
-from thali.numerics.arrays import Array, expect_array
+from thali.numerics.arrays import Array, expect, expect_array
 
 _BATCH = 512
 _EPOCHS, _LEAST_STEPS, _MOST_STEPS = 8, 400, 3000
@@ -98,6 +98,7 @@ class Ranker:
     def check(self, n_columns: int) -> None:
         for array in (self.floors, self.centres, self.spreads):
             expect_array(array, "the ranker's scales", np.float32, (n_columns,))
+        expect(self.floors.min() > 0 and self.spreads.min() > 0, "the ranker's scales")
         expect_array(self.hidden, "the ranker's weights", np.float32, (n_columns + 1, WIDE))
         expect_array(self.output, "the ranker's weights", np.float32, (WIDE,))
         expect_array(self.direct, "the ranker's weights", np.float32, (n_columns + 1,))

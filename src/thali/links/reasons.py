@@ -7,13 +7,24 @@ from thali.links.graph import Graph
 from thali.numerics.arrays import Array
 
 
-def shared_neighbours(graph: Graph, source: int, target: int) -> tuple[Array, Array]:
+def node_reasons(graph: Graph, source: int, target: int) -> tuple[list[str], Array, Array]:
+    """Return the kind, node and weight of each reason. Longer paths count only where no neighbour is shared."""
+    kind, (nodes, weights) = "neighbour", _shared_neighbours(graph, source, target)
+    if not len(nodes):
+        kind, (nodes, weights) = "path", _first_steps(graph, source, target)
+    kinds = [kind] * len(nodes)
+    if graph.directed and graph.has_links(np.array([target]), np.array([source]))[0]:
+        return ["reverse link", *kinds], np.append(target, nodes), np.append(1.0, weights)
+    return kinds, nodes, weights
+
+
+def _shared_neighbours(graph: Graph, source: int, target: int) -> tuple[Array, Array]:
     """Return the common neighbours, and each one's term of resource allocation: one over its degree."""
     shared = np.intersect1d(graph.neighbours[source], graph.neighbours[target])
     return shared, 1 / np.maximum(graph.degrees(shared), 1)
 
 
-def first_steps(graph: Graph, source: int, target: int) -> tuple[Array, Array]:
+def _first_steps(graph: Graph, source: int, target: int) -> tuple[Array, Array]:
     """Return the source's neighbours that begin three-step paths to the target, and those paths' weight.
 
     A path weighs one over the product of its inner nodes' degrees. As in the scores, none passes through a hub.

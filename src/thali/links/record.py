@@ -5,12 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
+from thali.data.containers import Links
 from thali.data.ids import Vocabulary
-from thali.links.graph import IN, OUT, Graph
+from thali.links.graph import IN, NON_LINK, OUT, RELATION, Graph
 from thali.links.paths import NODES_IN_BLOCK, PAIRS_IN_BLOCK, walking_order
 from thali.links.scorer import Scorer, Search, stacked
 from thali.links.sides import Sides
-from thali.numerics.arrays import Array, Rows, expect
+from thali.numerics.arrays import Array, Rows, expect, expect_array
 from thali.numerics.threads import Workers, blocks
 from thali.selection.lists import ListOptions, pick_among
 from thali.selection.variety import Variety
@@ -27,7 +28,7 @@ class LinkRecord:
     targets: Vocabulary | None  # its other side, numbered after them
     relations: Vocabulary | None
     graph: Graph  # the links of all relations together
-    # Every known link and non-link, listed at both ends with the value `4 * relation + way`. None if that is `graph`.
+    # Every known link and non-link, listed at both ends with its code as the value. None if that is `graph`.
     known: Rows | None
     scorer: Scorer
     variety: Variety
@@ -35,6 +36,25 @@ class LinkRecord:
     @cached_property
     def sides(self) -> Sides:
         return Sides(self.nodes, self.targets)
+
+    def cells(self) -> Links:
+        """Return the links and known non-links that the model was fitted to."""
+        known = self.graph.neighbours if self.known is None else self.known
+        assert known.values is not None
+        sources, targets = known.owners(), known.indices
+        once = np.flatnonzero(sources < targets if self.graph.symmetric else known.values & OUT)
+        once = once[np.argsort(known.values[once] // RELATION, kind="stable")]
+        codes = known.values[once].astype(np.int32)
+        return Links(
+            source=sources[once],
+            target=targets[once],
+            nodes=self.nodes,
+            targets=self.targets,
+            directed=self.graph.directed,
+            relation=None if self.relations is None else codes // RELATION,
+            relations=self.relations,
+            value=np.where(codes & NON_LINK, -1, 1).astype(np.int8) if (codes & NON_LINK).any() else None,
+        )
 
     def score(self, sources: Array, targets: Array, relations: Array, workers: Workers) -> Array:
         if not self.graph.directed:
@@ -110,6 +130,8 @@ class LinkRecord:
         expect(self.graph.n_sources == (None if self.targets is None else len(self.nodes)), "the two sides")
         if self.known is not None:
             self.known.check("the known cells", self.graph.n_nodes, self.graph.n_nodes, np.int32)
+            codes = np.asarray(self.known.values)
+            expect_array(codes, "the known cells", np.int32, (None,), below=RELATION * len(self.relations or [0]))
         self.scorer.check(self.graph, len(self.relations or [0]))
         self.variety.check(self.graph.n_nodes)
 

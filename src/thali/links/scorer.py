@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thali.links.graph import IN, Graph
+from thali.links.graph import IN, RELATION, Graph
 from thali.links.latent import LatentFeatures
 from thali.numerics.arrays import Array, Rows, starts_of
 from thali.numerics.threads import blocks
@@ -28,10 +28,10 @@ class Search(NamedTuple):
 
     @classmethod
     def of(cls, graph: Graph, known: Rows, nodes: Array, way: int, relation: int, options: ListOptions) -> "Search":
-        """Ask for partners outside the `known` cells, whose values are `4 * relation + way`."""
+        """Ask for partners outside the `known` cells, coded as in a LinkRecord."""
         cells = known.take(nodes)
         assert cells.values is not None
-        barred = cells.where((cells.values >> 2 == relation) & (cells.values & way > 0))
+        barred = cells.where((cells.values // RELATION == relation) & (cells.values & way > 0))
         return cls(nodes.astype(np.int32), way, relation, barred, graph.partners(way, options.allowed), options.depth)
 
 
@@ -102,10 +102,5 @@ def best_eligible(scores: Array, search: Search, block: slice) -> Rows:
 
 
 def stacked(parts: list[Rows]) -> Rows:
-    """Put blocks of scored rows one below another."""
-    parts = [Rows(np.zeros(1, np.int64), np.zeros(0, np.int32), np.zeros(0, np.float32)), *parts]
-    return Rows(
-        starts_of(np.concatenate([part.sizes for part in parts])),
-        np.concatenate([part.indices for part in parts]),
-        np.concatenate([part.values for part in parts]),
-    )
+    """Join blocks of scored rows, of which there may be none."""
+    return Rows.stacked([Rows(np.zeros(1, np.int64), np.zeros(0, np.int32), np.zeros(0, np.float32)), *parts])

@@ -12,7 +12,7 @@ from thali.data.side import read_pair_features, read_side_tables
 from thali.errors import InputError, counted, examples, warn
 from thali.links.attributes import Attributes
 from thali.links.cells import Cells
-from thali.links.graph import BOTH, IN, OUT, Graph
+from thali.links.graph import BOTH, IN, NON_LINK, OUT, RELATION, Graph
 from thali.links.sides import Sides
 from thali.numerics.arrays import Array, Rows
 
@@ -71,7 +71,8 @@ class Task:
         if self.n_relations == 1 and links.value is None:
             return None
         ways = (OUT, IN) if links.directed or links.bipartite else (BOTH, BOTH)
-        codes = np.concatenate([4 * self._relations() + way for way in ways])
+        cells = RELATION * self._relations() + (0 if links.value is None else NON_LINK * (links.value < 0))
+        codes = np.concatenate([cells + way for way in ways], dtype=np.int32)
         ends = np.concatenate([links.source, links.target]), np.concatenate([links.target, links.source])
         return Rows.from_pairs(*ends, links.n_nodes, codes)
 
