@@ -8,6 +8,7 @@ basket's leave-one-out contexts therefore cost one pass over the tile.
 from typing import NamedTuple
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from thali.baskets._cooccurrence import LONGEST_PIECE, MOST_PARTNERS
 from thali.numerics.arrays import Array, aligned_zeros
@@ -78,7 +79,7 @@ class Scratch(NamedTuple):
 
 @inline
 def _draw_rivals(layout: Layout, scratch: Scratch, size: int, draws: int, stream: Array, table: Array) -> int:
-    """Add rivals to the columns, from the pool and from the partners of the basket's items. Return the columns' count."""
+    """Add rivals from the pool and from the partners of the basket's items. Return the number of columns."""
     slots, members, pool = scratch.slots, scratch.members, layout.pool
     from_partners = np.int64(draws * _FROM_PARTNERS)
     at = np.int64((bits(stream) >> np.uint64(32)) * np.uint64(len(pool) - MOST_DRAWS) >> np.uint64(32))
@@ -105,13 +106,23 @@ def _draw_rivals(layout: Layout, scratch: Scratch, size: int, draws: int, stream
 
 
 @inline
-def _find_hits(layout: Layout, scratch: Scratch, size: int) -> None:
+def _find_hits(terms: Array, layout: Layout, scratch: Scratch, size: int) -> None:
+    slots, partners = scratch.slots, layout.partners
     found = np.uint64(0)
     for hidden in range(size):
         item = scratch.members[hidden]
-        for pair in range(np.uint64(layout.pair_starts[item]), np.uint64(layout.pair_starts[item + 1])):
-            scratch.hits[found] = pair
-            found += np.uint64(scratch.slots[np.uint32(layout.partners[pair])] >= 0)
+        last = np.uint64(layout.pair_starts[item + 1])
+        # Few pairs hit. Marking them in a word first keeps branches and stores out of the long loop.
+        for first in range(np.uint64(layout.pair_starts[item]), last, np.uint64(64)):
+            marks = np.uint64(0)
+            for pair in range(first, min(first + np.uint64(64), last)):
+                marks = marks + marks + np.uint64(slots[np.uint32(partners[pair])] >= 0)
+            while marks:
+                pair = min(first + np.uint64(64), last) - np.uint64(1) - np.uint64(trailing_zeros(marks))
+                marks &= marks - np.uint64(1)
+                prefetch(terms, pair + pair)
+                scratch.hits[found] = pair
+                found += np.uint64(1)
         scratch.hit_starts[hidden + 1] = found
 
 
@@ -274,12 +285,14 @@ def descend(
         for column in range(size):
             members[column] = items[first + column]
             scratch.slots[members[column]] = column
+            for pair in range(layout.pair_starts[members[column]], layout.pair_starts[members[column] + 1], 16):
+                prefetch(layout.partners, pair)
         draws = min(layout.least_draws + 2 * size, MOST_DRAWS)
         filled = _draw_rivals(layout, scratch, size, draws, stream, table)
         span = filled + -filled % LANES
         for column in range(filled, span):
             members[column] = spare
-        _find_hits(layout, scratch, size)
+        _find_hits(parameters.terms, layout, scratch, size)
         _find_tops(table, scratch, size)
         for lane in range(0, span, LANES):
             for row in range(0, width, LANES):

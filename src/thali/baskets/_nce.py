@@ -7,7 +7,7 @@ import numpy as np
 from thali.numerics.arrays import Array
 from thali.numerics.kernel import inline, kernel
 from thali.numerics.simd import LANES, load, maximum, prefetch, splat, sqrt, store, total, where
-from thali.numerics.streams import bits, new_stream
+from thali.numerics.streams import below, bits, new_stream
 
 JITTERS = 4096
 _LOW_BITS = np.uint64(0xFFFFFFFF)
@@ -21,11 +21,10 @@ class Parameters(NamedTuple):
 
 
 class Noise(NamedTuple):
-    """Independent items. Draws with repeats from a Poisson number of them give each item its frequency."""
+    """Independent items: a Poisson number of draws with repeats gives each item its frequency."""
 
-    # Walker's alias method: a draw takes a random row's own item if 32 random bits are below its first entry,
-    # else the item in its second.
-    aliases: Array
+    turns: Array  # alias table: 0 for a data set, else 1 + the number of draws for a noise set
+    items: Array  # alias table of those draws
     log_ratio: float  # of noise sets to data sets
     jitters: Array  # small random weights, to replace those that a step makes negative
     is_used: Array  # 1 for each dimension, 0 for padding
@@ -33,7 +32,10 @@ class Noise(NamedTuple):
 
 @kernel
 def fill_aliases(shares: Array, order: Array, aliases: Array) -> None:
-    """Build the alias table of shares whose mean is 1, given in ascending `order`. Overwrites `shares`."""
+    """Build Walker's alias table of shares whose mean is 1, given in ascending `order`. Overwrites `shares`.
+
+    A draw takes a random row's own number if 32 random bits are below its first entry, and else its second.
+    """
     poor, rich = 0, len(order) - 1
     short = -1  # an item that gave away so much that it needs filling up itself
     while poor < rich or (poor == rich and short >= 0):
@@ -47,24 +49,18 @@ def fill_aliases(shares: Array, order: Array, aliases: Array) -> None:
 
 
 @inline
-def _draw_noise(aliases: Array, draws: int, stream: Array, last_turn: Array, turn: int, members: Array) -> np.uint64:
-    size = np.uint64(0)
-    for _ in range(draws):
-        word = bits(stream)
-        row = (word >> np.uint64(32)) * np.uint64(len(aliases)) >> np.uint64(32)
-        alias = np.uint64(aliases[row, 1])
-        item = alias + (row - alias) * np.uint64((word & _LOW_BITS) < aliases[row, 0])
-        members[size] = item
-        size += np.uint64(last_turn[item] != turn)
-        last_turn[item] = turn
-    return size
+def _draw(aliases: Array, stream: Array) -> np.uint64:
+    word = bits(stream)
+    row = (word >> np.uint64(32)) * np.uint64(len(aliases)) >> np.uint64(32)
+    alias = np.uint64(aliases[row, 1])
+    return alias + (row - alias) * np.uint64((word & _LOW_BITS) < aliases[row, 0])
 
 
 @kernel
 def contrast(
-    parameters: Parameters, noise: Noise, starts: Array, items: Array, turns: Array, step: float, key: int
+    parameters: Parameters, noise: Noise, starts: Array, items: Array, n_steps: int, step: float, key: int
 ) -> float:
-    """Take a gradient step for each turn: a data set's number, or -1 less the number of draws for a noise set.
+    """Take gradient steps, each on a random data set or a fresh noise set.
 
     Return the sum of the chances given to the wrong class.
     """
@@ -74,16 +70,23 @@ def contrast(
     tops = np.empty(width, np.float32)
     stream = new_stream(key, 0)
     errors = 0.0
-    for turn in range(len(turns)):
-        number = turns[turn]
-        prefetch(starts, max(turns[min(turn + 4, len(turns) - 1)], 0))
-        prefetch(items, starts[max(turns[min(turn + 2, len(turns) - 1)], 0)])
-        if number < 0:
-            size = _draw_noise(noise.aliases, -1 - number, stream, last_turn, turn, members)
+    next_basket = below(stream, len(starts) - 1)
+    for turn in range(n_steps):
+        kind = np.int64(_draw(noise.turns, stream))
+        size = np.uint64(0)
+        if kind:
+            for _ in range(kind - 1):
+                item = _draw(noise.items, stream)
+                members[size] = item
+                size += np.uint64(last_turn[item] != turn)
+                last_turn[item] = turn
+                prefetch(weights, np.int64(item) * width)
         else:
-            size = np.uint64(starts[number + 1] - starts[number])
-            for member in range(size):
-                members[member] = items[np.uint64(starts[number]) + member]
+            for entry in range(starts[next_basket], starts[next_basket + 1]):
+                members[size] = items[entry]
+                size += np.uint64(1)
+            next_basket = below(stream, len(starts) - 1)
+            prefetch(items, starts[next_basket])
 
         logit = excesses[0, n_items] - np.float32(noise.log_ratio)
         for member in range(size):
@@ -97,7 +100,7 @@ def contrast(
                 summed += weight
             store(tops, lane, top)
             overlap += summed - top
-        slope = np.float32(number >= 0) - np.float32(1) / (np.float32(1) + np.exp(total(overlap) - logit))
+        slope = np.float32(kind == 0) - np.float32(1) / (np.float32(1) + np.exp(total(overlap) - logit))
         errors += abs(slope)
 
         move = np.float32(step) * slope

@@ -178,7 +178,7 @@ class _Trainer:
         self.run.trace("validation loss", state.epoch, state.losses[-1])
         # The dearer an epoch is, the more it has to gain.
         span = 4 if self.corpus.n_entries < _SMALL else 1
-        worthwhile = span * 0.03 * min(self.corpus.n_entries / 1_000_000, 1)
+        worthwhile = span * 0.05 * min(self.corpus.n_entries / 1_000_000, 1)
         stalled = len(state.losses) > span and state.losses[-1 - span] - state.losses[-1] < worthwhile
         if stalled or state.epoch == _MOST_EPOCHS:
             state.last_epoch = state.epoch + max(1, state.epoch // 3)

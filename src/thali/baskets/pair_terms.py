@@ -11,7 +11,7 @@ from thali.numerics.arrays import Array, Rows
 
 _SHRINKAGE = 10  # baskets added to both items' counts, so that a few meetings of rare items make no close tie
 _USUAL_CORRELATION = 0.1
-_LOOSEST_TIE = 0.05  # as a share of the cosine
+_LOOSEST_TIE = 0.12  # below this, the ridge would leave nothing of a term
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,20 +32,19 @@ class PairTerms:
         counts, expected = pairs.values - held_out, partners.expected(pairs) * np.float32(kept_share)
         # The larger the catalogue, the more pairs look related by luck.
         least = np.sqrt(0.7 * max(np.log(len(pairs) / MOST_PARTNERS), 0))
-        chosen = np.flatnonzero((counts > 1) & (evidence(counts, expected) > least))
-        owners = pairs.owners()[chosen]
-        mutual, mirrors = _mirrors(owners, pairs.indices[chosen])
-        chosen, owners = chosen[mutual], owners[mutual]
-        others, counts, expected = pairs.indices[chosen], counts[chosen], expected[chosen]
-
         roots = np.sqrt(partners.counts * kept_share + _SHRINKAGE).astype(np.float32)
-        excess = np.maximum(counts - expected - np.sqrt(counts) / 4, _LOOSEST_TIE * counts)
+        owners = pairs.owners()
+        excess = counts - expected - np.sqrt(np.maximum(counts, 0)) / 4
+        ties = excess / (roots[owners] * roots[pairs.indices] * _USUAL_CORRELATION)
+        chosen = np.flatnonzero((counts > 1) & (ties > _LOOSEST_TIE) & (evidence(counts, expected) > least))
+        mutual, mirrors = _mirrors(owners[chosen], pairs.indices[chosen])
+        chosen = chosen[mutual]
         return cls(
-            pairs=Rows(np.searchsorted(chosen, pairs.starts), others),
+            pairs=Rows(np.searchsorted(chosen, pairs.starts), pairs.indices[chosen]),
             mirrors=mirrors,
-            first_values=np.log((counts + 1) / (expected + 1)) / 2,
-            ties=excess / (roots[owners] * roots[others] * _USUAL_CORRELATION),
-            crowding=float(counts.sum() / partners.counts.sum()),
+            first_values=np.log((counts[chosen] + 1) / (expected[chosen] + 1)) / 2,
+            ties=ties[chosen],
+            crowding=float(counts[chosen].sum() / partners.counts.sum()),
         )
 
     def finished(self, values: Array) -> Rows:

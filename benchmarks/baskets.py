@@ -1,0 +1,224 @@
+"""Basket completion beside EASE, customers' lists beside implicit's ALS, and FLID beside a plain C trainer.
+
+Needs a C compiler for `flid_speed` and the package `implicit` for `customers`.
+"""
+
+import ctypes
+import subprocess
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+from scipy.linalg import lapack
+from threadpoolctl import threadpool_limits
+
+import thali
+from benchmarks.common import clock, data_path, main, run_python, show
+from thali.baskets import FLID, BasketModel, Modular
+from thali.baskets.flic import Flic
+from thali.data.containers import Baskets
+from thali.data.ids import Vocabulary
+from thali.numerics.arrays import Rows, starts_of
+from thali.selection.lists import top_n
+
+REGISTRIES = "apparel bath bedding carseats diaper feeding furniture gear health media safety strollers toys".split()  # noqa: SIM905
+FILES = {
+    **{name: f"baby-registries/1_100_100_100_{name}_regs.csv" for name in REGISTRIES},
+    "Groceries": "groceries/baskets.csv",
+    "Belgian retail": "belgian-retail/retail.dat.gz",
+    "Online Retail": "online-retail/online_retail.csv.gz",
+}
+RIDGES = (3, 10, 30, 100, 300, 1000, 3000)
+
+
+def as_baskets(sets, n_items):
+    return Baskets(sets=sets.take(np.flatnonzero(sets.sizes)), items=Vocabulary(tuple(range(n_items))))
+
+
+def matrix(sets, n_items):
+    return sparse.csr_array((np.ones(len(sets.indices), np.float32), sets.indices, sets.starts), (len(sets), n_items))
+
+
+def split(sets, seed):
+    """Return nine tenths and one tenth."""
+    order = np.random.default_rng(seed).permutation(len(sets))
+    return sets.take(order[len(sets) // 10 :]), sets.take(order[: len(sets) // 10])
+
+
+@cache
+def load(name):
+    """Return training and test baskets over the items seen 20 times or more, and the number of those."""
+    sets = thali.read_baskets(data_path(FILES[name])).sets
+    common = np.bincount(sets.indices) >= 20
+    sets = sets.where(common[sets.indices])
+    sets = Rows(sets.starts, (np.cumsum(common, dtype=np.int32) - 1)[sets.indices])
+    return *split(sets.take(np.flatnonzero(sets.sizes)), seed=0), int(common.sum())
+
+
+def reciprocal_ranks(score, baskets, most_hidden=4):
+    """Return each basket's mean reciprocal rank, cut at 20, of up to `most_hidden` items that are hidden in turn."""
+    rng = np.random.default_rng(1)
+    baskets = baskets.take(np.flatnonzero(baskets.sizes > 1))
+    cases = [(at, item) for at in range(len(baskets)) for item in rng.permutation(baskets[at])[:most_hidden]]
+    owners, hidden = np.array(cases).T
+    values = []
+    for block in np.array_split(np.arange(len(cases)), len(cases) // 200 + 1):
+        contexts = baskets.take(owners[block])
+        contexts = contexts.where(contexts.indices != hidden[block][contexts.owners()])
+        scores = score(contexts)
+        scores[contexts.owners(), contexts.indices] = -np.inf
+        own = scores[np.arange(len(block)), hidden[block]][:, None]
+        ranks = (scores > own).sum(axis=1) + ((scores == own).sum(axis=1) + 1) / 2
+        values.append(np.where(ranks <= 20, 100 / ranks, 0))
+    return np.bincount(owners, np.concatenate(values)) / np.bincount(owners)
+
+
+def mrr(score, baskets):
+    return float(reciprocal_ranks(score, baskets).mean())
+
+
+def fitted(model, sets, n_items):
+    """Fit a thali model, and return the function that scores a block of contexts."""
+    return model.fit(as_baskets(sets, n_items))._record.distribution.gains
+
+
+def fit_ease(sets, n_items, ridge):
+    """EASE (Steck, 2019) in float32, inverted through its Cholesky factor."""
+    baskets = matrix(sets, n_items)
+    gram = (baskets.T @ baskets).toarray(order="F")
+    gram[np.diag_indices(n_items)] += ridge
+    upper = lapack.spotri(lapack.spotrf(gram, overwrite_a=True)[0], overwrite_c=True)[0]
+    weights = np.add(upper, upper.T, order="C")
+    weights /= -np.diag(upper)
+    return lambda contexts: matrix(contexts, n_items) @ weights
+
+
+@cache
+def best_ridge(name):
+    train, _, n_items = load(name)
+    rest, validation = split(train, seed=2)
+    ridges = RIDGES if n_items < 1000 else RIDGES[1:5]
+    return max(ridges, key=lambda ridge: mrr(fit_ease(rest, n_items, ridge), validation))
+
+
+def completion():
+    table = {}
+    for name in FILES:
+        train, test, n_items = load(name)
+        ours = reciprocal_ranks(fitted(BasketModel(), train, n_items), test)
+        ease = reciprocal_ranks(fit_ease(train, n_items, best_ridge(name)), test)
+        table[name] = ours.mean(), ease.mean()
+        error = (ours - ease).std() / np.sqrt(len(ours))
+        popular = mrr(fitted(Modular(), train, n_items), test)
+        show(name, thali=ours.mean(), ease=ease.mean(), gap_error=error, ridge=best_ridge(name), modular=popular)
+    ours, ease = np.mean([table[name] for name in REGISTRIES], axis=0)
+    show("13 registries, mean", thali=ours, ease=ease)
+
+
+def fit_speed():
+    train, test, n_items = load("Belgian retail")
+    ease, ease_seconds = clock(lambda: fit_ease(train, n_items, 100), repeats=2)
+    ours, seconds = clock(lambda: fitted(BasketModel(), train, n_items), repeats=3)
+    show("BasketModel, Belgian retail", seconds=seconds, mrr=mrr(ours, test))
+    show("EASE, ridge 100", seconds=ease_seconds, mrr=mrr(ease, test))
+
+
+def fit_memory():
+    train = load("Belgian retail")[0]
+    with tempfile.TemporaryDirectory() as folder:
+        pl.DataFrame({"basket": train.owners(), "item": train.indices}).write_csv(f"{folder}/retail.csv")
+        seconds, peak = run_python("-m", "thali", "fit", "baskets", f"{folder}/retail.csv", "-o", f"{folder}/m.thali")
+    show("thali fit baskets, Belgian retail", seconds=seconds, gigabytes=peak)
+
+
+def ndcg(score, known, wanted, n_items):
+    users = np.flatnonzero((known.sizes > 0) & (wanted.sizes > 0))
+    known, wanted = known.take(users), wanted.take(users)
+    scores = score(users, known)
+    scores[known.owners(), known.indices] = -np.inf
+    hits = np.take_along_axis(matrix(wanted, n_items).toarray(), top_n(scores, 10).indices.reshape(-1, 10), axis=1)
+    discounts = 1 / np.log2(np.arange(2, 12))
+    return float(np.mean(hits @ discounts / np.cumsum(discounts)[np.minimum(wanted.sizes, 10) - 1]))
+
+
+def hide_fifth(sets, seed):
+    """Return each row without a random fifth of its items, and that fifth."""
+    owners = sets.owners()
+    hidden = np.empty(len(owners), bool)
+    shuffled = np.lexsort((np.random.default_rng(seed).random(len(owners)), owners))
+    hidden[shuffled] = np.arange(len(owners)) - sets.starts[owners] < sets.sizes[owners] // 5
+    return sets.where(~hidden), sets.where(hidden)
+
+
+def customers():
+    from implicit.cpu.als import AlternatingLeastSquares
+
+    def fit_als(sets, factors, ridge, alpha):
+        with threadpool_limits(1, "blas"):
+            als = AlternatingLeastSquares(factors=factors, regularization=ridge, alpha=alpha, random_state=0)
+            als.fit(sparse.csr_matrix(matrix(sets, n_items), dtype=np.float32).copy(), show_progress=False)
+        return lambda users, _: als.user_factors[users] @ als.item_factors.T
+
+    baskets = thali.read_baskets(data_path(FILES["Online Retail"]), basket="CustomerID")
+    n_items = len(baskets.items)
+    train, test = hide_fifth(baskets.sets, seed=0)
+    rest, validation = hide_fifth(train, seed=1)
+    grid = [(factors, *pair) for factors in (64, 128, 256) for pair in ((10, 1), (10, 3), (30, 3), (30, 10), (100, 10))]
+    best = max(grid, key=lambda settings: ndcg(fit_als(rest, *settings), rest, validation, n_items))
+    gains = fitted(BasketModel(), train, n_items)
+    show("BasketModel", ndcg=ndcg(lambda _, known: gains(known), train, test, n_items))
+    show(f"ALS (factors, ridge, alpha) = {best}", ndcg=ndcg(fit_als(train, *best), train, test, n_items))
+
+
+def plain_trainer():
+    """Compile the C baseline, which lies beside the data and is no part of thali."""
+    with tempfile.TemporaryDirectory() as folder:
+        library = Path(folder) / "flid_plain.so"
+        source = data_path("../baselines/flid_plain.c")
+        subprocess.run(["cc", "-O3", "-march=native", "-shared", "-fPIC", source, "-o", library, "-lm"], check=True)
+        train = ctypes.CDLL(str(library)).train
+    array, count = np.ctypeslib.ndpointer(flags="C"), ctypes.c_int64
+    train.argtypes = [array, array, array, count, array, count, array, array, ctypes.c_int, ctypes.c_double]
+    return train
+
+
+def flid_speed(dimensions=40, ratio=10, epochs=5):
+    train, test, n_items = load("Belgian retail")
+    model = FLID(n_dimensions=dimensions, noise_ratio=ratio, epochs=epochs, optimizer="sgd")
+    ours, seconds = clock(lambda: fitted(model, train, n_items), repeats=3)
+
+    # The baseline's noise is drawn before its clock starts. Ours is drawn on the clock.
+    rng, n_noise = np.random.default_rng(0), ratio * len(train)
+    chances = (np.bincount(train.indices, minlength=n_items) + 0.5) / (len(train) + 1)
+    holders = [rng.choice(n_noise, count, replace=False) for count in rng.binomial(n_noise, chances)]
+    items = np.repeat(np.arange(n_items, dtype=np.int32), list(map(len, holders)))
+    noise = Rows.from_pairs(np.concatenate(holders), items, n_noise)
+    sets = Rows(starts_of(np.append(train.sizes, noise.sizes)), np.append(train.indices, noise.indices))
+    utilities, log_z = np.log(chances / (1 - chances)), -np.log1p(-chances).sum()
+    offsets = np.bincount(sets.owners(), utilities[sets.indices], len(sets)) - log_z + np.log(ratio)
+    order = rng.integers(len(sets), size=epochs * len(sets))
+    weights, plain = rng.uniform(0, 0.001, (n_items, dimensions)), plain_trainer()
+    arguments = sets.starts, sets.indices, offsets, len(train), order, len(order), utilities, weights, dimensions, log_z
+    _, plain_seconds = clock(lambda: plain(*arguments))
+    theirs = Flic.without_pairs(
+        utilities.astype(np.float32), weights.astype(np.float32), np.ones(dimensions, np.float32)
+    )
+    show("FLID", steps=len(order), seconds=seconds, mrr=mrr(ours, test), speed_up=plain_seconds / seconds)
+    show("plain C", steps=len(order), seconds=plain_seconds, mrr=mrr(theirs.gains, test))
+
+
+def flid_registries():
+    table = []
+    for name in REGISTRIES:
+        train, test, n_items = load(name)
+        table.append([mrr(fitted(model, train, n_items), test) for model in (FLID(), Modular())])
+        show(name, flid=table[-1][0], modular=table[-1][1])
+    flid, modular = np.array(table).T
+    show("13 registries", flid=flid.mean(), modular=modular.mean(), wins=int((flid > modular).sum()))
+
+
+if __name__ == "__main__":
+    main(completion, fit_speed, fit_memory, customers, flid_speed, flid_registries)
