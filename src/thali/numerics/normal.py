@@ -42,24 +42,29 @@ def quantile(chance: Lanes) -> Lanes:
 
 
 @inline
-def _reflected(lower: Lanes, upper: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+def _reflected(lower: Lanes, upper: Lanes) -> tuple[Lanes, Lanes]:
     """Mirror an interval into the lower tail, where float32 probabilities keep their precision."""
     flip = lower + upper > 0
-    return where(flip, -upper, lower), where(flip, -lower, upper), flip
+    return where(flip, -upper, lower), where(flip, -lower, upper)
 
 
 @inline
-def log_mass(lower: Lanes, upper: Lanes) -> Lanes:
-    """Return log P(lower < Z < upper), or about -70 if that is more."""
-    lower, upper, _ = _reflected(lower, upper)
-    return log(maximum(cdf(upper) - cdf(lower), 1e-30))
+def mass(lower: Lanes, upper: Lanes) -> Lanes:
+    """Return P(lower < Z < upper), or 1e-30 if that is more."""
+    lower, upper = _reflected(lower, upper)
+    return maximum(cdf(upper) - cdf(lower), 1e-30)
+
+
+@inline
+def truncated_chance(lower: Lanes, upper: Lanes, uniform: Lanes) -> Lanes:
+    """Take the first half of the way from uniform draws to normal draws between the bounds."""
+    lower, upper = _reflected(lower, upper)
+    below = cdf(lower)
+    return minimum(below + uniform * (cdf(upper) - below), 1 - 6e-8)
 
 
 @inline
 def truncated(lower: Lanes, upper: Lanes, chance: Lanes) -> Lanes:
-    """Turn uniform draws into normal draws between the bounds."""
-    lower, upper, flip = _reflected(lower, upper)
-    below = cdf(lower)
-    draw = quantile(minimum(below + chance * (cdf(upper) - below), 1 - 6e-8))
-    draw = minimum(maximum(draw, lower), upper)
-    return where(flip, -draw, draw)
+    """Turn the results of `truncated_chance` into normal draws between the same bounds."""
+    draw = quantile(chance)
+    return minimum(maximum(where(lower + upper > 0, -draw, draw), lower), upper)

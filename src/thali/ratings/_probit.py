@@ -4,8 +4,8 @@ import numpy as np
 
 from thali.numerics.arrays import Array
 from thali.numerics.kernel import inline, kernel
-from thali.numerics.normal import log_mass, truncated
-from thali.numerics.simd import LANES, load, store
+from thali.numerics.normal import mass, truncated, truncated_chance
+from thali.numerics.simd import LANES, load, log, store
 from thali.numerics.streams import gamma, new_stream, normal, restart, uniform
 from thali.ratings.grouped import Block
 
@@ -21,13 +21,15 @@ def place(block: Block, scores: Array, offsets: Array, thresholds: Array, roots:
     block's own side hold its rows only.
     """
     top, length = np.uint64(thresholds.shape[1]), np.uint64(len(block.partners))
+    beyond = np.zeros(top + np.uint64(2), np.float32)  # a table, because a branch on the level would be mispredicted
+    beyond[0], beyond[-1] = -_FAR, _FAR
     for row in range(np.uint64(len(block.starts) - 1)):
         for entry in range(np.uint64(block.starts[row]), np.uint64(block.starts[row + np.uint64(1)])):
             partner, level = np.uint64(block.partners[entry]), np.uint64(block.levels[entry])
             user, item = (row, partner) if block.by_user else (partner, row)
             score, root = scores[entry] + offsets[partner], roots[item]
-            lower = thresholds[user, max(level, np.uint64(1)) - np.uint64(1)] - _FAR * np.float32(level == 0)
-            upper = thresholds[user, min(level, top - np.uint64(1))] + _FAR * np.float32(level == top)
+            lower = thresholds[user, max(level, np.uint64(1)) - np.uint64(1)] + beyond[level]
+            upper = thresholds[user, min(level, top - np.uint64(1))] + beyond[level + np.uint64(1)]
             bounds[0, entry], bounds[1, entry] = (lower - score) * root, (upper - score) * root
     for entry in range(length, np.uint64(bounds.shape[1])):
         bounds[0, entry] = bounds[1, entry] = 0
@@ -36,7 +38,9 @@ def place(block: Block, scores: Array, offsets: Array, thresholds: Array, roots:
 @kernel
 def log_likelihoods(bounds: Array, out: Array) -> None:
     for entry in range(0, len(out), LANES):
-        store(out, entry, log_mass(load(bounds, entry), load(bounds, len(out) + entry)))
+        store(out, entry, mass(load(bounds, entry), load(bounds, len(out) + entry)))
+    for entry in range(0, len(out), LANES):
+        store(out, entry, log(load(out, entry)))
 
 
 @kernel
@@ -52,6 +56,8 @@ def draw_terms(block: Block, scores: Array, roots: Array, bounds: Array, key: in
         for entry in range(np.uint64(block.starts[row]), np.uint64(block.starts[row + 1])):
             draws[entry] = uniform(stream)
     for at in range(0, length, LANES):
+        store(draws, at, truncated_chance(load(bounds, at), load(bounds, length + at), load(draws, at)))
+    for at in range(0, length, LANES):  # in two loops, the processor overlaps more of their long chains of steps
         store(draws, at, truncated(load(bounds, at), load(bounds, length + at), load(draws, at)))
     for row in range(len(block.starts) - 1):
         first, last = np.uint64(block.starts[row]), np.uint64(block.starts[row + 1])

@@ -9,11 +9,10 @@ import numpy as np
 
 from thali.numerics.arrays import Array
 from thali.numerics.kernel import inline, kernel
-from thali.numerics.simd import LANES, Lanes, load, prefetch, splat, store, total
+from thali.numerics.simd import LANES, Lanes, load, splat, store, total
 from thali.numerics.streams import new_stream, normal, restart
 
 _CHUNK = 96  # partners gathered at a time: they stay in the first-level cache while the tiles reread them
-_AHEAD = 8  # ratings between a prefetch and its use
 
 
 class Terms(NamedTuple):
@@ -26,13 +25,6 @@ class Terms(NamedTuple):
 
 
 @inline
-def _fetch(table: Array, row: int) -> None:
-    width = table.shape[1]
-    for column in range(0, width, 2 * LANES):
-        prefetch(table, row * width + column)
-
-
-@inline
 def tile(left: Array, top: int, right: Array, column: int, count: int) -> tuple[Lanes, ...]:
     """Return eight rows from `top`, and eight columns from `column`, of left[:count]' right[:count].
 
@@ -40,8 +32,9 @@ def tile(left: Array, top: int, right: Array, column: int, count: int) -> tuple[
     """
     a = b = c = d = e = f = g = h = splat(0)
     at, width = np.uint64(top), np.uint64(right.shape[1])  # unsigned indices need no check for wrapping round
-    for line in range(np.uint64(count)):
-        values = load(right, line * width + np.uint64(column))
+    line, offset = np.uint64(0), np.uint64(column)
+    while offset < np.uint64(count) * width:  # LLVM would unroll a counted loop, and run out of registers
+        values = load(right, offset)
         a += values * left[line, at]
         b += values * left[line, at + np.uint64(1)]
         c += values * left[line, at + np.uint64(2)]
@@ -50,21 +43,32 @@ def tile(left: Array, top: int, right: Array, column: int, count: int) -> tuple[
         f += values * left[line, at + np.uint64(5)]
         g += values * left[line, at + np.uint64(6)]
         h += values * left[line, at + np.uint64(7)]
+        line, offset = line + np.uint64(1), offset + width
     return a, b, c, d, e, f, g, h
 
 
 @kernel
 def dot_rows(starts: Array, partners: Array, rows: Array, table: Array, out: Array) -> None:
-    """Write row . partner for each rating of a block."""
-    width, last = table.shape[1], len(partners) - 1
+    """Write row . partner for each rating of a block, four at a time; a row's last rating fills up its last four."""
+    width, one = table.shape[1], np.uint64(1)
     for row in range(len(rows)):
-        for entry in range(starts[row], starts[row + 1]):
-            _fetch(table, partners[min(entry + _AHEAD, last)])
-            first = partners[entry] * width
-            product = splat(0)
+        last = np.uint64(starts[row + 1] - 1)
+        for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1]), np.uint64(4)):
+            second, third, fourth = (
+                min(entry + one, last),
+                min(entry + one + one, last),
+                min(entry + np.uint64(3), last),
+            )
+            i, j = partners[entry] * width, partners[second] * width
+            k, m = partners[third] * width, partners[fourth] * width
+            a = b = c = d = splat(0)
             for column in range(0, width, LANES):
-                product += load(rows, row * width + column) * load(table, first + column)
-            out[entry] = total(product)
+                values = load(rows, row * width + column)
+                a += values * load(table, i + column)
+                b += values * load(table, j + column)
+                c += values * load(table, k + column)
+                d += values * load(table, m + column)
+            out[fourth], out[third], out[second], out[entry] = total(d), total(c), total(b), total(a)
 
 
 @kernel
@@ -105,16 +109,19 @@ def _add_products(system: Array, top: int, lines: Array, count: int, sign: float
 
 @inline
 def _add_ratings(system: Array, shift: Array, terms: Terms, first: int, last: int, table: Array, lines: Array) -> None:
-    """Add up to a chunk of ratings to the precision `system` and to `shift`, the precision times the mean."""
-    width, end = table.shape[1], len(terms.partners) - 1
-    for entry in range(first, last):
-        _fetch(table, terms.partners[min(entry + _AHEAD, end)])
-        source, target = terms.partners[entry] * width, (entry - first) * width
-        root, pull = np.sqrt(terms.weights[entry]), terms.pulls[entry]
-        for column in range(0, width, LANES):
-            values = load(table, source + column)
-            store(lines, target + column, values * root)
-            store(shift, column, load(shift, column) + values * pull)
+    """Add up to a chunk of ratings to the precision `system` and to `shift`, the precision times the mean.
+
+    The `terms` hold the square roots of the weights.
+    """
+    width, count = table.shape[1], np.uint64(last - first)
+    partners, roots, pulls = terms.partners[first:last], terms.weights[first:last], terms.pulls[first:last]
+    for column in range(0, width, LANES):
+        sums = load(shift, column)
+        for line in range(count):
+            values = load(table, partners[line] * width + column)
+            store(lines, np.int64(line) * width + column, values * roots[line])
+            sums += values * pulls[line]
+        store(shift, column, sums)
     for top in range(0, width, LANES):
         _add_products(system, top, lines, last - first, 1.0)
 
@@ -175,7 +182,10 @@ def solve_rows(
     width = table.shape[1]
     system, lines = np.empty((width, width), np.float32), np.empty((_CHUNK, width), np.float32)
     shift, inverses = np.empty(width, np.float32), np.empty(width, np.float32)
-    stream = new_stream(key, first_row)
+    stream, roots = new_stream(key, first_row), np.empty(len(terms.weights), np.float32)
+    for entry in range(len(roots)):
+        roots[entry] = np.sqrt(terms.weights[entry])
+    rooted = Terms(terms.starts, terms.partners, roots, terms.pulls)
     for row in range(len(means)):
         for at in range(0, width * width, LANES):
             store(system, at, load(precision, at))
@@ -183,7 +193,7 @@ def solve_rows(
             store(shift, column, load(shifts, row * width + column))
         last = terms.starts[row + 1]
         for first in range(terms.starts[row], last, _CHUNK):
-            _add_ratings(system, shift, terms, first, min(first + _CHUNK, last), table, lines)
+            _add_ratings(system, shift, rooted, first, min(first + _CHUNK, last), table, lines)
         _factorise(system, shift, precision, inverses)
         _substitute(system, inverses, shift, means, row)
         if len(noise):

@@ -15,7 +15,7 @@ from thali.ratings.training import Source, Training
 from thali.ratings.unrated import dense_features
 
 _EFFORTS = {
-    "quick": (Plan(width=16, sweeps=10, burn_in=4), ChoicePlan(rank=64, passes=2, pair_effort=32)),
+    "quick": (Plan(width=16, sweeps=12, burn_in=4), ChoicePlan(rank=96, pair_effort=128)),
     "normal": (Plan(width=32, sweeps=80, burn_in=12), ChoicePlan()),
     "thorough": (Plan(width=64, sweeps=240, burn_in=30), ChoicePlan(rank=256, passes=4, pair_effort=1024)),
 }
