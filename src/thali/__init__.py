@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from thali.evaluation import evaluate
     from thali.links import LinkModel
     from thali.ratings import RatingModel
-    from thali.selection import diversify, summarize
+    from thali.selection.search import diversify
+    from thali.selection.summary import summarize
 
 __version__ = "0.1.0"
 __all__ = [
@@ -55,8 +56,8 @@ _HOMES = {
     "read_links": "data.links",
     "load": "catalogue",
     "evaluate": "evaluation",
-    "diversify": "selection",
-    "summarize": "selection",
+    "diversify": "selection.search",
+    "summarize": "selection.summary",
 }
 
 

@@ -4,9 +4,10 @@ import os
 import signal
 import sys
 import warnings
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
+from typer.core import TyperGroup
 
 import thali
 from thali.cli import demo, fitting, queries, tools
@@ -15,7 +16,14 @@ from thali.cli.terminal import note
 from thali.errors import DataWarning, InputError, MissingExtraError
 
 _STYLE = {"no_args_is_help": True, "add_completion": False, "rich_markup_mode": None, "pretty_exceptions_enable": False}
-app = typer.Typer(context_settings={"help_option_names": ["-h", "--help"]}, **_STYLE)  # type: ignore[arg-type]
+
+
+class _LearningFirst(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        return list(dict.fromkeys(["demo", "fit", "evaluate", *self.commands]))
+
+
+app = typer.Typer(cls=_LearningFirst, context_settings={"help_option_names": ["-h", "--help"]}, **_STYLE)  # type: ignore[arg-type]
 
 
 def _print_version(asked: bool) -> None:

@@ -13,7 +13,7 @@ def _show(question: str, call: str, answer: Any) -> None:
 
 
 def demo() -> None:
-    """Fit a made-up shop, film club and circle of friends, and show what was found."""
+    """Fit three made-up data sets, and show what was found."""
     from thali.data import samples
     from thali.model.progress import announcing_compilation
 
@@ -34,8 +34,8 @@ def demo() -> None:
         _show("And ann?", 'club.recommend("ann", n=3)', films)
         _show(
             "Why? Because she rated:",
-            f'club.explain("ann", "{films["item"][0]}")',
-            club.explain("ann", films["item"][0]),
+            f'club.explain("ann", "{films["item"][0]}", n=3)',
+            club.explain("ann", films["item"][0], n=3),
         )
 
         friendships = thali.read_links(samples.made_up_friendships(), directed=False)

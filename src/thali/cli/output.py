@@ -96,8 +96,8 @@ def _write_spreadsheet_csv(frames: Iterable[pl.DataFrame], file: BinaryIO) -> No
     _write_csv((pl.DataFrame([escape(column) for column in frame]) for frame in frames), file)
     if escaped:
         note(
-            f"note: escaped {counted(len(escaped), 'text cell')} ({examples(dict.fromkeys(escaped))}) with an apostrophe, "
-            "so that a spreadsheet runs no formula. A pipe, .jsonl and .parquet stay exact."
+            f"note: escaped {counted(len(escaped), 'text cell')} ({examples(dict.fromkeys(escaped))}) with an "
+            "apostrophe, so that a spreadsheet runs no formula. A pipe, .jsonl and .parquet stay exact."
         )
 
 

@@ -34,7 +34,7 @@ def summarize(
     random_state: Seed = 0,
     output: Output = None,
 ) -> None:
-    """Choose the few pictures, sentences or vectors that stand for all."""
+    """Choose a few pictures, texts or vectors to stand for all."""
     from thali.cli.output import emit
     from thali.media.collection import summarize_collection
 

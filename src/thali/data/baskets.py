@@ -8,8 +8,10 @@ import numpy as np
 
 from thali.data import headers
 from thali.data.containers import Baskets, compact, described
-from thali.data.layouts import LAYOUTS, Entries, Layout, from_lists, from_matrix, from_sheet
+from thali.data.entries import Entries
+from thali.data.layouts import LAYOUTS, Layout, from_lists, from_sheet
 from thali.data.names import name_role, with_names
+from thali.data.one_hot import from_matrix
 from thali.data.sources import is_sparse, open_sheet
 from thali.data.table import Column, Role, Roles, match_roles
 from thali.data.values import run_starts

@@ -113,14 +113,10 @@ def _side(table: Table, role: str, rows: Array, every: Any) -> tuple[Vocabulary,
 def _note_kind(table: Table, bipartite: bool, directed: bool | None) -> None:
     source, target = (table.labels[table.found[role]] for role in ("source", "target"))
     if bipartite:
-        warn(
-            f"{table.name}: no source is also a target, so the graph was read as bipartite. If not, pass bipartite=False."
-        )
+        warn(f"{table.name}: no source is a target, so the graph was read as bipartite. If not, pass bipartite=False.")
     elif headers.plain(source) in headers.USER and headers.plain(target) in headers.ITEM:
         kinds = f"{shown(source)} and {shown(target)}"
-        warn(
-            f"{table.name}: {kinds} share ids, which were read as the same nodes. If they differ, pass bipartite=True."
-        )
+        warn(f"{table.name}: {kinds} share ids, read as one kind of node. If not, pass bipartite=True.")
     elif directed is None and "relation" not in table:
         warn(f"{table.name}: links were read as undirected. If they have a direction, pass directed=True.")
 

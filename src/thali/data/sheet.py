@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from thali.data.ids import as_list, id_series, is_one, spelling
-from thali.errors import InputError, shown
+from thali.errors import InputError, NoDataError, shown
 from thali.numerics.arrays import Array
 
 HEAD = 200  # the rows that headers, separators and layouts are judged on
@@ -83,6 +83,8 @@ class FrameSheet(Sheet):
 
     def __init__(self, frame: pl.DataFrame, name: str, form: str, *, grid: bool = False, is_file: bool = False) -> None:
         self.name, self.form, self.is_file = name, form, is_file
+        if not frame.width:
+            raise NoDataError(f"{name} holds no data: it has no columns.")
         self.check_width(frame.width)
         self.header = None if grid else [column.strip() for column in frame.columns]
         self.head = [list(map(_text, row)) for row in zip(*(column[:HEAD].to_list() for column in frame), strict=True)]

@@ -144,9 +144,7 @@ def _coded_columns(table: Table, categorical: set[int]) -> Iterator[_Coded]:
         else:
             useless.append(label)
     if useless:
-        warn(
-            f"{table.name}: left out the columns {examples(useless, 6)}, whose values are all alike or hardly ever repeat."
-        )
+        warn(f"{table.name}: left out {examples(useless, 6)}, whose values are all alike or hardly repeat.")
 
 
 def _numbers(table: Table, at: int) -> Array | None:

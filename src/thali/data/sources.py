@@ -111,9 +111,11 @@ def _open_file(path: PathLike, sep: str | None, encoding: str | None) -> Sheet:
         return _open_workbook(raw, name)
     text = decode(raw, name, encoding)
     del raw
+    if text.startswith("```"):  # copied from a chat or a README; the first line stays, so that lines keep their numbers
+        text = "\n" + text.partition("\n")[2].rstrip().removesuffix("```")
     if "\x00\x00" in text[:1000] or text[:1000].count("\x00") > len(text[:1000]) / 4:
         raise InputError(f"{name} is not a text, Parquet or Excel file. If it is UTF-16 text, pass encoding='utf-16'.")
-    if _JSON_SUFFIXES.intersection(Path(name.lower()).suffixes) or text.startswith(('["', '{"')):
+    if _JSON_SUFFIXES.intersection(Path(name.lower()).suffixes) or text[:100].lstrip().startswith(('["', '{"')):
         return _open_json(text, name)
     return DelimitedSheet(text, name, sep)
 

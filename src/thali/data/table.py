@@ -11,7 +11,7 @@ from thali.data.headers import plain
 from thali.data.ids import Vocabulary
 from thali.data.sheet import Sheet
 from thali.data.times import TimeError, parse_times
-from thali.data.values import factorize, parse_number, parse_numbers
+from thali.data.values import factorize, note_lookalikes, parse_number, parse_numbers
 from thali.errors import InputError, NoDataError, counted, examples, shown, warn
 from thali.numerics.arrays import Array
 
@@ -215,7 +215,9 @@ class Table:
         for role in roles:
             if self[role].dtype.is_nested() or self[role].dtype == pl.Binary:
                 raise InputError(f"{self.name}: the {role} column must hold text or integers, not {self[role].dtype}.")
-        return factorize(*(self[role] for role in roles))
+        ids, positions = factorize(*(self[role] for role in roles))
+        note_lookalikes(self.name, ids)
+        return ids, positions
 
     def numbers(self, role: str, remedy: str = "Correct it or leave it blank") -> Array:
         """Return a column as float64, with NaN where it is blank."""
@@ -258,7 +260,7 @@ class Table:
             rows = self.stated(np.flatnonzero(~keep))
             lacking = " or ".join(role for role, has in present.items() if not has[rows].all())
             if not keep.any():
-                raise NoDataError(f"{self.name} holds no data: no row has a {lacking or next(iter(present))}.")
+                raise NoDataError(f"{self.name} holds no data: every row lacks its {lacking or next(iter(present))}.")
             self.leave_out(rows, f"with no {lacking}")
         return keep
 

@@ -9,6 +9,7 @@ from thali.data.files import PathLike, open_input
 from thali.errors import InputError, shown, warn
 from thali.numerics.memory import require_memory
 
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # best first: almost any UTF-8 would also pass as cp1252
 _GZIP = b"\x1f\x8b"
 _MEMORY_PER_BYTE = 3  # the least that reading takes, for each byte of a file
 
@@ -38,7 +39,8 @@ def decode(raw: bytes, source: object, encoding: str | None) -> str:
             raise InputError(f"Cannot read {source} with encoding={shown(encoding)}: {error}.") from error
     from charset_normalizer import from_bytes
 
-    match = from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"], preemptive_behaviour=False).best()
+    matches = from_bytes(raw, cp_isolation=_ENCODINGS, preemptive_behaviour=False)
+    match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
     if match is None:
         raise InputError(
             f"{source} is not UTF-8, UTF-16 or cp1252 text. Save it as UTF-8, or name its encoding with encoding=."

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from thali.data.ids import Vocabulary
+from thali.errors import counted, examples, warn
 from thali.numerics.arrays import Array
 
 MISSING_WORDS = frozenset({"", "nan", "na", "n/a", "#n/a", "null", "none", "nil", "-", "?", "\\n", "<na>"})
@@ -48,6 +49,18 @@ def factorize(*columns: pl.Series) -> tuple[Vocabulary, Array]:
         distinct = distinct.gather(distinct.str.len_bytes().to_numpy().argsort(kind="stable"))
     renumbered = np.append(_positions(clean, distinct), np.int32(-1))
     return Vocabulary(tuple(distinct.to_list())), renumbered.take(codes.to_physical().fill_null(len(clean)).to_numpy())
+
+
+def note_lookalikes(source: str, ids: Vocabulary) -> None:
+    """Warn of ids that are probably one thing typed in two ways. They stay apart, since they may not be."""
+    column = ids.decode(np.arange(len(ids)))
+    if column.dtype != pl.String or not column.str.contains(r"[^0-9]").any():
+        return
+    folded = column.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+|\.0*$", "")
+    if (alike := folded.is_duplicated()).any():
+        pair = examples(column.filter(folded == folded.filter(alike)[0]))
+        count = counted(int(alike.sum()), "id")
+        warn(f"{source}: kept apart {count} that differ only in case, spaces or a final point (such as {pair}).")
 
 
 def _positions(column: pl.Series, distinct: pl.Series) -> Array:

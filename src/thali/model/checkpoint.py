@@ -19,8 +19,9 @@ class Checkpoint:
         check_writable(path)
         self._path = Path(path).expanduser()
         self._owner = {"settings": settings, "data": data_digest}
-        self._next_write = 0.0
         self.trees: dict[str, Any] = self._read() if self._path.exists() else {}
+        self.write({})  # claims the file, and finds out now whether it can be written
+        self._next_write = 0.0
 
     def _read(self) -> dict[str, Any]:
         remedy = "Remove it, or give another checkpoint path."

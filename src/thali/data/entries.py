@@ -1,0 +1,27 @@
+"""Baskets as a layout gives them, before they are grouped into sets."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from thali.data.ids import Vocabulary
+from thali.errors import counted, warn
+from thali.numerics.arrays import Array
+
+
+@dataclass(frozen=True)
+class Entries:
+    """(basket, item) positions in any order, with repeats; `ids` and `time` have one value for each basket."""
+
+    source: str
+    facts: dict[str, str]
+    basket: Array
+    item: Array
+    items: Vocabulary
+    ids: pl.Series | None = None
+    time: pl.Series | None = None
+
+
+def note_empty(source: str, count: int) -> None:
+    if count:
+        warn(f"{source}: left out {counted(count, 'empty basket')}.")

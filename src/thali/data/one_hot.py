@@ -1,0 +1,104 @@
+"""Baskets with a column for each item."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from thali.data import headers
+from thali.data.entries import Entries, note_empty
+from thali.data.ids import Vocabulary
+from thali.data.sheet import Sheet, to_series
+from thali.data.table import Role, Table, filled
+from thali.data.values import factorize, parse_number, parse_numbers
+from thali.errors import InputError, shown, warn
+from thali.numerics.arrays import Array
+
+_TICKS = ["x", "t", "y", "\u2713", "\u2714"]
+
+
+def from_matrix(matrix: Any) -> Entries:
+    cells = matrix.tocoo()
+    if (cells.data < 0).any() or np.isnan(cells.data).any():
+        raise InputError("A matrix of baskets must hold counts of 0 or more, but has a negative number or NaN.")
+    held = cells.data > 0
+    items, facts = Vocabulary(tuple(range(cells.shape[1]))), {"format": "a matrix", "layout": "one-hot"}
+    note_empty("The data", cells.shape[0] - len(np.unique(cells.row[held])))
+    return Entries("The data", facts, cells.row[held], cells.col[held], items, pl.Series(np.arange(cells.shape[0])))
+
+
+def _one_hot_start(sheet: Sheet) -> int:
+    """Return the row of item names: the first one that is nearly as full as any."""
+    widest = max(map(filled, sheet.head), default=0)
+    return next((at for at, row in enumerate(sheet.head) if filled(row) >= max(widest - 1, min(widest, 2))), 0)
+
+
+def _count(text: str) -> float | None:
+    return 1.0 if text.lower() in _TICKS else parse_number(text)
+
+
+def is_one_hot(sheet: Sheet) -> bool:
+    """Tell whether, but for a first column of ids, the cells are flags, or counts with zeros repeated in a row."""
+    start = 0 if sheet.header is not None else _one_hot_start(sheet) + sheet.is_file
+    rows = [[_count(cell) for cell in row[1:]] for row in sheet.head[start:] if filled(row)]
+    counts = [count for row in rows for count in row]
+    if (
+        not counts
+        or None in counts
+        or (sheet.is_file and len(sheet.head[start - 1 if start else 0]) < max(map(len, rows)))
+    ):
+        return False
+    stated = {count for count in counts if count == count}
+    if len(rows[0]) == 1 and any(_count(row[0]) not in (0, 1) for row in sheet.head[start:] if filled(row)):
+        return False
+    repeats = any(row.count(0) > 1 or row.count(1) > 1 for row in rows)
+    names = sheet.header or (sheet.head[start - 1] if start else [])
+    if stated <= {0, 1}:
+        return bool(stated) and (repeats or any(_count(name) is None for name in names))
+    return bool(names) and repeats and counts.count(0) > len(counts) / 3
+
+
+def from_one_hot(sheet: Sheet, basket: Role, header: bool | None) -> Entries:
+    start = _one_hot_start(sheet)
+    if header is None:
+        header = sheet.is_file and not {_count(cell) for cell in sheet.head[start] if cell} <= {0, 1}
+    if sheet.header is not None:
+        table = Table(sheet, {"basket": replace(basket, required=False)}, (sheet.header, 0))
+    else:
+        located = (sheet.head[start], start + 1) if header else (None, start if sheet.is_file else 0)
+        table = Table(sheet, {"basket": replace(basket, required=False)}, located)
+    if "basket" not in table and basket.given is None and table.has_header:
+        first, bad = parse_numbers(table.columns[0])
+        numbered = len(first) > 2 and len(np.unique(first)) == len(first)
+        ticked = len(bad) and str(table.columns[0][int(bad[0])]).lower() in _TICKS
+        if headers.plain(table.labels[0]) in ("", "id", "index", "unnamed0") or numbered or (len(bad) and not ticked):
+            table.found["basket"] = 0
+    positions = [at for at, label in enumerate(table.labels) if at not in table.found.values() and label]
+    held = [_held(table, at) for at in positions]
+    labels = [table.labels[at] if table.has_header else at for at in positions]
+    items, item = factorize(to_series([str(label) for label in labels] if sheet.is_file else labels))
+    rows = np.concatenate([np.zeros(0, np.int64), *held])
+    note_empty(sheet.name, len(table.stated(np.arange(len(table)))) - len(np.unique(rows)))
+    facts = table.facts() | {"layout": "one-hot"}
+    entries = Entries(sheet.name, facts, rows, np.repeat(item, list(map(len, held))), items)
+    if "basket" not in table:
+        return entries
+    ids, order = table.ids("basket")
+    keep = table.complete_rows({"basket": order >= 0})[rows]
+    return replace(entries, basket=order[rows[keep]], item=entries.item[keep], ids=ids.decode(np.arange(len(ids))))
+
+
+def _held(table: Table, position: int) -> Array:
+    """Return the rows that hold a column's item."""
+    column = table.columns[position]
+    counts, bad = parse_numbers(column)
+    ticked = column.gather(bad).cast(pl.String).str.strip_chars().str.to_lowercase().is_in(_TICKS).to_numpy()
+    counts[bad[ticked]] = 1
+    if len(bad) and np.isnan(counts).all():
+        warn(f"{table.name}: left out the column {shown(table.labels[position])}, which holds no counts.")
+        return bad[:0]
+    if len(wrong := np.append(bad[~ticked], np.flatnonzero(counts < 0))):
+        value, label = shown(column[int(wrong[0])]), shown(table.labels[position])
+        raise table.error(wrong[0], f"{value} under {label} is not a count, which a one-hot table must hold")
+    return np.flatnonzero(counts > 0)

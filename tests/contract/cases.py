@@ -1,0 +1,77 @@
+"""Every kind of model, with small data and its list queries. A new model joins the contract by being in MODELS."""
+
+import dataclasses
+import functools
+
+import polars as pl
+
+import thali
+from thali.catalogue import MODELS, model_class, task_of
+from thali.data import samples
+
+KINDS = [name for names in MODELS.values() for name in names]
+_SHORT = {"epochs": 4, "iterations": 8, "sweeps": 12, "rounds": 4, "max_features": 12, "n_factors": 6}
+
+
+def build(kind, **settings):
+    cls = model_class(kind)
+    short = {field.name: _SHORT[field.name] for field in dataclasses.fields(cls) if field.name in _SHORT}
+    return cls(**short | settings)
+
+
+@functools.cache
+def frame(task):
+    """Made-up data whose ids are integers. Items and nodes are numbered from 0."""
+    data = {
+        "baskets": lambda: samples.made_up_orders(400),
+        "ratings": lambda: samples.made_up_ratings(60),
+        "links": lambda: samples.made_up_friendships(90),
+    }[task]()
+    texts = [column for column in data if column.dtype == pl.String]
+    groups = [texts] if task == "links" else [[column] for column in texts]
+    for group in groups:
+        ids = pl.Enum(pl.concat(group).unique().sort())
+        data = data.with_columns(column.cast(ids).to_physical().cast(pl.Int64) for column in group)
+    return data
+
+
+@functools.cache
+def fitted(kind):
+    model = build(kind)
+    task = task_of(model)
+    return model.fit(getattr(thali, f"read_{task}")(frame(task), names={at: f"name {at}" for at in range(100)}))
+
+
+def main_list(model, subject=0, **options):
+    """Ask the task's main list query, whose listed ids are then in the column "item"."""
+    task = task_of(model)
+    if task == "baskets":
+        return model.complete([subject], **options)
+    if task == "ratings":
+        return model.recommend(subject, **options)
+    return model.suggest(subject, **options).rename({"target": "item"})
+
+
+def batch(model, subjects, **options):
+    task = task_of(model)
+    if task == "baskets":
+        return model.complete_many([[subject] for subject in subjects], **options)
+    if task == "ratings":
+        return model.recommend(subjects, **options)
+    return model.suggest(subjects, **options).rename({"target": "item"})
+
+
+def answers(model):
+    """Ask one query of each kind, and return plain rows."""
+    task = task_of(model)
+    results = [main_list(model), main_list(model, diversity=0.6), batch(model, [1, 2, 3], n=3)]
+    if task == "baskets":
+        results += [model.similar(0), model.substitutes(0), model.complements(0), model.explain([1, 2], 0)]
+        others = [model.log_prob([[0, 1], [2]]).tolist(), model.sample(3, random_state=1), model.best_set(size=3)]
+    elif task == "ratings":
+        results += [model.similar(0), model.explain(0, 1), model.recommend_for({0: 5, 1: 1})]
+        others = [model.predict([0, 1], [2, 3]).tolist(), model.predict_proba([0], [2]).tolist()]
+    else:
+        results += [model.explain(0, 1), model.features()]
+        others = [model.predict([0, 1], [2, 3]).tolist()]
+    return [result.rows() for result in results] + others

@@ -1,0 +1,108 @@
+import json
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from scipy import sparse
+
+import thali
+from thali import DataWarning, InputError
+
+LISTS = [["milk", "bread", "eggs"], ["milk"], ["tea", "jam"]]
+LINES = "1,milk\n2,milk\n1,bread\n3,tea\n1,eggs\n3,jam\n"
+FLAGS = "milk,bread,eggs,tea,jam\n1,1,1,0,0\n1,0,0,0,0\n0,0,0,1,1\n"
+
+
+def sets(data, **options):
+    return sorted(map(sorted, thali.read_baskets(data, **options).to_lists()))
+
+
+EXPECTED = sorted(map(sorted, LISTS))
+SAVED_AS = {
+    "lists": "milk,bread,eggs\nmilk\ntea,jam\n",
+    "padded": "milk,bread,eggs\nmilk,,\n,,\ntea,jam,\n",
+    "spaces": "milk bread eggs \nmilk \ntea  jam\n",
+    "repeats": "milk; bread; milk; eggs\nmilk\ntea; jam",
+    "titled": "March sales\n\nmilk,bread,eggs\nmilk\ntea,jam\n",
+    "numbered columns": "Item 1,Item 2,Item 3\nmilk,bread,eggs\nmilk,,\ntea,jam,\n",
+    "ids and numbered columns": "order,item1,item2,item3\n1,milk,bread,eggs\n2,milk,,\n3,tea,jam,\n",
+    "JSON Lines": "\n".join(map(json.dumps, LISTS)),
+    "JSON objects": "\n".join(json.dumps({"order": at, "items": items}) for at, items in enumerate(LISTS)),
+    "order lines": "order_id,product\n" + LINES,
+    "hash orders": "Order,Product\n" + "".join(f"#100{line}\n" for line in LINES.split()),
+    "returns": "order_id,product,quantity\n" + LINES.replace("\n", ',"1,200"\n') + "4,tea,-1\n2,jam,0\n",
+    "one known name": "order,ware\n" + LINES,
+    "lists in a cell": "order,items\n1,\"milk, bread, eggs\"\n2,milk\n3,\"['tea', 'jam']\"\n",
+    "one-hot": FLAGS,
+    "truths": FLAGS.replace("1", "TRUE").replace("0", "FALSE"),
+    "ticks": FLAGS.replace("1", "x").replace("0", ""),
+    "counts with ids": "receipt,milk,bread,eggs,tea,jam\nA,2,1,12,0,0\nB,1,0,0,0,0\nC,0,0,0,3,1\n",
+    "row numbers": ",milk,bread,eggs,tea,jam\n0,1,1,1,0,0\n1,1,0,0,0,0\n2,0,0,0,1,1\n",
+}
+
+
+@pytest.mark.parametrize("form", SAVED_AS)
+def test_files_as_people_save_them(write, form):
+    assert sets(write(SAVED_AS[form])) == EXPECTED
+
+
+def test_other_containers(write, tmp_path):
+    flags = pd.read_csv(write(FLAGS))
+    flags.to_excel(tmp_path / "flags.xlsx", index=False)
+    pl.DataFrame({"things": LISTS}).write_parquet(tmp_path / "lists.parquet")
+    frames = [flags, flags.astype(bool), pd.Series(LISTS), pd.read_csv(write("order,item\n" + LINES))]
+    for data in [*frames, tmp_path / "flags.xlsx", tmp_path / "lists.parquet", map(set, LISTS), dict(enumerate(LISTS))]:
+        assert sets(data) == EXPECTED
+    for matrix in sparse.csr_array(flags.to_numpy()), flags.to_numpy():
+        assert sets(matrix) == [[0], [0, 1, 2], [3, 4]]
+    assert sets([[1, 2], [np.int64(3), 4]]) == sets(np.array([[1, 2], [3, 4]]), layout="lists") == [[1, 2], [3, 4]]
+
+
+def test_quotes(write):
+    path = write('"salt, coarse",whole milk,"12"" pan"\nwhole milk,8" tin\n')
+    assert sets(path) == [['12" pan', "salt, coarse", "whole milk"], ['8" tin', "whole milk"]]
+
+
+def test_two_plausible_readings_are_refused(write):
+    path = write("Kassabon,Tavara\n" + LINES)
+    with pytest.raises(InputError, match="layout="):
+        sets(path)
+    assert sets(path, layout="order-lines") == sets(path, basket="Kassabon", item="Tavara") == EXPECTED
+    assert len(sets(path, layout="lists")) == 7
+    path = write("".join(f"T{at},{','.join(LISTS[at % 3])}\n" for at in range(12)))
+    with pytest.raises(InputError, match="basket=0"):
+        sets(path)
+    assert sets(path, layout="lists", basket=0) == sorted(EXPECTED * 4)
+    path = write(FLAGS.replace("\n", ",note\n"))
+    with pytest.raises(InputError, match="one-hot"):
+        sets(path)
+    assert sets(path, layout="one-hot") == EXPECTED
+
+
+@pytest.mark.parametrize("data", [[], [[], []], ["milk", "tea"], None, [[["nested"]]], pl.DataFrame()])
+def test_what_is_not_baskets_is_refused(data):
+    with pytest.raises(InputError):
+        sets(data)
+
+
+def test_names(write):
+    path = write("order,sku,description\n1,7,Tea\n2,7,damaged\n3,7,Tea\n3,8,\n")
+    assert thali.read_baskets(path).items.names == ("Tea", None)
+    sides = ["7,Green tea\n8,Jam\n", "id;price;name\n8;2;Jam\n7;1;Green tea\n", "7 Green tea\n8 Jam\n"]
+    for names in [{7: "Green tea", 8: "Jam"}, *(write(text, f"{at}.txt") for at, text in enumerate(sides))]:
+        assert thali.read_baskets(path, names=names).items.names == ("Green tea", "Jam")
+    with pytest.warns(DataWarning, match="no name for 1 id"):
+        thali.read_baskets(path, names={"7": "Tea"})
+    with pytest.raises(InputError, match="None of the ids"):
+        thali.read_baskets(path, names={"Tea": "7"})
+
+
+def test_real_files_as_they_come(real_data):
+    retail = thali.read_baskets(real_data / "online-retail/online_retail.csv.gz")
+    assert retail.items.names[retail.items.require(22423, "item")] == "REGENCY CAKESTAND 3 TIER"
+    stem = real_data / "baby-registries/1_100_100_100_safety"
+    safety = thali.read_baskets(f"{stem}_regs.csv", names=f"{stem}_item_names.txt")
+    assert (len(safety), safety.items.names[1]) == (8892, "safety: Snuza Baby Monitor, Hero : Baby")
+    groceries = thali.read_baskets(real_data / "groceries/baskets.csv", names=real_data / "groceries/items.csv")
+    assert (len(groceries.sets.indices), groceries.items.names[24]) == (43_367, "whole milk")

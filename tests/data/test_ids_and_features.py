@@ -1,0 +1,69 @@
+import numpy as np
+import polars as pl
+import pytest
+
+import thali
+from thali import DataWarning, InputError, UnknownIdError
+from thali.data.ids import Vocabulary
+from thali.data.side import read_features, read_pair_features
+
+
+def test_integers_and_their_text_find_each_other():
+    assert Vocabulary(("007", "7")).encode([7, "7", "007", 7.0, np.int8(7), 8, None]).tolist() == [
+        1,
+        1,
+        0,
+        1,
+        1,
+        -1,
+        -1,
+    ]
+    assert Vocabulary((7, 8)).encode(["7", "007", 8]).tolist() == [0, -1, 1]
+    assert Vocabulary((7, 8)).encode(pl.Series([8, 9, 7])).tolist() == [1, -1, 0]
+
+
+def test_ids_come_before_names_and_a_shared_name_is_an_error():
+    items = Vocabulary(("1", "2", "3", "4"), ("2", "Green Tea", "jam", "jam"))
+    assert items.encode(["2", "green  tea"]).tolist() == [1, 1]
+    with pytest.raises(InputError, match="'3', '4'"):
+        items.encode("jam")
+    with pytest.raises(UnknownIdError, match="Green Tea"):
+        items.require("gren tea", "item")
+
+
+def dense(features):
+    table = np.zeros((len(features.rows), len(features.columns)))
+    table[features.rows.owners(), features.rows.indices] = features.rows.values
+    return dict(zip(features.columns, table.T.round(2).tolist(), strict=True))
+
+
+def test_numbers_categories_and_tags(write):
+    path = write("id,title,year,tags,shelf\na,Ay,1990,x|y,7\nb,Bee,,y,7\nc,Sea,2010,x,9\nnew,En,,,9\n")
+    with pytest.warns(DataWarning, match="'title'"):
+        features = read_features(path, Vocabulary(("c", "a")), ["shelf"])
+    assert dense(features) == {
+        "year": [-1, 0, 1, 0],
+        "tags=x": [1, 0, 1, 0],
+        "tags=y": [1, 1, 0, 0],
+        "shelf=7": [1, 1, 0, 0],
+        "shelf=9": [0, 0, 1, 1],
+    }
+    assert features.aligned(Vocabulary(("c", "?"))).sizes.tolist() == [3, 0]
+    with pytest.raises(InputError, match="categorical= names 'aisle'"):
+        read_features(path, Vocabulary(("a",)), ["aisle"])
+    with pytest.raises(InputError, match="none of its ids"):
+        read_features(path, Vocabulary(("z",)))
+
+
+def test_a_table_without_a_header_keeps_its_first_row(write):
+    features = read_features(write("1::Toy, The (1995)::A|B\n2::Heat::A\n"), Vocabulary(("2",)))
+    assert dense(features) == {"column_3=A": [1, 1]}
+
+
+def test_pair_features_follow_the_graph():
+    links = thali.read_links([("a", "b"), ("b", "c")])
+    pairs = read_pair_features(
+        pl.DataFrame({"source": ["c", "a", "?"], "target": ["a", "b", "a"], "km": [3, 1, 2]}), links
+    )
+    assert (pairs.source.tolist(), pairs.target.tolist()) == ([0, 0], [1, 2])
+    assert pairs.rows.values[0] < 0 < pairs.rows.values[1]
