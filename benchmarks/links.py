@@ -141,14 +141,17 @@ def nips():
     matrix = np.loadtxt(data_path("nips-coauthors/nips234_adjacency.csv"), delimiter=",", dtype=int)
     sources, targets = np.triu_indices(len(matrix), 1)
     cells = pl.DataFrame({"source": sources, "target": targets, "value": matrix[sources, targets]})
-    ours, formula = [], []
+    ours, from_links, formula = [], [], []
     for seed in range(10):
         test, train, auc = held_out_auc(cells, seed, directed=False)
-        graph = graph_of(train._subset(np.flatnonzero(train.value > 0)))
+        linked = train._subset(np.flatnonzero(train.value > 0))
+        scores = LinkModel().fit(linked.to_frame().drop("value")).predict(test["source"], test["target"])
         ends = (train.nodes.encode(test[end]) for end in ("source", "target"))
         ours.append(auc)
-        formula.append(roc_auc_score(test["value"], plain_scores(graph, "Adamic-Adar", *ends)))
+        from_links.append(roc_auc_score(test["value"], scores))
+        formula.append(roc_auc_score(test["value"], plain_scores(graph_of(linked), "Adamic-Adar", *ends)))
     show("NIPS 234, pairs split 80/20: AUC", LinkModel=np.mean(ours), deviation=np.std(ours), AA=np.mean(formula))
+    show("  given only the list of links", LinkModel=np.mean(from_links), deviation=np.std(from_links))
 
 
 def relations():

@@ -65,10 +65,11 @@ def measure(n_nodes, folder):
     hub = int(graph.neighbours.sizes.max())
     show(what, hub=hub, fit_seconds=seconds, gigabytes=gigabytes, file_gigabytes=saved.stat().st_size / 1e9)
 
-    model = thali.load(saved)
-    frame, suggesting = clock(lambda: model.suggest(train.nodes.decode(nodes)))
-    _, for_hub = clock(lambda: model.suggest(train.nodes.ids[graph.neighbours.sizes.argmax()]))
-    show(f"  suggestions for {len(nodes):,} nodes", seconds=suggesting, largest_hub_seconds=for_hub)
+    lists = Path(folder) / "lists.parquet"
+    suggesting, gigabytes = run_python("-m", "thali", "suggest", saved, *train.nodes.decode(nodes), "-o", lists)
+    frame, model = pl.read_parquet(lists), thali.load(saved)
+    _, for_hub = clock(lambda: model.suggest(train.nodes.ids[graph.neighbours.sizes.argmax()]), 2)
+    show(f"  suggestions for {len(nodes):,} nodes", seconds=suggesting, gigabytes=gigabytes, largest_hub_seconds=for_hub)
     ours, some = reciprocal_ranks(as_rows(frame, train, len(nodes)), hidden, nodes), slice(None, None, 10)
     theirs = {
         label: reciprocal_ranks(plain_lists(graph, name, nodes[some], 10), hidden, nodes[some]).mean()
