@@ -10,7 +10,7 @@ import polars as pl
 
 from thali.data.features import Features
 from thali.data.files import PathLike
-from thali.data.ids import Id, Ids, Unknown, as_list, is_one
+from thali.data.ids import Id, Ids, Unknown, Vocabulary, as_list, is_one
 from thali.data.ratings import read_ratings
 from thali.data.side import read_side_tables
 from thali.errors import InputError, collect_notes, counted, examples, shown, warn
@@ -57,9 +57,7 @@ class RatingBase(Model[RatingRecord]):
     def _train(self, observed: Observed, run: Run) -> Factors:
         raise NotImplementedError
 
-    def _learn(
-        self, training: Training, spectrum: Spectrum, features: list[Features | None], source: Source, run: Run
-    ) -> Factors:
+    def _learn(self, training: Training, spectrum: Spectrum, features: list[Features | None], run: Run) -> Factors:
         """Override this instead of `_train` to use the spectrum, side tables or a cluster."""
         assert training.observed is not None
         return self._train(training.observed, run)
@@ -106,7 +104,9 @@ class RatingBase(Model[RatingRecord]):
         scale = training.scale
         run.fact("levels", f"{len(scale)}{' bins' * scale.is_binned}")
         run.fact("liked from", float(scale.levels[scale.liked]))
-        factors = self._learn(training, spectrum, features, source, run)
+        factors = self._learn(training, spectrum, features, run)
+        for name, value in training.traffic().items():
+            run.fact(name, value)
         blank = Variety.of(np.zeros((n_items, 1)))
         record = RatingRecord(source.users, source.items, scale, training.histories(), factors, choice, blank)
         return record.with_features(*features)
@@ -282,7 +282,7 @@ class RatingBase(Model[RatingRecord]):
         return self._scored(best.indices, np.exp(np.asarray(best.values)))
 
     @staticmethod
-    def _one(vocabulary: Any, value: Id, noun: str, unknown: Unknown, remedy: str) -> int:
+    def _one(vocabulary: Vocabulary, value: Id, noun: str, unknown: Unknown, remedy: str) -> int:
         if not is_one(value):
             raise InputError(f"Expected one {noun}, but got {shown(value)}.")
         return int(vocabulary.resolve(value, noun, unknown, remedy)[0])

@@ -11,7 +11,7 @@ from thali.ratings.factors import Factors
 from thali.ratings.sampler import Plan, sample_factors
 from thali.ratings.spectrum import Spectrum
 from thali.ratings.steps import MAX_MARGIN, PROBIT
-from thali.ratings.training import Source, Training
+from thali.ratings.training import Training
 from thali.ratings.unrated import dense_features
 
 _EFFORTS = {
@@ -42,12 +42,10 @@ class RatingModel(RatingBase):
     def _choice_plan(self) -> ChoicePlan:
         return _EFFORTS[self.effort][1]
 
-    def _learn(
-        self, training: Training, spectrum: Spectrum, features: list[Features | None], source: Source, run: Run
-    ) -> Factors:
+    def _learn(self, training: Training, spectrum: Spectrum, features: list[Features | None], run: Run) -> Factors:
         plan = _EFFORTS[self.effort][0]
-        plan = plan._replace(width=min(plan.width, padded(1 + min(len(source.users), len(source.items)))))
-        tables = dense_features(features[0], source.users), dense_features(features[1], source.items)
+        plan = plan._replace(width=min(plan.width, padded(1 + min(len(training.users), len(training.items)))))
+        tables = dense_features(features[0], training.users), dense_features(features[1], training.items)
         likelihood = PROBIT if self.likelihood == "probit" else MAX_MARGIN
         ratings = training.by_user, training.by_item
         factors = sample_factors(ratings, tables, spectrum, len(training.scale), likelihood, plan, run)

@@ -20,6 +20,10 @@ def single(array: Array) -> Array:
     return np.ascontiguousarray(array, np.float32)
 
 
+def pair_scores(users: Array, items: Array) -> Array:
+    return users[:, 0] + items[:, 0] + (users[:, 1:] * items[:, 1:]).sum(axis=1)
+
+
 def as_partners(rows: Array) -> Array:
     """Return the rows as the other side multiplies them: with 1 in place of the bias."""
     partners = widened(rows)
@@ -153,8 +157,7 @@ class Factors:
 
     def scores(self, users: Array, items: Array) -> Array:
         """Return the score of each pair of positions."""
-        left, right = self.users.rows[users], self.items.rows[items]
-        return left[:, 0] + right[:, 0] + (left[:, 1:] * right[:, 1:]).sum(axis=1)
+        return pair_scores(self.users.rows[users], self.items.rows[items])
 
     def exceedances(self, users: Array, items: Array) -> Array:
         """Return the chance that each pair's rating is above each level but the highest."""

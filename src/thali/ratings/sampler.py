@@ -7,17 +7,19 @@ import numpy as np
 
 from thali.model.run import Run
 from thali.numerics.arrays import Array
+from thali.numerics.normal import normal_cdf
 from thali.numerics.streams import generator, key_of
 from thali.ratings.averages import Averages
 from thali.ratings.chain import Chain, start_chain
-from thali.ratings.factors import Factors, Normal, single
-from thali.ratings.grouped import Grouped, partner_sums
+from thali.ratings.factors import Factors, Normal, pair_scores, single
+from thali.ratings.grouped import Block, Grouped, partner_sums
 from thali.ratings.priors import Group, draw_normal_wishart
 from thali.ratings.spectrum import Spectrum
 from thali.ratings.steps import Given, Likelihood
 
 _CALM_SWEEPS = 2  # at first, rows go to their conditional means and priors hold still
 _STAGE = "sampling"
+_WATCHED = 2000  # ratings on which the error is traced
 
 
 class Plan(NamedTuple):
@@ -48,6 +50,7 @@ def sample_factors(
     state = run.resume(_STAGE, State) or State(
         0, start_chain(ratings, groups, n_levels, plan.width, likelihood, run.seed), None
     )
+    watched = [part[:: 1 + len(counts[0]) // _WATCHED] for part in ratings[0].apply(_one_rating_each, None)]
     with run.stage("Sampling", plan.sweeps) as advance:
         advance(state.sweep)
         while state.sweep < plan.sweeps:
@@ -57,11 +60,24 @@ def sample_factors(
                 # The chain is still improving after burn-in, so later sweeps count for more.
                 weight = (state.sweep - plan.burn_in) ** 0.5
                 state.averages = Averages.add(state.averages, state.chain, means, counts, weight)
-            run.trace("spread of the items' rows", state.sweep, float(means[1][:, 1:].std(axis=0).mean()))
+            run.trace("training error of a draw, in levels", state.sweep, _error(state.chain, *watched))
             run.keep(_STAGE, state, done=state.sweep == plan.sweeps)
             advance(1)
     assert state.averages is not None
     return state.averages.factors(counts, [side[0] for side in groups], bases, likelihood)
+
+
+def _one_rating_each(block: Block, _: None) -> tuple[Array, Array, Array]:
+    users = block.first + np.arange(len(block.starts) - 1)
+    entries = block.starts[:-1] + users % np.diff(block.starts)
+    return users, block.partners[entries], block.levels[entries]
+
+
+def _error(chain: Chain, users: Array, items: Array, levels: Array) -> float:
+    by_user, by_item = chain.sides
+    scores = pair_scores(by_user.rows[users], by_item.rows[items])
+    expected = normal_cdf((scores[:, None] - by_user.extras[users]) * by_item.extras[items, None]).sum(axis=1)
+    return float(np.sqrt(np.mean((expected - levels) ** 2)))
 
 
 def _feature_groups(ratings: Grouped, basis: Array, features: Array | None) -> list[Group]:

@@ -1,5 +1,6 @@
 """The ratings of one fit, in this process or on a cluster, behind one interface."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -25,11 +26,22 @@ _MOST_DISTINCT = 10_000  # values that a shard reports; more are rounded to that
 
 
 class Training(NamedTuple):
+    users: Vocabulary
+    items: Vocabulary
     scale: Scale
     by_user: Grouped
     by_item: Grouped
     histories: Callable[[], Rows]
     observed: Observed | None  # None on a cluster
+
+    def traffic(self) -> dict[str, str]:
+        """Describe a typical round on a cluster: half a sweep."""
+        sides = {"round of users": self.by_user, "round of items": self.by_item}
+        typical = {name: np.median(side.rounds, axis=0) for name, side in sides.items() if isinstance(side, Remote)}
+        return {
+            name: f"{shared / 1e6:.3g} MB to every machine, {own / 1e6:.3g} MB to and from shards, {seconds:.3g} s"
+            for name, (shared, own, seconds) in typical.items()
+        }
 
 
 @dataclass(frozen=True)
@@ -65,7 +77,7 @@ def _locally(ratings: Ratings, liked: float | None, workers: Workers) -> Trainin
     histories = Rows(starts, np.require(ratings.item, np.int32, "CW"), scale.encode(ratings.rating))
     observed = Observed(histories, len(ratings.items), scale.levels)
     by_user, by_item = Local(histories, workers, by_user=True), Local(observed.by_item, workers, by_user=False)
-    return Training(scale, by_user, by_item, lambda: histories, observed)
+    return Training(ratings.users, ratings.items, scale, by_user, by_item, lambda: histories, observed)
 
 
 def _remotely(sharded: "Sharded", liked: float | None, _: Workers) -> Training:
@@ -75,7 +87,9 @@ def _remotely(sharded: "Sharded", liked: float | None, _: Workers) -> Training:
     by_user = sharded.rows.transformed(_encoded, None, scale)
     sizes = np.concatenate(by_user.map(_shard_sizes))
     by_item = Remote(by_user.transposed(sharded.item_counts), sharded.item_counts, by_user=False)
-    return Training(scale, Remote(by_user, sizes, by_user=True), by_item, by_user.spooled, None)
+    return Training(
+        sharded.users, sharded.items, scale, Remote(by_user, sizes, by_user=True), by_item, by_user.spooled, None
+    )
 
 
 def _shard_values(rows: Rows, *_: object) -> tuple[Array, Array]:
@@ -98,10 +112,18 @@ class Remote:
     def __init__(self, shards: "Shards", sizes: Array, *, by_user: bool) -> None:
         self.sizes, self.gatherable = sizes, 0.5
         self._shards, self._by_user = shards, by_user
+        self.rounds: list[tuple[int, int, float]] = []  # bytes shared, bytes of the shards' own rows, seconds
 
     def apply(self, step: Step, shared: Any, *own: Array) -> tuple[Array, ...]:
         parts = [tuple(array[rows] for array in own) for rows in self._shards.slices]
-        return joined(self._shards.map(_apply_to_shard, parts, (step, shared, self._by_user)))
+        start = time.perf_counter()
+        results = joined(self._shards.map(_apply_to_shard, parts, (step, shared, self._by_user)))
+        self.rounds.append((_n_bytes(shared), _n_bytes(own + results), time.perf_counter() - start))
+        return results
+
+
+def _n_bytes(value: object) -> int:
+    return sum(map(_n_bytes, value)) if isinstance(value, tuple) else getattr(value, "nbytes", 0)
 
 
 def _apply_to_shard(rows: Rows, first: int, own: tuple[Array, ...], job: tuple[Step, Any, bool]) -> tuple[Array, ...]:

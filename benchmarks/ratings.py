@@ -1,0 +1,234 @@
+"""RatingModel on MovieLens, beside myFM, cmfrec, implicit and EASE."""
+
+import re
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import scipy.linalg
+import scipy.sparse
+from threadpoolctl import threadpool_limits
+
+import thali
+from benchmarks.common import clock, data_path, main, run_python, show
+from benchmarks.paper_features import nmae, weak_partition
+from thali.data.samples import made_up_ratings
+from thali.evaluation.metrics import reliability
+from thali.numerics.threads import usable_cores
+
+LIKED = 4
+DISCOUNTS = 1 / np.log2(np.arange(2, 12))
+
+
+@cache
+def movielens(size="1m"):
+    if size == "1m":
+        return pl.read_csv(data_path("movielens-1m/ratings.csv.gz"))
+    columns = ["user", "item", "rating", "time"]
+    frame = pl.read_csv(data_path("movielens-100k/u.data.gz"), separator="\t", has_header=False, new_columns=columns)
+    return frame.drop("time")
+
+
+def split(frame, share, seed=0):
+    order = np.random.default_rng(seed).permutation(len(frame))
+    return frame[order[int(len(frame) * share) :]], frame[order[: int(len(frame) * share)]]
+
+
+def matrix(frame, values=None):
+    """Return users x items, numbered by their ids, in a shape that holds either data set."""
+    values = np.ones(len(frame)) if values is None else values.to_numpy()
+    cells = frame["user"].to_numpy(), frame["item"].to_numpy()
+    return scipy.sparse.csr_matrix((values.astype(np.float32), cells), shape=(6041, 3953))
+
+
+def rmse(predicted, test):
+    return float(np.sqrt(np.mean((predicted - test["rating"].to_numpy()) ** 2)))
+
+
+def model_rmse(model, test):
+    return rmse(model.predict(test["user"], test["item"]), test)
+
+
+@cache
+def compiled():
+    for likelihood in ("probit", "max-margin"):
+        model = thali.RatingModel(effort="quick", likelihood=likelihood).fit(made_up_ratings())
+        model.recommend(model.users_)
+
+
+def myfm_predictions(train, test):
+    """Ordered probit with implicit features on both sides, rank 32, 100 sweeps. Also return the fit's seconds."""
+    import myfm
+
+    n_users, n_items = (max(train[side].max(), test[side].max()) + 1 for side in ("user", "item"))
+    rated = matrix(train)[:n_users, :n_items].astype(np.float64)
+    tables = []
+    for rows in (rated, rated.T.tocsr()):
+        implicit = scipy.sparse.diags(np.maximum(rows.getnnz(axis=1), 1) ** -0.5) @ rows
+        tables.append(scipy.sparse.hstack([scipy.sparse.eye(rows.shape[0]), implicit]).tocsr())
+
+    def relations(frame):
+        return [
+            myfm.RelationBlock(frame[side].to_numpy(), table)
+            for side, table in zip(frame.columns, tables, strict=False)
+        ]
+
+    model, groups = myfm.MyFMOrderedProbit(rank=32), [n_users, n_items, n_items, n_users]
+    levels = train["rating"].to_numpy() - 1
+    _, seconds = clock(
+        lambda: model.fit(None, levels, X_rel=relations(train), n_iter=100, n_kept_samples=95, group_shapes=groups)
+    )
+    return model.predict_proba(None, relations(test)) @ np.arange(1, 6), seconds
+
+
+def accuracy():
+    compiled()
+    for size in ("100k", "1m"):
+        train, test = split(movielens(size), 0.1)
+        model, seconds = clock(lambda: thali.RatingModel().fit(train))  # noqa: B023
+        liking = model.predict_proba(test["user"], test["item"])[:, LIKED - 1 :].sum(axis=1)
+        promised, happened, _ = reliability(liking, test["rating"].to_numpy() >= LIKED)
+        calibration = float(np.abs(promised - happened).mean())
+        figures = {"rmse": model_rmse(model, test), "seconds": seconds, "calibration": calibration}
+        show(f"{size}: RatingModel", **figures, dimensions=model.n_dimensions_)
+        predicted, peer_seconds = myfm_predictions(train, test)
+        show(f"{size}: myFM", rmse=rmse(predicted, test), seconds=peer_seconds, times_slower=peer_seconds / seconds)
+
+
+def settings():
+    compiled()
+    train, test = split(movielens(), 0.1)
+    for choice in ({"effort": "quick"}, {}, {"effort": "thorough"}, {"likelihood": "max-margin"}):
+        model, seconds = clock(lambda: thali.RatingModel(**choice).fit(train))  # noqa: B023
+        show(f"RatingModel {choice or ''}", rmse=model_rmse(model, test), seconds=seconds)
+
+
+def speed():
+    import cmfrec
+    import implicit
+
+    compiled()
+    train, test = split(movielens(), 0.1)
+    model, seconds = clock(lambda: thali.RatingModel(effort="quick").fit(train), 3)
+    show("RatingModel, quick", rmse=model_rmse(model, test), seconds=seconds)
+    stars = matrix(train, train["rating"])
+    options = {"k": 50, "add_implicit_features": True, "lambda_": 0.08, "scale_lam": True, "use_float": True}
+    for finish in (True, False):  # its default ends with one exact pass
+        peer = cmfrec.CMF(**options, use_cg=True, finalize_chol=finish, nthreads=usable_cores(), verbose=False)
+        with threadpool_limits(1, "blas"):
+            _, seconds = clock(lambda: peer.fit(stars.tocoo()), 2)  # noqa: B023
+        predicted = peer.predict(test["user"].to_numpy(), test["item"].to_numpy()).clip(1, 5)
+        show(f"cmfrec, finalize_chol={finish}", rmse=rmse(predicted, test), seconds=seconds)
+
+    model = thali.RatingModel().fit(train)
+    show("top ten for all users: RatingModel", seconds=clock(lambda: model.recommend(model.users_), 5)[1])
+    with threadpool_limits(1, "blas"):
+        peer = implicit.als.AlternatingLeastSquares(64, iterations=3, random_state=0)
+        peer.fit(stars, show_progress=False)
+    users, times = np.array(model.users_), []
+    for threads in (1, usable_cores()):
+        with threadpool_limits(threads, "blas"):
+            times.append(clock(lambda: peer.recommend(users, stars[users]), 5)[1])
+    show("top ten for all users: implicit", seconds=min(times))
+    ratings = dict(train.filter(user=1).select("item", "rating").iter_rows())
+    show(f"recommend_for, {len(ratings)} ratings", milliseconds=1e3 * clock(lambda: model.recommend_for(ratings), 9)[1])
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = "fit", "ratings", data_path("movielens-1m/ratings.csv.gz"), "-o", Path(folder) / "model.thali"
+        seconds, gigabytes = run_python("-m", "thali", *arguments)
+    show("thali fit ratings, the whole command", seconds=seconds, gigabytes=gigabytes)
+
+
+def weak():
+    errors = []
+    for seed in range(3):
+        model = thali.RatingModel().fit(weak_partition("MovieLens 1M", seed)[0])
+        errors.append(nmae(model.predict_level, "MovieLens 1M", seed))
+    show("weak generalisation, three partitions", nmae=float(np.mean(errors)), least=min(errors), most=max(errors))
+
+
+def ndcg(top_ten, test):
+    """Score `top_ten(users)`, an array of item ids, over the users who like something in `test`."""
+    relevant = matrix(test.filter(pl.col("rating") >= LIKED))
+    users = np.flatnonzero(relevant.getnnz(axis=1))
+    hits = np.take_along_axis(relevant[users].toarray(), top_ten(users), axis=1)
+    return float(np.mean(hits @ DISCOUNTS / np.cumsum(DISCOUNTS)[np.minimum(relevant.getnnz(axis=1)[users], 10) - 1]))
+
+
+def unseen_top_ten(scores, train):
+    return lambda users: np.argsort(np.where(matrix(train)[users].toarray(), np.inf, -scores[users]), axis=1)[:, :10]
+
+
+def ease_scores(train, ridge):
+    liked = matrix(train.filter(pl.col("rating") >= LIKED))
+    gram = (liked.T @ liked).toarray()
+    gram[np.diag_indices_from(gram)] += ridge
+    inverse = scipy.linalg.inv(gram, assume_a="pos")
+    return liked @ (np.eye(len(gram), dtype=np.float32) - inverse / inverse.diagonal())
+
+
+def als_scores(train, setting):
+    import implicit
+
+    factors, ridge, confidence = setting
+    with threadpool_limits(1, "blas"):
+        peer = implicit.als.AlternatingLeastSquares(factors, ridge, confidence, random_state=0)
+        peer.fit(matrix(train.filter(pl.col("rating") >= LIKED)), show_progress=False)
+    return peer.user_factors @ peer.item_factors.T
+
+
+def lists():
+    train, test = split(movielens(), 0.2)
+    model = thali.RatingModel().fit(train)
+
+    def model_lists(users):
+        return model.recommend(users)["item"].to_numpy().reshape(-1, 10)
+
+    ours = ndcg(model_lists, test)
+    show("RatingModel", ndcg=ours)
+    inner, validation = split(train, 0.2, seed=1)
+    als_settings = [
+        (factors, ridge, confidence) for factors in (32, 64) for ridge, confidence in ((10, 1), (30, 2), (60, 3))
+    ]
+    for name, scorer, grid in (
+        ("EASE", ease_scores, (125, 250, 500, 1000)),
+        ("implicit's ALS", als_scores, als_settings),
+    ):
+        trials = {setting: ndcg(unseen_top_ten(scorer(inner, setting), inner), validation) for setting in grid}
+        best = max(trials, key=trials.get)
+        theirs = ndcg(unseen_top_ten(scorer(train, best), train), test)
+        show(f"{name} on liked items, {best}", ndcg=theirs, ours_over_it=ours / theirs)
+
+    outside = pl.col("user") % 10 == 0
+    without = thali.RatingModel().fit(train.filter(~outside))
+    histories = train.filter(outside).partition_by("user", as_dict=True)
+
+    def newcomer_lists(users):
+        asked = (dict(histories[user,].select("item", "rating").iter_rows()) for user in users)
+        return np.array([without.recommend_for(ratings)["item"] for ratings in asked])
+
+    inside, folded = ndcg(model_lists, test.filter(outside)), ndcg(newcomer_lists, test.filter(outside))
+    show("recommend_for, a tenth of the users", ndcg=folded, inside_the_fit=inside, ratio=folded / inside)
+    updated, theirs = without.updated(train.filter(outside)), test.filter(outside)
+    show("updated with those users", rmse=model_rmse(updated, theirs), inside_the_fit=model_rmse(model, theirs))
+
+
+def unrated():
+    lines = data_path("movielens-1m/movies.dat").read_text("latin-1").splitlines()
+    rows = [
+        (int(item), int(re.findall(r"\((\d{4})\)", title)[-1]), genres)
+        for item, title, genres in (line.split("::") for line in lines)
+    ]
+    films = pl.DataFrame(rows, schema=["item", "year", "genres"], orient="row")
+    rng = np.random.default_rng(0)
+    withheld = pl.col("item").is_in(rng.choice(films["item"], len(films) // 10, replace=False).tolist())
+    train, test = movielens().filter(~withheld), movielens().filter(withheld)
+    shuffled = films.with_columns(item=rng.permutation(films["item"]))
+    for name, table in (("none", None), ("genres and year", films), ("shuffled", shuffled)):
+        model = thali.RatingModel().fit(train, item_features=table)
+        show(f"a tenth of the films unrated; features: {name}", rmse=model_rmse(model, test))
+
+
+if __name__ == "__main__":
+    main(accuracy, settings, speed, weak, lists, unrated)
