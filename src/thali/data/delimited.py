@@ -20,13 +20,13 @@ from thali.numerics.arrays import Array, starts_of
 _SEPARATORS = {"::": "'::'", "\t": "tab", ";": "semicolon", ",": "comma", "|": "'|'", " ": "space"}
 _STAND_IN = "\x1f"  # takes the place of a separator that is not one byte
 _QUOTED = re.compile(r'"[^"]*"')
-_PREAMBLE = re.compile(r'(?:[ \t]*(?:"?#[^\n]*|%[% ][^\n]*|"?sep=(?P<sep>.)"?[^\n]?)?\n)*+')
+_PREAMBLE = re.compile(rb'(?:[ \t]*(?:"?#[^\n]*|%[% ][^\n]*|"?sep=(?P<sep>[\t -~])"?[,;]*)?(?:\n|\Z))*+')
 _BLOCK = 100_000
 
 
 def find_separator(text: str) -> str:
     """Choose the separator that the most lines hold, then the one that they hold most evenly."""
-    lines = [line.strip(" ") for line in _QUOTED.sub("x", text[: 1 << 20]).split("\n")[:HEAD] if line.strip()]
+    lines = [line.strip(" ") for line in _QUOTED.sub("x", text).split("\n")[:HEAD] if line.strip()]
 
     def merit(separator: str) -> tuple[int, int]:
         counts = Counter(line.count(separator) for line in lines if separator in line)
@@ -41,29 +41,28 @@ class DelimitedSheet(Sheet):
 
     is_file = True
 
-    def __init__(self, text: str, name: str, separator: str | None) -> None:
+    def __init__(self, raw: bytes, name: str, separator: str | None) -> None:
         self.name = name
-        if "\r" in text:
-            text = text.replace("\r\n", "\n").replace("\r", "\n")
-        preamble = _PREAMBLE.match(text)
-        assert preamble is not None  # it can match nothing
-        self._lines_above = preamble[0].count("\n")
-        text = text[preamble.end() :]
-        if not text.strip() or (text.startswith("#") and "\n" not in text):
-            cause = "every line is blank or a comment (starts with #)" if "#" in preamble[0] + text else "it is empty"
+        if b"\r" in raw:
+            raw = raw.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        match = _PREAMBLE.match(raw)
+        assert match is not None  # it can match nothing
+        preamble, raw = match[0].decode(), raw[match.end() :]
+        self._lines_above = preamble.count("\n")
+        if not raw or raw.isspace():
+            cause = "every line is blank or a comment (starts with #)" if "#" in preamble else "it is empty"
             raise InputError(f"{name} holds no data: {cause}.")
-        separator = (
-            {"\\t": "\t", "tab": "\t"}.get(separator or "", separator) or preamble["sep"] or find_separator(text)
-        )
+        stated = {"\\t": "\t", "tab": "\t"}.get(separator or "", separator) or (match["sep"] or b"").decode()
+        separator = stated or find_separator(raw[: 1 << 20].decode(errors="ignore"))
+        if set(separator) & set('"\r\n'):
+            raise InputError(f"sep= cannot hold a quote or a line break, but is {shown(separator)}.")
         self.form = f"{_SEPARATORS.get(separator, shown(separator))}-separated text"
-        self.comment = [
-            cell.strip(' "') for cell in preamble[0].strip().rpartition("\n")[2].lstrip('"# ').split(separator)
-        ]
-        self._quoting = '"' in text
+        last_comment = preamble.strip().rpartition("\n")[2].lstrip('"# ')
+        self.comment = [cell.strip(' "') for cell in last_comment.split(separator)]
+        self._quoting = b'"' in raw
         if len(separator.encode()) > 1:
-            text, separator, self._quoting = text.replace(separator, _STAND_IN), _STAND_IN, False
-        self._separator = separator
-        self._raw = text.encode(errors="replace")
+            raw, separator, self._quoting = raw.replace(separator.encode(), _STAND_IN.encode()), _STAND_IN, False
+        self._raw, self._separator = raw, separator
         if self._quoting and separator in "\t|":  # such files often leave a cell's own quotes unescaped
             self._quoting = self._is_well_quoted()
 

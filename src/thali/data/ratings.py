@@ -90,9 +90,9 @@ def from_table(table: Table, day_first: bool | None) -> Ratings:
     (users, user), (items, item), rating = table.ids("user"), table.ids("item"), table.numbers("rating")
     keep = table.complete_rows({"user": user >= 0, "item": item >= 0, "rating": ~np.isnan(rating)})
     items = named_by_column(items, item, table)
-    keys = user.astype(np.int64)
-    keys *= len(items)
-    keys += item
+    item_bits = len(items).bit_length()
+    keys = np.left_shift(user, item_bits, dtype=np.int64)
+    keys |= item
     if keep.all() and (keys[1:] > keys[:-1]).all():
         return Ratings(user=user, item=item, rating=rating, users=users, items=items, time=table.times(day_first))
     rows, keys = sort_rows(keys if keep.all() else keys[keep])
@@ -103,8 +103,9 @@ def from_table(table: Table, day_first: bool | None) -> Ratings:
     time = table.times(day_first, needed=differ)
     if not first.all():
         rows, keys = _latest(table, rows, first, time), keys[first]
-    user = (keys // len(items)).astype(np.int32)
-    item = (keys - user * np.int64(len(items))).astype(np.int32)
+    user, item = user[: len(keys)], item[: len(keys)]  # reused, since fresh memory costs as much as the arithmetic
+    np.right_shift(keys, item_bits, out=user, casting="unsafe")
+    np.bitwise_and(keys, (1 << item_bits) - 1, out=item, casting="unsafe")
     if not keep.all():
         (users, user), (items, item) = compact(users, user), compact(items, item)
     time = None if time is None else time.rechunk().gather(rows)

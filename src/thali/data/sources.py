@@ -15,7 +15,7 @@ from thali.data.delimited import DelimitedSheet
 from thali.data.files import PathLike
 from thali.data.ids import as_list, is_one
 from thali.data.sheet import FrameSheet, ListSheet, Sheet, to_series
-from thali.data.text import decode, read_bytes
+from thali.data.text import as_utf8, read_bytes
 from thali.errors import InputError, examples, shown, warn
 from thali.numerics.memory import require_memory
 
@@ -109,14 +109,14 @@ def _open_file(path: PathLike, sep: str | None, encoding: str | None) -> Sheet:
         return _open_parquet([raw], name)
     if raw.startswith(_WORKBOOKS):
         return _open_workbook(raw, name)
-    text = decode(raw, name, encoding)
+    text = as_utf8(raw, name, encoding)
     del raw
-    if text.startswith("```"):  # copied from a chat or a README; the first line stays, so that lines keep their numbers
-        text = "\n" + text.partition("\n")[2].rstrip().removesuffix("```")
-    if "\x00\x00" in text[:1000] or text[:1000].count("\x00") > len(text[:1000]) / 4:
+    if text.startswith(b"```"):  # copied from a chat or a README; the blank line keeps the line numbers
+        text = b"\n" + text.partition(b"\n")[2].rstrip().removesuffix(b"```")
+    if bytes(2) in text[:1000] or text[:1000].count(0) > len(text[:1000]) / 4:
         raise InputError(f"{name} is not a text, Parquet or Excel file. If it is UTF-16 text, pass encoding='utf-16'.")
-    if _JSON_SUFFIXES.intersection(Path(name.lower()).suffixes) or text[:100].lstrip().startswith(('["', '{"')):
-        return _open_json(text, name)
+    if _JSON_SUFFIXES.intersection(Path(name.lower()).suffixes) or text[:100].lstrip().startswith((b'["', b'{"')):
+        return _open_json(text.decode(), name)
     return DelimitedSheet(text, name, sep)
 
 

@@ -37,6 +37,8 @@ def factorize(*columns: pl.Series) -> tuple[Vocabulary, Array]:
     if len({part.dtype for part in parts}) > 1:
         parts = [part.cast(pl.Int128 if all(p.dtype.is_integer() for p in parts) else pl.String) for part in parts]
     column = parts[0] if len(parts) == 1 else pl.concat(parts)
+    if (numbered := _factorize_serials(column)) is not None:
+        return numbered
     if column.dtype.is_integer():
         distinct = column.unique().drop_nulls().sort()
         positions = _positions(column, distinct)
@@ -49,6 +51,25 @@ def factorize(*columns: pl.Series) -> tuple[Vocabulary, Array]:
         distinct = distinct.gather(distinct.str.len_bytes().to_numpy().argsort(kind="stable"))
     renumbered = np.append(_positions(clean, distinct), np.int32(-1))
     return Vocabulary(tuple(distinct.to_list())), renumbered.take(codes.to_physical().fill_null(len(clean)).to_numpy())
+
+
+def _factorize_serials(column: pl.Series) -> tuple[Vocabulary, Array] | None:
+    """Number ids that are small plain integers, as most are, through a table: hashing takes five times as long."""
+    if column.is_empty() or column.has_nulls() or column.head(100).cast(pl.UInt32, strict=False).has_nulls():
+        return None
+    is_text = column.dtype == pl.String
+    lengths = pl.first().str.len_bytes().cast(pl.Int64).sum() if is_text else pl.lit(0)
+    queries = [column.to_frame().lazy().select(wanted) for wanted in (pl.first().cast(pl.Int64, strict=False), lengths)]
+    numbers, length = (frame.to_series() for frame in pl.collect_all(queries))
+    if numbers.has_nulls() or (values := numbers.to_numpy()).min() < 0 or values.max() > 2 * len(values) + 100_000:
+        return None
+    counts = np.bincount(values)
+    distinct = pl.Series(np.flatnonzero(counts))
+    if is_text:
+        distinct = distinct.cast(pl.String)
+        if counts[counts > 0] @ distinct.str.len_bytes().to_numpy() != length[0]:  # some are padded, like 007
+            return None
+    return Vocabulary(tuple(distinct.to_list())), (np.cumsum(counts > 0, dtype=np.int32) - 1).take(values)
 
 
 def note_lookalikes(source: str, ids: Vocabulary) -> None:
@@ -96,7 +117,8 @@ def parse_numbers(column: pl.Series) -> tuple[Array, Array]:
         column = _as_ids(column)
     lazy = column.to_frame().lazy().select(pl.first().cast(pl.Float64, strict=False))
     numbers = lazy.collect().to_series().to_numpy(writable=True)
-    doubtful = np.flatnonzero(~np.isfinite(numbers))
+    if not len(doubtful := np.flatnonzero(~np.isfinite(numbers))):
+        return numbers, doubtful
     texts, positions = factorize(column.gather(doubtful).cast(pl.String))
     parsed = [*(parse_number(str(text)) for text in texts), math.nan]
     numbers[doubtful] = np.array([math.nan if number is None else number for number in parsed])[positions]
@@ -110,10 +132,10 @@ def sort_rows(keys: Array) -> tuple[Array, Array]:
         order = np.argsort(keys, kind="stable")
         return order, keys[order]
     # Sorting values is vectorised and argsort is not, so the row numbers ride in the keys' low bits.
-    packed = keys << row_bits
-    packed |= np.arange(len(keys))
+    packed, order = keys << row_bits, np.arange(len(keys))
+    packed |= order
     packed.sort()
-    order = packed & ((1 << row_bits) - 1)
+    np.bitwise_and(packed, (1 << row_bits) - 1, out=order)
     packed >>= row_bits
     return order, packed
 

@@ -16,7 +16,6 @@ from thali.evaluation.baskets import BasketTrial
 from thali.evaluation.links import LinkTrial
 from thali.evaluation.metrics import Scores
 from thali.evaluation.ratings import RatingTrial
-from thali.links.graph import OUT
 
 READERS: dict[str, Any] = {"baskets": read_baskets, "ratings": read_ratings, "links": read_links}
 
@@ -37,7 +36,7 @@ def read_like(train: Any, test: Any, **options: Any) -> Any:
 def read_held_out(model: Any, test: Any) -> Any:
     """Read held-out data for a fitted model."""
     task = task_of(model)
-    return read_like(_cells(model._record), test) if task == "links" else READERS[task](test)
+    return read_like(model._record.cells(), test) if task == "links" else READERS[task](test)
 
 
 def trial_of(model: Any, train: Any, test: Any, n: int, rng: np.random.Generator) -> Trial:
@@ -47,7 +46,7 @@ def trial_of(model: Any, train: Any, test: Any, n: int, rng: np.random.Generator
         return BasketTrial(record.items, record.relations.counts.astype(np.float64), train, test, n, rng)
     if task == "ratings":
         return RatingTrial(train or _histories(record), test, record.scale, n, rng)
-    return LinkTrial(train or _cells(record), test, n, rng)
+    return LinkTrial(train or record.cells(), test, n, rng)
 
 
 def measure(trial: Trial, model: Any) -> Scores:
@@ -59,24 +58,3 @@ def _histories(record: Any) -> Ratings:
     rows = record.histories
     ratings = record.scale.levels[rows.values]
     return Ratings(user=rows.owners(), item=rows.indices, rating=ratings, users=record.users, items=record.items)
-
-
-def _cells(record: Any) -> Links:
-    graph, known = record.graph, record.known
-    (source, target), relation, value = graph.links(), None, None
-    if known is not None:
-        out = (known.values & OUT > 0) & (known.owners() < known.indices if graph.symmetric else True)
-        source, target, relation = known.owners()[out], known.indices[out], known.values[out] // 4
-        # The record says which pairs are linked, but not in which relation a known cell is a link.
-        pairs = graph.one_way(OUT)
-        linked = np.isin(source.astype(np.int64) << 32 | target, pairs.owners().astype(np.int64) << 32 | pairs.indices)
-        value = None if linked.all() else np.where(linked, 1, -1).astype(np.int8)
-    elif record.relations is not None:
-        relation = np.zeros(len(source), np.int32)
-    sides = {
-        "nodes": record.nodes,
-        "targets": record.targets,
-        "directed": graph.directed,
-        "relations": record.relations,
-    }
-    return Links(source=source, target=target, relation=relation if record.relations else None, value=value, **sides)
