@@ -63,7 +63,7 @@ class IPM3F(RatingBase):
     @property
     def n_features_(self) -> int:
         """The number of features that some user more likely holds than not."""
-        return int(self._account.facts[_COUNT])
+        return self._record.factors.n_dimensions
 
     @property
     def memberships_(self) -> Array:
@@ -131,7 +131,7 @@ class _Steps:
         if step:  # the first loadings are fitted to the start
             self._update_users(estimate, weights, pulls, step)
         highest = estimate.users[:, 1:].max(axis=0)
-        run.trace(_COUNT, step, np.count_nonzero(highest > 0.5))
+        run.trace(_COUNT, step, int(np.count_nonzero(highest > 0.5)))
         held = np.flatnonzero(np.append(True, highest > _UNHELD))
         weights, pulls = weights[observed.item_order], pulls[observed.item_order]
         prior = independent(self.margins.bias_scale, self.loading_scale, len(held) - 1)
