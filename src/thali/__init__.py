@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from thali.errors import DataWarning, InputError, UnknownIdError
 
 if TYPE_CHECKING:
-    from thali import baskets, links, ratings, report
+    from thali import baskets, cluster, links, ratings, report
     from thali.baskets import BasketModel
     from thali.catalogue import load
     from thali.data.baskets import read_baskets
@@ -31,6 +31,7 @@ __all__ = [
     "Ratings",
     "UnknownIdError",
     "baskets",
+    "cluster",
     "diversify",
     "evaluate",
     "links",

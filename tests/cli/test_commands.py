@@ -1,0 +1,133 @@
+import dataclasses
+import sys
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+import thali
+from thali.catalogue import MODELS, model_class
+from thali.cli import fitting, queries
+from thali.data import samples
+
+
+def test_demo_finds_what_was_planted(run):
+    outcome = run("demo")
+    assert outcome.status == 0
+    assert "diet cola" in outcome.out.partition("What replaces cola?")[2].partition("What goes")[0]
+
+
+def test_fit_says_how_it_read_the_file_and_stores_names(run, write):
+    write("Bon;Ware\n" + "".join(f"{at};p{at % 2}\n{at};q{at % 2}\n" for at in range(60)), "orders.csv")
+    write("p0,Pasta\nq0,Sauce\np1,Tea\nq1,Milk\n", "names.csv")
+    refused = run("fit baskets orders.csv -o m.thali")
+    assert refused.status == 1
+    assert "--layout order-lines" in refused.err
+    fitted = run("fit baskets orders.csv -o m.thali --basket bon --item 2 --names names.csv --model flid --epochs 3")
+    assert (fitted.status, fitted.out) == (0, "")
+    assert all(fact in fitted.err for fact in ("order-lines", "basket = Bon", "60 baskets of 4 items"))
+    assert ("epochs", "3") in run("info m.thali").frame.rows()
+    assert run("complete m.thali pasta --candidates Sauce").frame["name"].to_list() == ["Sauce"]
+
+
+def test_ratings_and_links_with_side_tables(run):
+    samples.made_up_ratings(60).filter(pl.col("item") != "Red Dust").write_csv("ratings.csv")
+    samples.made_up_films().write_csv("films.csv")
+    assert run("fit ratings ratings.csv -o m.thali --effort quick --item-features films.csv").status == 0
+    assert "Red Dust" in run("recommend m.thali ann -n 30").frame["item"]
+    Path("new.csv").write_text("user,item,rating\nzed,Red Dust,5\n")
+    assert run("update m.thali new.csv -o m.thali").status == 0
+    assert len(run("recommend m.thali zed").frame) == 10
+    samples.made_up_friendships(60).write_csv("edges.csv")
+    assert "graph: directed" in run("fit links edges.csv -o m.thali --directed").err
+    assert {"LinkModel", "Adamic-Adar"} < set(run("evaluate links edges.csv").frame["model"])
+
+
+def test_commands_give_exactly_what_python_does(run, shop, club, friends):
+    Path("skip.txt").write_text("sauce\npesto\n")
+    expected = {
+        "complete shop.thali pasta tea -n 4 --diversity 0.5": shop.complete(["pasta", "tea"], n=4, diversity=0.5),
+        "complete shop.thali pasta --exclude skip.txt": shop.complete(["pasta"], exclude=["sauce", "pesto"]),
+        "complete shop.thali pasta --candidates tea,jam": shop.complete(["pasta"], candidates=["tea", "jam"]),
+        "substitutes shop.thali cola": shop.substitutes("cola"),
+        "complements shop.thali cola": shop.complements("cola"),
+        "similar shop.thali cola": shop.similar("cola"),
+        "explain shop.thali pasta tea sauce": shop.explain(["pasta", "tea"], "sauce"),
+        "marginals shop.thali --given tea": shop.marginals(given=["tea"]),
+        "best-set shop.thali --size 3": pl.DataFrame({"item": shop.best_set(size=3)}),
+        "recommend club.thali ann bob": club.recommend(["ann", "bob"]),
+        "suggest friends.thali --all -n 2": friends.suggest(friends.nodes_, n=2),
+        "explain friends.thali ann gus": friends.explain("ann", "gus"),
+        "features friends.thali": friends.features(),
+    }
+    for line, frame in expected.items():
+        assert run(line).out == frame.write_csv(), line
+    tastes = {"Red Dust": 5, "Plus One": 1}
+    assert run("recommend club.thali --rated", "Red Dust=5", "Plus One=1").out == club.recommend_for(tastes).write_csv()
+    drawn = run("sample shop.thali -n 3 --size 2 --seed 1").frame
+    assert drawn["item"].to_list() == [item for items in shop.sample(3, size=2, random_state=1) for item in items]
+
+
+def test_files_of_pairs_and_baskets(run, shop, club, monkeypatch):
+    Path("pairs.csv").write_text("item,user\nRed Dust,bob\nRed Dust,nobody\n")
+    outcome = run("predict club.thali pairs.csv")
+    assert outcome.frame["rating"].to_list() == club.predict(["bob", "nobody"], "Red Dust").tolist()
+    assert "1 unknown user" in outcome.err
+    assert run("predict-proba club.thali pairs.csv").frame[:, 2:].sum_horizontal().to_list() == pytest.approx([1, 1])
+    Path("carts.csv").write_text("pasta,tea\ntea\ncola\n")
+    monkeypatch.setattr(queries, "_ROWS_IN_BATCH", 4)
+    carts = [["pasta", "tea"], ["tea"], ["cola"]]
+    assert run("complete shop.thali --baskets carts.csv -n 2").out == shop.complete_many(carts, n=2).write_csv()
+    assert run("log-prob shop.thali carts.csv").frame["log_prob"].to_list() == shop.log_prob(carts).tolist()
+
+
+@pytest.mark.parametrize(
+    ("suffix", "read"), [("csv", pl.read_csv), ("jsonl", pl.read_ndjson), ("parquet", pl.read_parquet)]
+)
+def test_all_users_are_streamed_to_a_file(run, club, monkeypatch, suffix, read):
+    monkeypatch.setattr(queries, "_ROWS_IN_BATCH", 1500)
+    assert run(f"recommend club.thali --all -o out.{suffix}").out == ""
+    assert read(f"out.{suffix}").equals(club.recommend(club.users_))
+
+
+def test_ids_stay_text(run, monkeypatch):
+    odd = ["=1+1", "[red]x", "-5", "@a", "a\x1b[2Jb"]
+    thali.baskets.Modular().fit([["tea", item] for item in odd]).save("odd.thali")
+    assert set(run("complete odd.thali tea").frame["item"]) == set(odd)
+    assert "escaped 2 text cells" in run("complete odd.thali tea -o out.csv").err
+    assert set(pl.read_csv("out.csv")["item"]) == {"'=1+1", "[red]x", "-5", "'@a", "a\x1b[2Jb"}
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    table = run("complete odd.thali tea").out
+    assert "[red]x" in table
+    assert r"a\x1b[2Jb" in table
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("complete shop.thali psata", "Close matches: 'pasta'"),
+        ("complete absent.thali tea", "Cannot read absent.thali"),
+        ("complete empty.csv tea", "not a thali model"),
+        ("recommend shop.thali ann", "thali complete"),
+        ("recommend club.thali", "exactly one"),
+        ("recommend club.thali --rated Alien", "ITEM=RATING"),
+        ("complete shop.thali tea --diversity 3", "diversity must be"),
+        ("complete shop.thali tea -o out.docx", ".parquet"),
+        ("fit baskets empty.csv -o shop.thali", "empty.csv holds no data"),
+        ("fit baskets empty.csv -o empty.csv", "also an input"),
+        ("fit baskets empty.csv -o no/such/m.thali", "does not exist"),
+        ("fit baskets empty.csv -o m.thali --model nope", "BasketModel, FLID"),
+        ("fit baskets empty.csv -o m.thali --epochs 3", "--epochs is not a setting"),
+    ],
+)
+def test_bad_input_gets_one_message(run, line, message):
+    Path("empty.csv").touch()
+    outcome = run(line)
+    assert (outcome.status, outcome.out, outcome.err.count("\n")) == (1, "", 1)
+    assert message in outcome.err
+
+
+@pytest.mark.parametrize("task", MODELS)
+def test_every_setting_has_a_flag(task):
+    settings = {field.name for name in MODELS[task] for field in dataclasses.fields(model_class(name))}
+    assert settings == {field.name for field in dataclasses.fields(fitting._OPTIONS[task][2])}

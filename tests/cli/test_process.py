@@ -1,0 +1,76 @@
+"""What only a process of its own can show."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from thali.data import samples
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's signals and devices")
+THALI = [sys.executable, "-m", "thali"]
+
+
+@pytest.mark.parametrize("arguments", [["-c", "import thali"], ["-m", "thali", "--help"]])
+def test_importing_and_help_load_nothing_heavy(arguments):
+    imports = subprocess.run(
+        [sys.executable, "-X", "importtime", *arguments], capture_output=True, text=True, check=True
+    )
+    loaded = {line.rpartition("|")[2].strip() for line in imports.stderr.splitlines()}
+    assert "thali" in loaded
+    assert not loaded & {"numpy", "polars", "numba", "scipy"}
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_a_stopped_fit_leaves_the_old_model_and_a_checkpoint(tmp_path, stop):
+    samples.made_up_orders().write_csv(tmp_path / "orders.csv")
+    (tmp_path / "m.thali").write_text("old")
+    line = "fit baskets orders.csv -o m.thali --model flid --epochs 1000000 --checkpoint fit.state"
+    with subprocess.Popen([*THALI, *line.split()], cwd=tmp_path, stderr=subprocess.PIPE, text=True) as fit:
+        state = tmp_path / "fit.state"
+        while fit.poll() is None and not (state.exists() and state.stat().st_size > 2000):
+            time.sleep(0.05)
+        fit.send_signal(stop)
+        assert "Traceback" not in fit.communicate(timeout=120)[1]
+    assert fit.returncode in (130, -signal.SIGKILL)
+    assert (tmp_path / "m.thali").read_text() == "old"
+
+
+def test_a_closed_pipe_and_a_full_disk_print_no_traceback(run):
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [*THALI, "recommend", "club.thali", "--all"]
+    assert subprocess.run(command, stdout=writing, stderr=subprocess.PIPE, text=True).stderr == ""
+    with Path("/dev/full").open("w") as full:
+        outcome = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (outcome.returncode, outcome.stderr) == (1, "error: No space left on device.\n")
+
+
+def test_kernels_run_with_nowhere_to_cache(tmp_path):
+    # Numba may keep a cache only where one of these locators can write, and this one needs a setting that is absent.
+    environment = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
+    environment |= {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator", "HOME": "/dev/null"}
+    program = "import thali; print(thali.diversify([[1, 0], [1, 0], [0, 1]], [3, 2, 1], n=2, diversity=1))"
+    outcome = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True)
+    assert (outcome.stdout.replace(",", ""), outcome.stderr) == ("[0 2]\n", "")
+
+
+@pytest.mark.parametrize(
+    ("module", "line", "extra"),
+    [
+        ("jinja2", "report shop.thali -o page.html", "report"),
+        ("uvicorn", "serve shop.thali", "serve"),
+        ("ray", "recommend club.thali --all --cluster local", "cluster"),
+        ("transformers", "summarize sentences.txt", "embed"),
+    ],
+)
+def test_a_missing_extra_names_its_install_command(run, monkeypatch, module, line, extra):
+    Path("sentences.txt").write_text("One.\nTwo.\n")
+    monkeypatch.setitem(sys.modules, module, None)
+    outcome = run(line)
+    assert outcome.status == 1
+    assert f'pip install ".[{extra}]"' in outcome.err

@@ -1,0 +1,117 @@
+import os
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import polars as pl
+import psutil
+import pytest
+
+import thali
+from thali import DataWarning, InputError
+from thali.cluster import ParquetDataset
+from thali.cluster.connection import Cluster, connect
+from thali.cluster.sharding import shard_baskets, shard_ratings
+from thali.data import samples
+
+
+def spread(frame, folder):
+    """Write a data set whose users and baskets straddle its files."""
+    folder.mkdir()
+    for part in range(3):
+        frame[part::3].write_parquet(folder / f"part-{part}.parquet")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def ratings():
+    frame = samples.made_up_ratings(3000).sample(fraction=1, shuffle=True, seed=0)
+    return frame[6000:], frame[:6000]
+
+
+def test_shards_hold_every_row_once(two_nodes, tmp_path):
+    frame = samples.made_up_ratings().rename({"user": "who"})
+    folder = spread(pl.concat([frame, frame[:6].with_columns(rating=None), frame[:7]]), tmp_path / "ratings")
+    with connect(two_nodes.address) as cluster:
+        with pytest.warns(DataWarning) as caught:
+            sharded = shard_ratings(cluster, ParquetDataset(folder, user="who", names={"Red Dust": "Mars"}))
+        assert sum("left out 6 rows" in str(note.message) for note in caught) == 1
+        assert len(sharded.rows) == 2
+        assert "Mars" in sharded.items.names
+        by_item = sharded.rows.transposed(sharded.item_counts).spooled()
+        found = zip(
+            sharded.users.decode(by_item.indices), sharded.items.decode(by_item.owners()), by_item.values, strict=True
+        )
+        assert sorted(found) == sorted(frame.rows())
+
+        orders = samples.made_up_orders(500)
+        sharded = shard_baskets(cluster, spread(orders, tmp_path / "orders"))
+        sets = sharded.rows.spooled()
+        found = [sorted(sharded.items.decode(sets[row])) for row in range(len(sets))]
+        assert sorted(found) == sorted(thali.read_baskets(orders).to_lists())
+
+
+def test_a_bad_value_is_named_with_its_file(two_nodes, tmp_path):
+    frame = pl.DataFrame({"user": ["a"] * 5, "item": list("vwxyz"), "rating": ["1", "2", "3", "4", "good"]})
+    with pytest.raises(InputError, match=r"row 2 of part-1\.parquet: the rating 'good'"):
+        thali.RatingModel().fit(spread(frame, tmp_path / "ratings"), cluster=two_nodes.address)
+
+
+def test_baskets_match_one_machine(two_nodes, tmp_path):
+    orders, carts = samples.made_up_orders(6000), thali.read_baskets(samples.made_up_orders(3000, seed=1)).to_lists()
+    rng = np.random.default_rng(0)
+    carts = [rng.permutation(cart).tolist() for cart in carts if len(cart) > 1]
+    contexts, hidden = [cart[1:] for cart in carts], np.repeat([cart[0] for cart in carts], 20)
+
+    def mrr(model):
+        lists = model.complete_many(contexts, n=20)
+        return ((lists["item"].to_numpy() == hidden) / lists["rank"].to_numpy()).sum() / len(carts)
+
+    shared = thali.BasketModel().fit(spread(orders, tmp_path / "orders"), cluster=two_nodes.address)
+    shared.save(tmp_path / "model.thali")
+    assert mrr(thali.load(tmp_path / "model.thali")) == pytest.approx(mrr(thali.BasketModel().fit(orders)), rel=0.02)
+    assert shared.complete_many(contexts, cluster=two_nodes.address).equals(shared.complete_many(contexts))
+
+
+def test_batches_match_one_machine(two_nodes, club, friends):
+    assert club.recommend(club.users_, cluster=two_nodes.address).equals(club.recommend(club.users_))
+    assert friends.suggest(friends.nodes_, cluster=two_nodes.address).equals(friends.suggest(friends.nodes_))
+
+
+def test_ratings_match_one_machine_though_a_worker_and_then_its_node_die(two_nodes, ratings, tmp_path, monkeypatch):
+    train, test = ratings
+    submit, submitted, killed = Cluster.submit, [], []
+
+    def submit_and_kill(cluster, *arguments, **options):
+        submitted.append(submit(cluster, *arguments, **options))
+        (node,) = two_nodes.worker_nodes
+        if len(submitted) == 40:
+            for worker in psutil.Process(node.all_processes["raylet"][0].process.pid).children():
+                if worker.name().startswith("ray::") and "Agent" not in " ".join(worker.cmdline()):
+                    os.kill(worker.pid, signal.SIGKILL)
+                    killed.append("worker")
+        if len(submitted) == 80:
+            two_nodes.remove_node(node, allow_graceful=False)
+            two_nodes.add_worker()
+            killed.append("node")
+        return submitted[-1]
+
+    monkeypatch.setattr(Cluster, "submit", submit_and_kill)
+    thali.RatingModel().fit(spread(train, tmp_path / "ratings"), cluster=two_nodes.address).save(tmp_path / "m.thali")
+    assert set(killed) == {"worker", "node"}
+    errors = [
+        np.sqrt(np.mean((model.predict(test["user"], test["item"]) - test["rating"].to_numpy()) ** 2))
+        for model in (thali.load(tmp_path / "m.thali"), thali.RatingModel().fit(train))
+    ]
+    assert errors[0] == pytest.approx(errors[1], abs=0.003)
+
+
+def test_the_command_starts_a_local_cluster(tmp_path):
+    pytest.importorskip("ray")
+    spread(samples.made_up_orders(600).rename({"order": "bon"}), tmp_path / "orders")
+    line = "-m thali fit baskets orders -o m.thali --basket bon --cluster local"
+    outcome = subprocess.run([sys.executable, *line.split()], cwd=tmp_path, capture_output=True, text=True)
+    assert outcome.returncode == 0, outcome.stderr
+    assert "shards" in outcome.stderr
+    assert "chips" in thali.load(tmp_path / "m.thali").complete(["cola"], n=3)["item"]
