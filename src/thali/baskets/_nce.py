@@ -9,15 +9,17 @@ from thali.numerics.kernel import inline, kernel
 from thali.numerics.simd import LANES, load, maximum, prefetch, splat, sqrt, store, total, where
 from thali.numerics.streams import below, bits, new_stream
 
+JITTER = 0.001  # weights start below this, and are redrawn below it when a step makes them negative
 JITTERS = 4096
 _LOW_BITS = np.uint64(0xFFFFFFFF)
 
 
 class Parameters(NamedTuple):
-    """Each array's first axis holds the values and, for AdaGrad, their summed squared slopes."""
+    """The first axis of `excesses` and `weights` holds the values and, for AdaGrad, their summed squared slopes."""
 
     excesses: Array  # items + 1: each utility less the noise's log odds; last, the noise's log partition less FLID's
     weights: Array  # items x padded dimensions
+    is_used: Array  # 1 for each dimension, 0 for padding
 
 
 class Noise(NamedTuple):
@@ -27,7 +29,6 @@ class Noise(NamedTuple):
     items: Array  # alias table of those draws
     log_ratio: float  # of noise sets to data sets
     jitters: Array  # small random weights, to replace those that a step makes negative
-    is_used: Array  # 1 for each dimension, 0 for padding
 
 
 @kernel
@@ -113,7 +114,7 @@ def contrast(
                 excesses[0, members[member]] += move
         jitter = np.int64(bits(stream) % np.uint64(JITTERS))
         for lane in range(0, width, LANES):
-            top, is_used = load(tops, lane), load(noise.is_used, lane)
+            top, is_used = load(tops, lane), load(parameters.is_used, lane)
             for member in range(size):
                 at = np.int64(members[member]) * width + lane
                 weight = load(weights, at)

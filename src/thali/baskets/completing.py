@@ -3,7 +3,6 @@
 import numpy as np
 
 from thali.baskets.fitted import Distribution, SetRecord
-from thali.baskets.ragged import Ragged
 from thali.numerics.arrays import Array, Rows
 from thali.numerics.threads import Workers, blocks
 from thali.selection.lists import ListOptions, pick
@@ -24,7 +23,7 @@ def complete(
 
     parts = blocks(len(contexts), _BLOCK_SCORES // len(variety.vectors)) or [slice(0, 0)]
     with Workers(n_jobs) as workers:
-        return Ragged.stacked(workers.map(complete_block, parts)).rows()
+        return Rows.stacked(workers.map(complete_block, parts))
 
 
 def complete_on_cluster(contexts: Rows, record: SetRecord, options: ListOptions, cluster: str) -> Rows:
@@ -33,7 +32,7 @@ def complete_on_cluster(contexts: Rows, record: SetRecord, options: ListOptions,
     with connect(cluster) as connection:
         parts = np.array_split(np.arange(len(contexts)), 4 * connection.cores)
         lists = connection.map(complete, map(contexts.take, parts), record.distribution, record.variety, options)
-    return Ragged.stacked(lists).rows()
+    return Rows.stacked(lists)
 
 
 def log_lifts(record: SetRecord, context: Array, item: int) -> Array:

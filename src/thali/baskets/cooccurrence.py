@@ -61,7 +61,7 @@ def find_partners(pieces: list[Any], n_items: int, executor: Executor, run: Run)
             by_block = zip(now, blocks(len(met), len(shards)), strict=True)
             found += executor.map(_strongest, [(shared_rates, block, *met[parts]) for block, parts in by_block])
             advance(len(now))
-    return Partners(Ragged.stacked(found).rows(), margins.counts, margins.degrees, rates)
+    return Partners(Rows.stacked(found), margins.counts, margins.degrees, rates)
 
 
 def count_pairs(pieces: Rows, listed: Rows) -> Array:
@@ -100,14 +100,12 @@ def _meetings(pieces: Rows, holders: Rows, block: slice) -> Rows:
     meetings = Ragged.room(
         n_rows, min((pieces.starts[baskets + 1] - pieces.starts[baskets]).sum(), n_rows * len(holders))
     )
-    assert holders.values is not None
-    held = Ragged(holders.starts, holders.indices, holders.values)
-    count_meetings(held, pieces.starts, pieces.indices, block.start, meetings)
+    count_meetings(Ragged.of(holders), pieces.starts, pieces.indices, block.start, meetings)
     return meetings.rows()
 
 
 def _strongest(rates: Array, block: slice, *parts: Rows) -> Rows:
-    joined = Ragged.stacked(parts)
+    joined = Ragged.of(Rows.stacked(parts))
     room = Ragged.room(block.stop - block.start, len(joined.indices))
     add_meetings(joined, len(rates), _FEW_PARTNERS, room)
     pairs = room.rows()

@@ -34,16 +34,17 @@ from thali.baskets.flic import Flic
 from thali.baskets.pair_terms import PairTerms
 from thali.baskets.replicas import Stretch, copied, held_out_loss, merged, train_replica
 from thali.model.run import Run
-from thali.numerics.arrays import Array, Rows, starts_of
+from thali.numerics.arrays import Array, Rows
 from thali.numerics.streams import generator, key_of
 from thali.numerics.threads import blocks
 
 _STAGE = "FLIC"
-_TERM_RIDGE = 0.25
+_TERM_RIDGE = 0.2
 _WEIGHT_RIDGE = 5.0
 _HELD_OUT_SHARE = 0.05
 _MOST_HELD_OUT = 30_000  # entries
 _MOST_EPOCHS = 36
+_WORTHWHILE_GAIN = 0.05  # the fall in loss that pays for another epoch over a million entries or more
 _MOST_REPLICAS = 16
 _LEAST_STRETCH = 50_000  # entries
 _LEAST_ROUNDS = 4  # in an epoch
@@ -73,8 +74,7 @@ class _Trainer:
         share = min(_HELD_OUT_SHARE, _MOST_HELD_OUT / corpus.n_entries)
         self.lengths, heads = zip(*self.executor.map(_head, [(pieces, share) for pieces in corpus.pieces]), strict=True)
         self.n_held_out = [len(head) for head in heads]
-        sizes, items = map(np.concatenate, zip(*((head.sizes, head.indices) for head in heads), strict=True))
-        self.held_out = Rows(starts_of(sizes), items)
+        self.held_out = Rows.stacked(heads)
         self.terms = PairTerms.of(corpus.partners, count_pairs(self.held_out, corpus.partners.pairs), 1 - share)
 
         self.n_values = corpus.n_items * self.width + 2 * len(self.terms.ties)
@@ -178,7 +178,7 @@ class _Trainer:
         self.run.trace("validation loss", state.epoch, state.losses[-1])
         # The dearer an epoch is, the more it has to gain.
         span = 4 if self.corpus.n_entries < _SMALL else 1
-        worthwhile = span * 0.05 * min(self.corpus.n_entries / 1_000_000, 1)
+        worthwhile = span * _WORTHWHILE_GAIN * min(self.corpus.n_entries / 1_000_000, 1)
         stalled = len(state.losses) > span and state.losses[-1 - span] - state.losses[-1] < worthwhile
         if stalled or state.epoch == _MOST_EPOCHS:
             state.last_epoch = state.epoch + max(1, state.epoch // 3)

@@ -6,10 +6,11 @@ from typing import Literal
 
 import numpy as np
 
-from thali.baskets._nce import JITTERS, Noise, Parameters, contrast, fill_aliases
+from thali.baskets._nce import JITTER, JITTERS, Noise, Parameters, contrast, fill_aliases
 from thali.baskets.base import SetModel
 from thali.baskets.corpus import Corpus
 from thali.baskets.flic import Flic
+from thali.baskets.folding import folded_down, restart_twins
 from thali.baskets.modular import log_odds
 from thali.model.run import Run
 from thali.model.settings import setting
@@ -19,9 +20,11 @@ from thali.numerics.streams import generator, key_of
 from thali.numerics.threads import blocks
 
 _STAGE = "FLID"
-_JITTER = 0.001  # weights start below this, and are redrawn below it when a step makes them negative
-_ROUND_WORK = 8_000_000  # vectors that a replica updates between merges
+# Vectors that a replica updates between merges: enough to pay for copying it, and few enough for Ctrl-C.
+_LEAST_ROUND_WORK, _MOST_ROUND_WORK = 8_000_000, 80_000_000
 _MOST_REPLICAS = 4
+_FOLDS = 6  # times, in the first half of a fit, that twin dimensions are restarted
+_LEAST_WIDTH = 16  # that half trains at least this many dimensions, so that every group of items finds one
 
 
 @dataclass
@@ -38,7 +41,7 @@ class FLID(SetModel):
     over both. It can push items apart but not draw them together, so `BasketModel` completes baskets better.
     """
 
-    n_dimensions: int = setting(10, least=1, most=10_000)
+    n_dimensions: int = setting(10, least=1, most=1000)
     noise_ratio: float = setting(10, above=0, most=1_000_000)
     epochs: int = setting(20, least=1)
     optimizer: Literal["adagrad", "sgd"] = "adagrad"
@@ -62,56 +65,68 @@ class FLID(SetModel):
         return (-float(log_empty), float(error)) if return_error else -float(log_empty)
 
     def _train(self, corpus: Corpus, run: Run) -> Flic:
-        sets, width = corpus.sets, padded(self.n_dimensions)
-        run.need(corpus.n_items * width * 8 * (2 + min(run.workers.count, _MOST_REPLICAS)))
+        sets, n_trained = corpus.sets, max(self.n_dimensions, _LEAST_WIDTH)
+        run.need(corpus.n_items * n_trained * 8 * (2 + min(run.workers.count, _MOST_REPLICAS)))
         rates = np.logaddexp(0, log_odds(corpus))  # of the Poisson counts that are above 0 with the items' frequencies
         noise = self._noise(rates, run.seed)
-        state = run.resume(_STAGE, _State) or _State(self._start(corpus.n_items, noise, run.seed))
+        state = run.resume(_STAGE, _State) or _State(self._start(corpus.n_items, n_trained, run.seed))
+        rounds = self._rounds(corpus, rates.sum(), padded(n_trained), run.workers.count)
+        *restarts, halfway = (math.ceil(len(rounds) * fold / (2 * _FOLDS)) for fold in range(1, _FOLDS + 1))
 
-        n_steps = round(self.epochs * len(sets) * (1 + self.noise_ratio))
-        round_steps = max(int(_ROUND_WORK / ((rates.sum() + 4) * (width / LANES + 2))), 1)
-        # Short fits gain nothing from threads, and then do not depend on their number.
-        n_replicas = max(1, min(run.workers.count, _MOST_REPLICAS, n_steps // (8 * round_steps)))
-        stretches = blocks(n_steps, round_steps)
-        rounds = [stretches[block] for block in blocks(len(stretches), n_replicas)]
-
-        def train_replica(stretch: slice) -> tuple[Parameters, float]:
-            count = stretch.stop - stretch.start
-            parameters = Parameters(state.parameters.excesses.copy(), aligned_zeros(state.parameters.weights.shape))
-            parameters.weights[:] = state.parameters.weights
-            step = 1.0 if self.optimizer == "adagrad" else 0.01 / ((stretch.start + stretch.stop) / 2) ** 0.1
-            key = key_of(run.seed, 4, stretch.start)
-            return parameters, contrast(parameters, noise, sets.starts, sets.indices, count, step, key) / count
+        def train_replica(steps: slice) -> tuple[Array, Array, float]:
+            start, count = state.parameters, steps.stop - steps.start
+            replica = Parameters(start.excesses.copy(), aligned_zeros(start.weights.shape), start.is_used)
+            replica.weights[:] = start.weights
+            step = 1.0 if self.optimizer == "adagrad" else 0.01 / ((steps.start + steps.stop) / 2) ** 0.1
+            errors = contrast(replica, noise, sets.starts, sets.indices, count, step, key_of(run.seed, 4, steps.start))
+            return replica.excesses, replica.weights, errors / count
 
         with run.stage("Training", len(rounds) - state.round) as advance:
-            while state.round < len(rounds):
-                replicas, errors = zip(*run.workers.map(train_replica, rounds[state.round]), strict=True)
-                state = _State(
-                    Parameters(*(sum(arrays) / len(arrays) for arrays in zip(*replicas, strict=True))), state.round + 1
-                )
-                run.trace("training error", state.round, float(np.mean(errors)))
-                run.keep(_STAGE, state, done=state.round == len(rounds))
+            for done in range(state.round + 1, len(rounds) + 1):
+                replicas = run.workers.map(train_replica, rounds[done - 1])
+                excesses, weights, error = (sum(parts) / len(parts) for parts in zip(*replicas, strict=True))
+                is_used = state.parameters.is_used
+                if done == halfway:
+                    weights, is_used = folded_down(weights, n_trained, self.n_dimensions), _mask(self.n_dimensions)
+                elif done in restarts:
+                    restart_twins(weights, generator(run.seed, 3, done))
+                state = _State(Parameters(excesses, weights, is_used), done)
+                run.trace("training error", done, error)
+                run.keep(_STAGE, state, done=done == len(rounds))
                 advance(1)
-        utilities = (log_odds(corpus) + state.parameters.excesses[0, :-1]).astype(np.float32)
-        return Flic.without_pairs(utilities, state.parameters.weights[0].copy(), noise.is_used)
+        excesses, weights, is_used = state.parameters
+        return Flic.without_pairs((log_odds(corpus) + excesses[0, :-1]).astype(np.float32), weights[0].copy(), is_used)
+
+    def _rounds(self, corpus: Corpus, mean_size: float, width: int, n_threads: int) -> list[list[slice]]:
+        """Cut the steps into rounds, with a stretch of steps for each replica."""
+        n_steps = round(self.epochs * corpus.n_baskets * (1 + self.noise_ratio))
+        work = min(max(_LEAST_ROUND_WORK, 8 * corpus.n_items * width), _MOST_ROUND_WORK)
+        length = max(int(work / ((mean_size + 4) * (width / LANES + 2))), 1)
+        # Short fits gain nothing from threads, and then do not depend on their number.
+        n_replicas = max(1, min(n_threads, _MOST_REPLICAS, n_steps // (2 * _FOLDS * length)))
+        stretches = blocks(n_steps, min(length, math.ceil(n_steps / (2 * _FOLDS))))
+        return [stretches[block] for block in blocks(len(stretches), n_replicas)]
 
     def _noise(self, rates: Array, seed: int) -> Noise:
         mean = rates.sum()
         draws = np.arange(1, mean + 10 * np.sqrt(mean) + 10)
         poisson = np.exp(np.append(0, np.cumsum(np.log(mean / draws))) - mean)
         turns = _aliases(np.append(1, self.noise_ratio * poisson))
-        jitters = generator(seed, 5).uniform(0, _JITTER, JITTERS + LANES).astype(np.float32)
-        is_used = (np.arange(padded(self.n_dimensions)) < self.n_dimensions).astype(np.float32)
-        return Noise(turns, _aliases(rates), math.log(self.noise_ratio), jitters, is_used)
+        jitters = generator(seed, 5).uniform(0, JITTER, JITTERS + LANES).astype(np.float32)
+        return Noise(turns, _aliases(rates), math.log(self.noise_ratio), jitters)
 
-    def _start(self, n_items: int, noise: Noise, seed: int) -> Parameters:
+    def _start(self, n_items: int, n_dimensions: int, seed: int) -> Parameters:
         """Start from the noise itself, but for tiny weights."""
-        depth = 2 if self.optimizer == "adagrad" else 1
+        depth, is_used = 2 if self.optimizer == "adagrad" else 1, _mask(n_dimensions)
         excesses = np.ones((depth, n_items + 1), np.float32)
-        weights = np.ones((depth, n_items, len(noise.is_used)), np.float32)
+        weights = np.ones((depth, n_items, len(is_used)), np.float32)
         excesses[0] = 0
-        weights[0] = generator(seed, 2).uniform(0, _JITTER, weights.shape[1:]) * noise.is_used
-        return Parameters(excesses, weights)
+        weights[0] = generator(seed, 2).uniform(0, JITTER, weights.shape[1:]) * is_used
+        return Parameters(excesses, weights, is_used)
+
+
+def _mask(n_dimensions: int) -> Array:
+    return (np.arange(padded(n_dimensions)) < n_dimensions).astype(np.float32)
 
 
 def _aliases(weights: Array) -> Array:

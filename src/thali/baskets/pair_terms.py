@@ -42,7 +42,7 @@ class PairTerms:
         return cls(
             pairs=Rows(np.searchsorted(chosen, pairs.starts), pairs.indices[chosen]),
             mirrors=mirrors,
-            first_values=np.log((counts[chosen] + 1) / (expected[chosen] + 1)) / 2,
+            first_values=0.75 * np.log(counts[chosen] / (expected[chosen] + 0.1)),
             ties=ties[chosen],
             crowding=float(counts[chosen].sum() / partners.counts.sum()),
         )

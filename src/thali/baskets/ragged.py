@@ -1,11 +1,10 @@
 """Rows with values, in the form that kernels take and fill."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from thali.numerics.arrays import Array, Rows, starts_of
+from thali.numerics.arrays import Array, Rows
 
 
 class Ragged(NamedTuple):
@@ -20,10 +19,9 @@ class Ragged(NamedTuple):
         return cls(np.zeros(n_rows + 1, np.int64), np.empty(capacity, np.int32), np.empty(capacity, np.float32))
 
     @classmethod
-    def stacked(cls, parts: Iterable[Rows]) -> "Ragged":
-        columns = zip(*((part.sizes, part.indices, part.values) for part in parts), strict=True)
-        sizes, indices, values = map(np.concatenate, columns)
-        return cls(starts_of(sizes), indices, values)
+    def of(cls, rows: Rows) -> "Ragged":
+        assert rows.values is not None
+        return cls(rows.starts, rows.indices, rows.values)
 
     def rows(self) -> Rows:
         return Rows(self.starts, self.indices[: self.starts[-1]], self.values[: self.starts[-1]])

@@ -65,7 +65,8 @@ class Relations:
         own[company[item]] = company.values[company.starts[item] : company.starts[item + 1]]
         own[item] = _OWN_WEIGHT
         products = np.concatenate([[0], np.cumsum(own[company.indices] * company.values, dtype=np.float64)])
-        return ((np.diff(products[company.starts]) + _OWN_WEIGHT * own) / (1 + _OWN_WEIGHT**2)).astype(np.float32)
+        cosines = (np.diff(products[company.starts]) + _OWN_WEIGHT * own) / (1 + _OWN_WEIGHT**2)
+        return cosines.clip(0, 1).astype(np.float32)
 
     def vectors(self, seed: int) -> Array:
         """Return short vectors that point the same way for items that keep the same company."""
@@ -97,18 +98,17 @@ def _lookalikes(company: Rows, shares: Array, run: Run) -> tuple[Rows, Array]:
     sources = transposed.values[links]
     kept_by = Ragged(starts, transposed.indices[links], company.values[sources])
     both_shares = np.stack([shares, np.resize(shares[sources], len(shares))], dtype=np.float32)
-    keeps = Ragged(company.starts, company.indices, company.values)
 
     def find(block: slice) -> tuple[Rows, Array]:
         n_rows = block.stop - block.start
         room = Ragged.room(n_rows, n_rows * min(len(company), _COMPANY * _MOST_KEEPERS))
         expected = np.empty_like(room.values)
-        find_lookalikes(keeps, kept_by, both_shares, block.start, _SAME_COMPANY, room, expected)
+        find_lookalikes(Ragged.of(company), kept_by, both_shares, block.start, _SAME_COMPANY, room, expected)
         starts, best = top_entries(room.values, room.starts, _MOST_LOOKALIKES)
         return Rows(starts, room.indices[best], room.values[best]), expected[best]
 
     found, expected = zip(*run.workers.map(find, blocks(len(company), 1024)), strict=True)
-    return Ragged.stacked(found).rows(), np.concatenate(expected)
+    return Rows.stacked(found), np.concatenate(expected)
 
 
 def _substitutes(corpus: Corpus, lookalikes: Rows, expected: Array, significant: float) -> Rows:
