@@ -7,7 +7,7 @@ import polars as pl
 
 from benchmarks.common import clock, data_path, main, run_python, show
 from thali.data.links import read_links
-from thali.links import LinkModel
+from thali.links import LinkModel, MedLFRM
 from thali.links.graph import OUT, Graph
 from thali.links.plain import plain_lists, plain_scores
 from thali.numerics.arrays import Rows
@@ -166,6 +166,23 @@ def relations():
         show(f"{name}, cells split 80/20: pooled AUC", LinkModel=np.mean(aucs), deviation=np.std(aucs))
 
 
+def sparse_relations():
+    """GrQc's links, each in one of two made-up relations that its ends' made-up kinds mostly decide."""
+    links, rng = read_links(data_path("ca-grqc/ca-GrQc.txt")), np.random.default_rng(0)
+    kinds, noisy = rng.integers(2, size=links.n_nodes), rng.random(len(links)) < 0.1
+    typed = links.to_frame().with_columns(relation=kinds[links.source] & kinds[links.target] ^ noisy)
+    hide = rng.permutation(len(typed)) < len(typed) // 10
+    train, hidden = read_links(typed.filter(~hide), directed=False), typed.filter(hide)
+    for model in LinkModel().fit(train), MedLFRM().fit(train):
+        found = []
+        for (relation,), wanted in hidden.group_by("relation"):
+            nodes = wanted["source"].unique()
+            hits = model.suggest(nodes, relation=relation).join(wanted, on=["source", "target"])
+            best = hits.group_by("source").agg(pl.col("rank").min())["rank"]
+            found += [*(1 / best), *[0] * (len(nodes) - len(best))]
+        show(f"GrQc in two made-up relations: {type(model).__name__}", mrr=np.mean(found))
+
+
 def networkx_lists(graph, nodes):
     """Score only the nodes two steps away, since resource allocation gives all others zero."""
     import networkx as nx
@@ -198,4 +215,4 @@ def speed():
 
 
 if __name__ == "__main__":
-    main(ranking, directed, nips, relations, speed)
+    main(ranking, directed, nips, relations, sparse_relations, speed)

@@ -69,7 +69,9 @@ def measure(n_nodes, folder):
     suggesting, gigabytes = run_python("-m", "thali", "suggest", saved, *train.nodes.decode(nodes), "-o", lists)
     frame, model = pl.read_parquet(lists), thali.load(saved)
     _, for_hub = clock(lambda: model.suggest(train.nodes.ids[graph.neighbours.sizes.argmax()]), 2)
-    show(f"  suggestions for {len(nodes):,} nodes", seconds=suggesting, gigabytes=gigabytes, largest_hub_seconds=for_hub)
+    show(
+        f"  suggestions for {len(nodes):,} nodes", seconds=suggesting, gigabytes=gigabytes, largest_hub_seconds=for_hub
+    )
     ours, some = reciprocal_ranks(as_rows(frame, train, len(nodes)), hidden, nodes), slice(None, None, 10)
     theirs = {
         label: reciprocal_ranks(plain_lists(graph, name, nodes[some], 10), hidden, nodes[some]).mean()

@@ -9,6 +9,7 @@ from thali.links._paths import HUB, stride_of
 from thali.links.graph import Adjacency
 from thali.numerics.arrays import Array
 from thali.numerics.kernel import inline, kernel
+from thali.numerics.simd import prefetch
 
 FRONTIER = 192  # the third step is taken from this many of the nodes that two steps reach most strongly
 
@@ -54,6 +55,8 @@ def _spread(graph: Adjacency, node: int, weight: float, flow: Array, reached: Ar
     if degree <= HUB:
         share = np.float32(weight / degree)
         for entry in range(starts[node], starts[node + 1]):
+            prefetch(flow, nodes[np.uint64(entry)])
+        for entry in range(starts[node], starts[node + 1]):
             neighbour = np.uint32(nodes[np.uint64(entry)])
             reached[np.uint64(count)] = neighbour
             count += flow[neighbour] == 0
@@ -85,6 +88,8 @@ def find_shortlists(graph: Adjacency, request: Request, reach: int, least: int, 
 
         for steps in range(2, 4):
             for place in range(count):
+                if steps == 2:
+                    prefetch(starts, reached[min(place + 8, count - 1)])
                 node = reached[place]
                 weight, flow[node] = flow[node], 0
                 if weight > best.weights[0] and taken[node] != stamp and request.allowed[node]:
@@ -103,6 +108,7 @@ def find_shortlists(graph: Adjacency, request: Request, reach: int, least: int, 
                 best.weights[rank] = 0
             count = 0
             for place in range(FRONTIER):
+                prefetch(nodes, starts[frontier.nodes[min(place + 4, FRONTIER - 1)]])
                 if frontier.weights[place] > 0:
                     count = _spread(graph, frontier.nodes[place], frontier.weights[place], flow, reached, count)
                     frontier.weights[place] = 0
