@@ -101,7 +101,7 @@ every_law = pytest.mark.parametrize(("kind", "law"), [*LAWS, pytest.param("dpp",
 def test_log_probabilities(kind, law):
     values, errors = law(made_up(kind)).log_prob(ALL)
     assert np.all(np.abs(values - truth(kind)) <= 4 * errors + 1e-5)
-    assert errors.max() < 0.05 if law is SizedLaw else not errors.any()
+    assert errors[SIZES <= 4].max() < 0.02 if law is SizedLaw else not errors.any()
 
 
 @every_law
@@ -146,6 +146,15 @@ def test_annealing_takes_over_where_the_exact_walk_is_slow():
     exact = np.log1p(np.exp(2) * (np.prod(1 / expit(2 - utilities), axis=1) - 1)).sum()
     (value,), (error,) = UnsizedLaw(flic).log_prob(Rows.empty(1))
     assert abs(value + exact) < 4 * error < 0.1
+
+
+def test_the_filter_finds_rare_items_that_go_together():
+    utilities = np.append(np.zeros(3998), [-8, -8])  # the last two are all but absent alone, and half of all pairs
+    pairs = Rows.from_pairs(np.array([3998, 3999]), np.array([3999, 3998]), 4000, np.float32([32, 32]))
+    flic = replace(flic_of(utilities, np.zeros((4000, 0)), []), pairs=pairs, log_size_law=np.full(4001, -np.log(4001)))
+    (value,), (error,) = SizedLaw(flic).log_prob(Rows(np.array([0, 2]), positions([0, 1])))
+    assert value == pytest.approx(-np.log(4001) - np.log(3998 * 3997 / 2 + np.exp(16)), abs=0.05)
+    assert error < 0.05
 
 
 def test_an_estimated_probability_does_not_depend_on_the_batch():

@@ -14,7 +14,7 @@ from thali.baskets.inference.weights import log_weights
 from thali.numerics.arrays import Array, Rows
 from thali.numerics.streams import generator
 
-_NEGLIGIBLE = 1e-4  # share of the size law, at its far end, that sums over sizes leave out
+_CHEAP_SIZES = 100
 _FINALISTS = 3  # sizes whose best sets get a local search
 
 
@@ -83,22 +83,20 @@ class SizedLaw:
         known = self._known
         if largest >= len(known[0]):
             found = generations(self._flic, np.zeros(0, np.int32), generator(0))
-            count = max(largest + 1, 2 * len(known[0]))
+            count = max(largest + 1, len(known[0]) * 3 // 2)
             self._known = known = log_mean(np.array([generation.log_totals for generation in islice(found, count)]))
         return known
 
     def _weighted_generations(self, given: Array, rng: np.random.Generator) -> Iterator[tuple[Generation, float]]:
         """Yield each size's sets that hold `given`, with the log of their total probability."""
         last = self._horizon(len(given))
+        log_chances = np.append(self._log_size_law[:last], np.logaddexp.reduce(self._log_size_law[last:]))
         for size, generation in zip(range(len(given), last + 1), generations(self._flic, given, rng), strict=False):
             log_share = log_mean(generation.log_totals)[0] - self._log_totals(last)[0][size] if len(given) else 0.0
-            yield generation, self._log_size_law[size] + min(log_share, 0.0)
+            yield generation, log_chances[size] + min(log_share, 0.0)
 
     def _horizon(self, n_given: int) -> int:
-        """Return the largest size that matters among those that can hold the given items."""
-        # Larger sets hold them more often. The first power of the size is allowed for; a higher one would leave
-        # everything to the sizes that were never seen.
-        sizes = np.arange(n_given, len(self._log_size_law))
-        return n_given + int(
-            np.searchsorted(shares(self._log_size_law[sizes] + np.log1p(sizes)).cumsum(), 1 - _NEGLIGIBLE)
-        )
+        """Return the size at which sums over the sizes stop. It stands for the larger ones too."""
+        reached = shares(self._log_size_law[n_given:]).cumsum()
+        needed, wanted = np.searchsorted(reached, [0.99, 0.9999])
+        return n_given + int(max(needed, min(wanted, _CHEAP_SIZES)))
