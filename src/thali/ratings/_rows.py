@@ -9,10 +9,12 @@ import numpy as np
 
 from thali.numerics.arrays import Array
 from thali.numerics.kernel import inline, kernel
-from thali.numerics.simd import LANES, Lanes, load, splat, store, total
+from thali.numerics.simd import LANES, Lanes, load, prefetch, splat, store, total
 from thali.numerics.streams import new_stream, normal, restart
 
 _CHUNK = 96  # partners gathered at a time: they stay in the first-level cache while the tiles reread them
+_CACHED = 1 << 18  # floats: rows of a larger table are fetched ahead of their use
+_AHEAD = 16  # ratings
 
 
 class Terms(NamedTuple):
@@ -22,6 +24,12 @@ class Terms(NamedTuple):
     partners: Array  # int32
     weights: Array  # float32
     pulls: Array  # float32
+
+
+@inline
+def _fetch(table: Array, row: int) -> None:
+    for column in range(0, table.shape[1], 2 * LANES):
+        prefetch(table, row * table.shape[1] + column)
 
 
 @inline
@@ -50,7 +58,7 @@ def tile(left: Array, top: int, right: Array, column: int, count: int) -> tuple[
 @kernel
 def dot_rows(starts: Array, partners: Array, rows: Array, table: Array, out: Array) -> None:
     """Write row . partner for each rating of a block, four at a time; a row's last rating fills up its last four."""
-    width, one = table.shape[1], np.uint64(1)
+    width, one, far = table.shape[1], np.uint64(1), len(partners) * (table.size > _CACHED)
     for row in range(len(rows)):
         last = np.uint64(starts[row + 1] - 1)
         for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1]), np.uint64(4)):
@@ -61,6 +69,8 @@ def dot_rows(starts: Array, partners: Array, rows: Array, table: Array, out: Arr
             )
             i, j = partners[entry] * width, partners[second] * width
             k, m = partners[third] * width, partners[fourth] * width
+            for ahead in range(np.int64(entry) + _AHEAD, min(np.int64(entry) + _AHEAD + 4, far)):
+                _fetch(table, partners[ahead])
             a = b = c = d = splat(0)
             for column in range(0, width, LANES):
                 values = load(rows, row * width + column)
@@ -122,7 +132,10 @@ def _add_ratings(system: Array, shift: Array, terms: Terms, first: int, last: in
             store(lines, np.int64(line) * width + column, values * roots[line])
             sums += values * pulls[line]
         store(shift, column, sums)
+    far = min(last + (last - first), len(terms.partners)) * (table.size > _CACHED)
     for top in range(0, width, LANES):
+        for ahead in range(last + top // LANES, far, width // LANES):  # the next chunk arrives behind the arithmetic
+            _fetch(table, terms.partners[ahead])
         _add_products(system, top, lines, last - first, 1.0)
 
 
