@@ -16,8 +16,8 @@ from thali.numerics.arrays import Array, Rows, starts_of
 from thali.numerics.streams import generator
 
 _MOST_ITERATIONS = 300
-_TOLERANCE = 1e-5  # the least relative rise of the likelihood that is worth another iteration
-_PATIENCE = 3  # iterations over which that rise is averaged, since step sizes go up and down
+_TOLERANCE = 2e-6  # the least relative rise of the likelihood that is worth another iteration
+_PATIENCE = 20  # iterations over which that rise is averaged, since the climb has plateaus
 _HALVINGS = 20
 _EDGE = 1e-6  # how far EM keeps the marginal kernel's eigenvalues from 0 and 1
 

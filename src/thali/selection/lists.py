@@ -12,7 +12,7 @@ from thali.selection._rerank import PAGE, POOL, Likeness, rerank
 from thali.selection._top import best_entries
 from thali.selection.variety import Variety
 
-_STRENGTH = 1.0  # log score given up for one unit of likeness, with the dial at one half
+_STRENGTH = 0.5  # log score given up for one unit of likeness, with the dial at one half
 
 
 @dataclass(frozen=True, eq=False)

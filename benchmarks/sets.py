@@ -1,0 +1,76 @@
+"""Set models as distributions: held-out likelihood, the speed of FLID beside the DPP, and the cost of inference."""
+
+import time
+from functools import partial
+
+import numpy as np
+
+import thali
+from benchmarks.baskets import FILES, REGISTRIES, as_baskets, load, split
+from benchmarks.common import clock, data_path, main, show
+from thali.baskets import DPP, FLID, BasketModel, Modular
+from thali.numerics.arrays import Rows
+
+
+def llri(values, modular_values):
+    """Return the relative improvement of the log-likelihood over the modular model's, in per cent."""
+    return float(100 * (values.sum() - modular_values.sum()) / abs(modular_values.sum()))
+
+
+def likelihood():
+    models = {"fixed_point": DPP(), "em": DPP(method="em"), "flid": FLID(n_dimensions=3), "basket_model": BasketModel()}
+    table = []
+    for name in REGISTRIES:
+        train, test, n_items = load(name)
+        train, test = as_baskets(train, n_items), as_baskets(test, n_items)
+        modular = Modular().fit(train)
+        base = modular.log_prob(test)
+        row = {"modular_non_empty": llri(base - np.log(-np.expm1(modular.log_prob([[]]))), base)}
+        row |= {
+            label: llri(model.set_params(n_jobs=1).fit(train).log_prob(test), base) for label, model in models.items()
+        }
+        show(name, **row)
+        table.append(list(row.values()))
+    show("mean LLRI", **dict(zip(row, np.mean(table, axis=0).tolist(), strict=True)))
+
+
+def fit_speed(n_items=1000):
+    """Processor seconds on one thread, on Belgian retail's commonest items."""
+    sets = thali.read_baskets(data_path(FILES["Belgian retail"])).sets
+    ranks = np.argsort(np.argsort(-np.bincount(sets.indices), kind="stable")).astype(np.int32)
+    sets = Rows.from_pairs(sets.owners(), ranks[sets.indices], len(sets))
+    train, test = (as_baskets(part, n_items) for part in split(sets.where(sets.indices < n_items), seed=0))
+    base = Modular().fit(train).log_prob(test)
+    for label, model in {"FLID, 3 dimensions": FLID(n_dimensions=3), "FLID": FLID(), "DPP, fixed point": DPP()}.items():
+        model.set_params(n_jobs=1).fit([[0, 1], [1, 2]])
+        start = time.process_time()
+        model.fit(train)
+        seconds = time.process_time() - start
+        iterations = model._account.facts.get("iterations", "-")
+        show(label, seconds=seconds, iterations=iterations, llri=llri(model.log_prob(test), base))
+
+
+def inference():
+    """Seconds for each query on a fresh model, and the standard error of log_prob."""
+    for name, model in [
+        ("Groceries", BasketModel()),
+        ("Belgian retail", FLID()),
+        ("Belgian retail", BasketModel()),
+        ("Online Retail", BasketModel()),
+    ]:
+        train, test, n_items = load(name)
+        model.fit(as_baskets(train, n_items))
+        (_, errors), seconds = clock(partial(model.log_prob, as_baskets(test, n_items), return_error=True))
+        show(
+            f"{name}, {type(model).__name__}",
+            items=n_items,
+            log_prob=seconds,
+            median_error=float(np.median(errors)),
+            marginals=clock(partial(model.marginals, given=[0]))[1],
+            sample_100=clock(partial(model.sample, 100, random_state=0))[1],
+            best_set_10=clock(partial(model.best_set, size=10))[1],
+        )
+
+
+if __name__ == "__main__":
+    main(likelihood, fit_speed, inference)
