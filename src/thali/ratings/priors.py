@@ -76,21 +76,16 @@ class RowPrior:
     def redraw(self, rows: Array, groups: list[Group], rng: np.random.Generator, *, learn: bool) -> Array:
         """Redraw the regressions and, if asked to `learn`, every precision. Return each row's prior mean."""
         count, width = rows.shape
-        parts = [None] + [
-            group.columns @ fit.weights for group, fit in zip(groups[1:], self.regressions[1:], strict=True)
-        ]
-        explained = sum(parts[1:], np.float32(0))
-        for group, fit, part in zip(groups, self.regressions, parts, strict=True):
-            if part is not None:
-                explained = explained - part
+        pairs = list(zip(groups, self.regressions, strict=True))
+        for group, fit in pairs:
+            rest = rows - sum(other.columns @ its.weights for other, its in pairs if other is not group)
             firmness = group.squares[:, None] + np.outer(fit.feature_precisions, fit.column_precisions)
             noise = learn * rng.standard_normal(firmness.shape) / np.sqrt(firmness * self.precisions)
-            fit.weights = (group.columns.T @ (rows - explained) / firmness + noise).astype(np.float32)
-            explained = explained + group.columns @ fit.weights
+            fit.weights = (group.columns.T @ rest / firmness + noise).astype(np.float32)
         firmness = count * self.precisions + np.where(np.arange(width), _START_PRECISION, 1.0)
         totals = np.ones(count, np.float32) @ rows
         self.centre = self.precisions * totals / firmness + learn * rng.standard_normal(width) / np.sqrt(firmness)
-        explained += self.centre.astype(np.float32)
+        explained = sum((group.columns @ fit.weights for group, fit in pairs), self.centre.astype(np.float32))
         if learn:
             residuals = rows - explained
             self._redraw_precisions(count, np.einsum("ij,ij->j", residuals, residuals), rng)
