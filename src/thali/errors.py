@@ -1,6 +1,7 @@
 """The errors and the warning that thali raises, and the wording that they share."""
 
 import importlib
+import re
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
@@ -30,6 +31,7 @@ class MissingExtraError(ImportError):
     """A feature needs an optional dependency that is not installed."""
 
 
+_FOLDER = re.compile(r"^(?:[A-Za-z]:)?[^:'\"]*[/\\](?=[^/\\]*?(?::| is | has ))")  # notes are passed round in models
 _NOTEBOOKS: ContextVar[tuple[list[str], ...]] = ContextVar("notebooks", default=())
 
 
@@ -47,7 +49,7 @@ def collect_notes() -> Iterator[list[str]]:
 def warn(message: str) -> None:
     """Issue a DataWarning that points at the first caller outside thali."""
     for notes in _NOTEBOOKS.get():
-        notes.append(message)
+        notes.append(_FOLDER.sub("", message))
     frame: FrameType | None = sys._getframe()
     level = 1
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("thali", "contextlib"):

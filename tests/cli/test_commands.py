@@ -115,6 +115,7 @@ def test_ids_stay_text(run, monkeypatch):
         ("complete shop.thali tea -o out.docx", ".parquet"),
         ("fit baskets empty.csv -o shop.thali", "empty.csv holds no data"),
         ("fit baskets empty.csv -o empty.csv", "also an input"),
+        ("predict club.thali empty.csv -o empty.csv", "also an input"),
         ("fit baskets empty.csv -o no/such/m.thali", "does not exist"),
         ("fit baskets empty.csv -o m.thali --model nope", "BasketModel, FLID"),
         ("fit baskets empty.csv -o m.thali --epochs 3", "--epochs is not a setting"),

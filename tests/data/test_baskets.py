@@ -27,6 +27,12 @@ SAVED_AS = {
     "titled": "March sales\n\nmilk,bread,eggs\nmilk\ntea,jam\n",
     "numbered columns": "Item 1,Item 2,Item 3\nmilk,bread,eggs\nmilk,,\ntea,jam,\n",
     "ids and numbered columns": "order,item1,item2,item3\n1,milk,bread,eggs\n2,milk,,\n3,tea,jam,\n",
+    "written by pandas": pd.DataFrame(LISTS).to_csv(),
+    "written by pandas, no index": pd.DataFrame(LISTS).to_csv(index=False),
+    "counts beside numbered columns": "Item(s),Item 1,Item 2,Item 3\n3,milk,bread,eggs\n1,milk,,\n2,tea,jam,\n",
+    "Shopify": "Name,Lineitem name,Lineitem sku,Receipt Number\n" + LINES.replace("\n", ",,\n"),
+    "prefixed names": "SalesOrderID,ProductID,CustomerID\n" + LINES.replace("\n", ",7\n"),
+    "a JSON object": json.dumps(dict(zip("abc", LISTS, strict=True))),
     "JSON Lines": "\n".join(map(json.dumps, LISTS)),
     "JSON objects": "\n".join(json.dumps({"order": at, "items": items}) for at, items in enumerate(LISTS)),
     "order lines": "order_id,product\n" + LINES,
@@ -106,3 +112,38 @@ def test_real_files_as_they_come(real_data):
     assert (len(safety), safety.items.names[1]) == (8892, "safety: Snuza Baby Monitor, Hero : Baby")
     groceries = thali.read_baskets(real_data / "groceries/baskets.csv", names=real_data / "groceries/items.csv")
     assert (len(groceries.sets.indices), groceries.items.names[24]) == (43_367, "whole milk")
+
+
+def test_items_may_be_called_like_columns(write):
+    lists = [["milk", "pen"], ["book", "ticket"], ["book", "game", "milk"], ["pen", "ticket"]]
+    assert sets(write("\n".join(map(",".join, lists)))) == sorted(lists)
+    flags = pd.DataFrame({"book": [2, 0, 1], "ticket": [1, 1, 0], "pen": [0, 1, 1]}).clip(upper=1)
+    assert sets(flags) == [["book", "pen"], ["book", "ticket"], ["pen", "ticket"]]
+    assert sets(pd.DataFrame({"a": [2, 0, 1], "b": [0, 1, 0], "c": [0, 0, 1], "d": [1, 0, 0]}))[0] == ["a", "c"]
+
+
+def test_numbered_orders_of_numbered_items_do_not_pass_as_lists(write):
+    lines = [(1, 10), (1, 2), (1, 3), (2, 10), (2, 3), (3, 1), (3, 10)]
+    for data in np.array(lines), write("Bestellung,Artikel\n" + "".join(f"{a},{b}\n" for a, b in lines)):
+        with pytest.raises(InputError, match="layout="):
+            sets(data)
+
+
+def test_a_column_of_lists_does_not_override_the_item_column():
+    frame = pl.DataFrame({"order": [1, 1], "item": ["a", "b"], "tags": [["x"], ["y"]]})
+    assert sets(frame) == [["a", "b"]]
+    assert sets(frame.select(pl.col("tags").list.to_array(1))) == [["x"], ["y"]]
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "warning"),
+    [
+        ("Order Number,Item #,Item Name\n1,1,Tea\n1,2,Milk\n2,1,Jam\n", {}, "not the commonest name"),
+        ("customer,product\n1,tea\n", {}, "each 'customer' is one basket"),
+        ("#1001,milk\n#1001,jam\n1002,tea\n", {"layout": "order-lines"}, "2 opening rows as comments"),
+        ("Warenkorb\n1,2\n2\n3,1,2\n", {}, "as a header"),
+    ],
+)
+def test_doubtful_readings_are_noted(write, content, options, warning):
+    notes = thali.read_baskets(write(content), **options).reading.notes
+    assert any(warning in note and note.startswith("data.csv") for note in notes)

@@ -5,7 +5,11 @@ import pytest
 import thali
 from thali import DataWarning, InputError, UnknownIdError
 from thali.data.ids import Vocabulary
-from thali.data.side import read_features, read_pair_features
+from thali.data.side import read_pair_features, read_side_tables
+
+
+def read_features(table, known, categorical=()):
+    return read_side_tables({"features": (table, known)}, categorical)[0]
 
 
 def test_integers_and_their_text_find_each_other():

@@ -88,3 +88,11 @@ def test_a_link_dates_from_its_first_mention(write):
 )
 def test_real_graphs_as_they_come(real_data, file, summary):
     assert thali.read_links(real_data / file).reading.facts["read"] == summary
+
+
+def test_a_graph_in_each_of_networkx_s_forms(write):
+    graph = nx.relabel_nodes(nx.karate_club_graph(), lambda node: node + 5)
+    table = nx.to_pandas_adjacency(graph)
+    forms = [graph.edges, graph.edges(data=True), nx.to_dict_of_lists(graph), table, nx.to_pandas_edgelist(graph)]
+    for data in [*forms, write(table.to_csv(), "a.csv"), write(table.to_csv(index=False), "b.csv")]:
+        assert [(int(a), int(b)) for a, b in edges(data)] == sorted(graph.edges)

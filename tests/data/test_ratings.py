@@ -48,6 +48,7 @@ SAVED_AS = {
     "blank rows": CLEAN.replace("3\n", "3\n\n,,\n   \n"),
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "joined files": CLEAN.replace("3\n", "3\nuser,item,rating\n"),
+    "unnamed row numbers": "Unnamed: 0,a,b,c\n0,ann,tea,4.5\n1,ann,jam,3\n2,bob,tea,0\n",
     "JSON Lines": "\n".join(map(json.dumps, FRAME.to_dicts())),
 }
 
@@ -62,8 +63,18 @@ def test_other_containers(tmp_path):
     FRAME.write_excel(tmp_path / "a.xlsx", position="B3")
     FRAME.write_parquet(tmp_path / "parts", partition_by="user")
     files = [tmp_path / name for name in ("a.parquet", "a.xlsx", "parts")]
+    nested = {"ann": {"jam": 3, "tea": 4.5}, "bob": {"tea": 0}}
     frames = [FRAME, FRAME.lazy(), FRAME.to_pandas(), FRAME.to_pandas().set_index("user"), FRAME.to_arrow()]
-    for data in [*files, *frames, ROWS, iter(ROWS), FRAME.to_dicts(), FRAME.to_dict(as_series=False)]:
+    for data in [
+        *files,
+        *frames,
+        ROWS,
+        iter(ROWS),
+        FRAME.to_pandas().itertuples(),
+        nested,
+        FRAME.to_dicts(),
+        FRAME.to_dict(as_series=False),
+    ]:
         assert rows(data) == ROWS
 
 
@@ -185,3 +196,10 @@ def test_movielens_as_it_comes(real_data):
     assert (len(ratings), len(ratings.users), len(ratings.items)) == (100_000, 943, 1682)
     assert ratings.items.names[0] == "Toy Story (1995)"
     assert ratings.time is not None
+
+
+def test_a_pivot_table_does_not_pass_as_triples(write):
+    table = pd.DataFrame([[5, 3, None], [4, None, 1], [1, 1, 5]], ["ann", "bob", "cy"], ["tea", "jam", "pie"])
+    for data in table, table.rename_axis("user"), write(table.to_csv()), np.array([[5, 3, 0, 1], [4, 0, 0, 1]]):
+        with pytest.raises(InputError, match="looks like a matrix"):
+            rows(data)

@@ -15,7 +15,6 @@ from thali.cli.queries import open_model
 from thali.cli.reading import reader_arguments, table_arguments
 from thali.cli.settings import build_models
 from thali.cli.terminal import note
-from thali.errors import InputError
 
 _DataFile = Annotated[
     Path, Argument(metavar="FILE", help="Text, JSON Lines, Parquet or a workbook; gzip too.", readable=False)
@@ -40,15 +39,6 @@ def _read(task: str, file: Path, options: Any) -> Any:
     return data
 
 
-def _check_destination(output: Path, *inputs: Any) -> None:
-    from thali.data.files import check_writable
-
-    check_writable(output)
-    for path in inputs:
-        if isinstance(path, str | Path) and output.resolve() == Path(path).resolve():
-            raise InputError(f"{output} is also an input, which writing the model would destroy. Choose another name.")
-
-
 def _with_options(task: str, command: Callable[..., None], summary: str) -> Callable[..., None]:
     command.__annotations__ |= dict(zip(("reader", "tables", "chosen"), _OPTIONS[task], strict=True))
     command.__doc__ = summary
@@ -70,10 +60,11 @@ def _fit(task: str) -> Callable[..., None]:
         cluster: Cluster = None,
     ) -> None:
         from thali.cluster.dataset import ParquetDataset, is_parquet
+        from thali.data.files import check_writable
         from thali.model.progress import announcing_compilation
 
         start = time.perf_counter()
-        _check_destination(output, file, reader.names, *vars(tables).values())
+        check_writable(output)
         (learner,) = build_models(task, [model], chosen)
         sharded = cluster is not None and task != "links" and is_parquet(file)
         data = ParquetDataset(file, **reader_arguments(reader)) if sharded else _read(task, file, reader)
@@ -122,7 +113,6 @@ def _evaluate(task: str) -> Callable[..., None]:
 
 def update(model_file: ModelFile, file: _DataFile, output: _Destination, reader: reading.RatingReading) -> None:
     """Take new ratings into a rating model, with no refit."""
-    _check_destination(output, file)
     open_model(model_file, "updated").updated(_read("ratings", file, reader)).save(output)
     note(f"Wrote {output}")
 

@@ -10,6 +10,8 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
+from thali.errors import InputError
+
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A .thali file.", readable=False)]
 Output = Annotated[Path | None, Option("-o", "--output", metavar="FILE", help="Write .csv, .jsonl or .parquet.")]
 Count = Annotated[int, Option("-n", "--n", help="The length of a list.")]
@@ -35,6 +37,15 @@ def given(options: Any) -> dict[str, Any]:
     return {name: value for name, value in vars(options).items() if value is not None}
 
 
+def _protect_inputs(values: dict[str, Any]) -> None:
+    if (output := values.get("output")) is None:
+        return
+    for name, value in values.items():
+        is_path = isinstance(value, Path) or (name == "names" and value)
+        if is_path and name not in ("output", "model_file") and Path(value).resolve() == output.resolve():
+            raise InputError(f"{output} is also an input, which the output would destroy. Choose another name.")
+
+
 def expanded(command: Callable[..., None]) -> Callable[..., None]:
     """Let a command take a group of options as one dataclass argument, and show Typer the group's fields."""
     groups, parameters = {}, []
@@ -47,6 +58,7 @@ def expanded(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def call(**values: Any) -> None:
+        _protect_inputs(values)
         for name, group in groups.items():
             values[name] = group(**{field.name: values.pop(field.name) for field in dataclasses.fields(group)})
         command(**values)

@@ -1,6 +1,5 @@
 """Reading baskets."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,11 +8,11 @@ import numpy as np
 from thali.data import headers
 from thali.data.containers import Baskets, compact, described
 from thali.data.entries import Entries
-from thali.data.layouts import LAYOUTS, Layout, from_lists, from_sheet
+from thali.data.layouts import LAYOUTS, Layout, from_sheet
 from thali.data.names import name_role, with_names
 from thali.data.one_hot import from_matrix
+from thali.data.roles import Column, Role, Roles
 from thali.data.sources import is_sparse, open_sheet
-from thali.data.table import Column, Role, Roles, match_roles
 from thali.data.values import run_starts
 from thali.errors import InputError, NoDataError, collect_notes, counted, shown, warn
 from thali.numerics.arrays import Rows, starts_of
@@ -47,10 +46,10 @@ def read_baskets(
         roles = basket_roles(basket, item, quantity, time, names)
         if is_sparse(data):
             entries = from_matrix(data)
-        elif isinstance(data, Mapping) and "item" not in match_roles(list(map(str, data)), roles) and layout is None:
-            entries = from_lists(open_sheet(list(data.values())), ids=list(data))
         else:
-            entries = from_sheet(open_sheet(data, sep=sep, encoding=encoding), roles, layout, header, day_first)
+            entries = from_sheet(
+                open_sheet(data, roles=roles, sep=sep, encoding=encoding), roles, layout, header, day_first
+            )
         baskets = assemble(entries)
         if baskets.items.names is None:
             baskets = replace(baskets, items=with_names(baskets.items, names, encoding))

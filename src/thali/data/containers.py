@@ -159,5 +159,4 @@ def described(container: Container, data: object, facts: dict[str, str], notes: 
     """Attach how the data was read. Models are passed round, so only the file's name is kept, not its folder."""
     if isinstance(data, str | os.PathLike):
         facts = {"file": Path(data).name} | facts
-        notes = [note.replace(os.fspath(data), Path(data).name) for note in notes]
     return replace(container, reading=Reading(facts, tuple(notes)))

@@ -12,8 +12,9 @@ from itertools import chain, islice
 import numpy as np
 import polars as pl
 
+from thali.data.headers import ITEM, SOURCE, plain
 from thali.data.sheet import HEAD, Sheet
-from thali.errors import InputError, shown
+from thali.errors import InputError, counted, examples, shown, warn
 from thali.numerics.arrays import Array, starts_of
 
 # In order of preference: a semicolon file may hold decimal commas, and a comma file a|b tags.
@@ -59,6 +60,10 @@ class DelimitedSheet(Sheet):
         self.form = f"{_SEPARATORS.get(separator, shown(separator))}-separated text"
         last_comment = preamble.strip().rpartition("\n")[2].lstrip('"# ')
         self.comment = [cell.strip(' "') for cell in last_comment.split(separator)]
+        rows = [line for line in preamble.splitlines() if re.match(r"#\w", line) and separator in line]
+        if rows and separator != " " and not any(plain(cell) in (*SOURCE, *ITEM) for cell in self.comment):
+            count = counted(len(rows), "opening row")
+            warn(f"{name}: skipped {count} as comments ({examples(rows)}). If they are data, add a header.")
         self._quoting = b'"' in raw
         if len(separator.encode()) > 1:
             raw, separator, self._quoting = raw.replace(separator.encode(), _STAND_IN.encode()), _STAND_IN, False

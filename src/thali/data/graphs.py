@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 
 from thali.data.ids import is_one
-from thali.data.sheet import FrameSheet, Sheet, to_series
+from thali.data.roles import Roles, filled, find_header, is_number, match_roles
+from thali.data.sheet import HEAD, FrameSheet, Sheet, to_series
 from thali.data.sources import is_sparse, open_sheet
-from thali.data.table import filled
 from thali.data.values import parse_number, parse_numbers
 from thali.errors import InputError, shown, warn
 from thali.numerics.arrays import Array
@@ -26,7 +26,9 @@ class Graph:
     targets: pl.Series | None = None
 
 
-def as_graph(data: Any, sep: str | None, encoding: str | None, directed: bool | None, bipartite: bool | None) -> Graph:
+def as_graph(
+    data: Any, roles: Roles, sep: str | None, encoding: str | None, directed: bool | None, bipartite: bool | None
+) -> Graph:
     if hasattr(data, "is_directed") and hasattr(data, "edges"):
         return _from_networkx(data, directed, bipartite)
     if is_sparse(data):
@@ -34,8 +36,9 @@ def as_graph(data: Any, sep: str | None, encoding: str | None, directed: bool | 
         cells.sum_duplicates()
         sides = [pl.Series(np.arange(size)) for size in cells.shape]
         return _from_matrix("The data", (cells.row, cells.col, cells.data), sides, directed, bipartite)
-    sheet = open_sheet(data, sep=sep, encoding=encoding)
-    if (matrix := _as_matrix(sheet)) is None:
+    sheet = open_sheet(data, roles=roles, sep=sep, encoding=encoding)
+    known = find_header(sheet, roles)
+    if (known and {"source", "target"} <= match_roles(known[0], roles).keys()) or not (matrix := _as_matrix(sheet)):
         return Graph(sheet, directed, bipartite)
     values, sides = matrix
     rows, columns = np.nonzero(values)
@@ -43,7 +46,7 @@ def as_graph(data: Any, sep: str | None, encoding: str | None, directed: bool | 
 
 
 def _as_matrix(sheet: Sheet) -> tuple[Array, list[pl.Series]] | None:
-    """Recognise a table whose rows are labelled like its columns, or one of bare 0s and 1s three or more wide."""
+    """Recognise rows labelled like the columns, a square with 0s on its diagonal, or bare 0s and 1s."""
     head = [row for row in sheet.head if filled(row)]
     if not head or len(head[0]) < 3:
         return None
@@ -52,10 +55,15 @@ def _as_matrix(sheet: Sheet) -> tuple[Array, list[pl.Series]] | None:
     labelled = len(set(labels)) == len(labels) > 1 and labels == header[1 : len(labels) + 1] and len(set(header)) > 2
     flags = {parse_number(cell) for row in head for cell in row if cell} <= {0, 1}
     numbered = sheet.header in (None, [str(at) for at in range(len(header))])
-    square = sheet.form == "an array" and len(head[0]) > 4 and len(sheet.columns(0)[0]) == len(head[0])
-    if not (labelled or (flags and numbered and len(head) >= 3) or square):
+    headed = not labelled and len(set(header)) == len(header) and _is_square(below, len(header))
+    if not (
+        labelled
+        or headed
+        or (flags and numbered and len(head) >= 3)
+        or (len(header) > 3 and _is_square(head, len(header)))
+    ):
         return None
-    first = sheet.head.index(header) + 1 if labelled and sheet.header is None else 0
+    first = sheet.head.index(header) + 1 if (labelled or headed) and sheet.header is None else 0
     columns = [column for column in sheet.columns(first) if column.null_count() < len(column)]
     parsed = [parse_numbers(column) for column in columns[labelled:]]
     for column, (_, bad) in zip(columns[labelled:], parsed, strict=True):
@@ -65,9 +73,23 @@ def _as_matrix(sheet: Sheet) -> tuple[Array, list[pl.Series]] | None:
     values = np.column_stack([numbers for numbers, _ in parsed])
     stated = columns[0].is_not_null().to_numpy() if labelled else ~np.isnan(values).all(axis=1)
     values = np.nan_to_num(values[stated])
+    if (labelled or headed) and len(values) != values.shape[1]:
+        raise InputError(f"{sheet.name} starts like an adjacency matrix, but has {len(values):,} rows for its columns.")
     if labelled:
         return values, [columns[0].filter(stated)] * 2
+    if headed:
+        ids = pl.Series(header)
+        return values, [ids if sheet.is_file or not all(map(str.isdecimal, header)) else ids.cast(pl.Int64)] * 2
     return values, [pl.Series(np.arange(size)).cast(pl.String if sheet.is_file else pl.Int64) for size in values.shape]
+
+
+def _is_square(rows: list[list[str]], width: int) -> bool:
+    """Judge by the first rows, which is all of them in a small table."""
+    if len(rows) != width and not HEAD - 1 <= len(rows) < width:
+        return False
+    return all(
+        len(row) == width and parse_number(row[at]) == 0 and all(map(is_number, row)) for at, row in enumerate(rows)
+    )
 
 
 def _from_matrix(

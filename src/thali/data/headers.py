@@ -2,12 +2,22 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 
 
 def plain(label: str) -> str:
     """Reduce a header to its letters and digits: `Product_ID (text)` and `productid:token` are `productid`."""
     label = re.sub(r"(?<=\w)\s*(\(.*\)|\[.*\]|:\w+)$", "", unicodedata.normalize("NFKC", label).strip())
     return re.sub(r"[\W_]", "", label).casefold()
+
+
+def plain_row(labels: Sequence[str]) -> list[str]:
+    """Spell a whole header, allowing for the habits of shops' exports."""
+    words = [plain(label) for label in labels]
+    if "lineitemname" in words:  # Shopify calls an order's number its name
+        words = ["orderid" if word == "name" else word for word in words]
+    endings = [ending for ending in ("orderid", "ordernumber") if ending not in words]  # as in SalesOrderID
+    return [next((ending for ending in endings if word.endswith(ending)), word) for word in words]
 
 
 def _ids(nouns: str) -> tuple[str, ...]:
@@ -50,3 +60,4 @@ SOURCE = (*dict.fromkeys(first + suffix for first, _ in _ENDS for suffix in ("",
 TARGET = (*dict.fromkeys(last + suffix for _, last in _ENDS for suffix in ("", "id")), *ITEM)
 RELATION = ("relation", "relationship", "relationtype", "edgetype", "linktype", "predicate")
 VALUE = ("value",)
+ROW_NUMBERS = ("", "index", "unnamed0")

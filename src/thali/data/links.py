@@ -10,7 +10,8 @@ from thali.data.containers import Links, compact, described
 from thali.data.graphs import Graph, as_graph
 from thali.data.ids import Vocabulary
 from thali.data.names import with_names
-from thali.data.table import Column, Role, Table, locate
+from thali.data.roles import Column, Role, locate
+from thali.data.table import Table
 from thali.data.values import factorize, run_starts, sort_rows
 from thali.errors import InputError, collect_notes, counted, examples, shown, warn
 from thali.numerics.arrays import Array
@@ -51,7 +52,7 @@ def read_links(
             "value": Role(value, headers.VALUE),
             "time": Role(time, headers.TIME),
         }
-        graph = as_graph(data, sep, encoding, directed, bipartite)
+        graph = as_graph(data, roles, sep, encoding, directed, bipartite)
         table = Table(graph.sheet, roles, locate(graph.sheet, roles, header))
         links, rows = _number_nodes(table, graph)
         links = _named(_merge_cells(table, links, rows, day_first), names, encoding)

@@ -10,25 +10,37 @@ import polars as pl
 from thali.data import headers
 from thali.data.delimited import DelimitedSheet
 from thali.data.ids import Vocabulary, spelling
+from thali.data.roles import Column, Role
 from thali.data.side import side_table
 from thali.data.sources import is_file, open_sheet
-from thali.data.table import Column, Role, Table
-from thali.data.values import factorize, parse_numbers
-from thali.errors import InputError, counted, examples, warn
+from thali.data.table import Table
+from thali.data.values import factorize, parse_numbers, run_starts
+from thali.errors import InputError, counted, examples, shown, warn
 from thali.numerics.arrays import Array
+
+_SUFFIXES = {".csv", ".tsv", ".txt", ".dat", ".gz", ".json", ".jsonl", ".parquet", ".xlsx", ".xls"}
 
 
 def name_role(names: Any) -> Role:
     """Return the role of a column of names. Text is a column's name, unless it is or looks like a file's."""
     column: Column = names if names is None or isinstance(names, int) else False
-    if isinstance(names, str) and not (is_file(names) or Path(names).suffix or "/" in names):
+    if isinstance(names, str) and not (is_file(names) or Path(names).suffix.lower() in _SUFFIXES or "/" in names):
         column = names
     return Role(column, headers.NAME)
 
 
 def named_by_column(items: Vocabulary, positions: Array, table: Table) -> Vocabulary:
     """Name the items from the table's column of names, if it has one. Its rows are the items at `positions`."""
-    return items.named(_commonest(items, positions, table["names"])) if "names" in table else items
+    if "names" not in table:
+        return items
+    names, agreement = _commonest(items, positions, table["names"])
+    if agreement < 0.8:
+        ids, column = (shown(table.labels[table.found[role]]) for role in ("item", "names"))
+        warn(
+            f"{table.name}: in {1 - agreement:.0%} of the rows, {column} is not the commonest name of their {ids}. "
+            "If those are not the items' ids, name the right column with item=."
+        )
+    return items.named(names)
 
 
 def with_names(items: Vocabulary, names: Any, encoding: str | None) -> Vocabulary:
@@ -50,12 +62,15 @@ def with_names(items: Vocabulary, names: Any, encoding: str | None) -> Vocabular
     return named
 
 
-def _commonest(ids: Vocabulary, positions: Array, column: pl.Series) -> dict[str, str]:
+def _commonest(ids: Vocabulary, positions: Array, column: pl.Series) -> tuple[dict[str, str], float]:
+    """Return each id's commonest name, and the share of the rows that have it."""
     names, codes = factorize(column)
     known = (positions >= 0) & (codes >= 0)
     keys, counts = np.unique(positions[known].astype(np.int64) << 32 | codes[known], return_counts=True)
-    keys = keys[np.lexsort((-keys, counts))]  # the last entry for an id wins
-    return {str(ids.ids[key >> 32]): str(names.ids[key & 0xFFFFFFFF]) for key in keys.tolist()}
+    order = np.lexsort((-counts, keys >> 32))
+    best = order[run_starts(keys[order] >> 32)]
+    found = {str(ids.ids[key >> 32]): str(names.ids[key & 0xFFFFFFFF]) for key in keys[best].tolist()}
+    return found, counts[best].sum() / counts.sum() if len(counts) else 1.0
 
 
 def _read_names(source: Any, items: Vocabulary, encoding: str | None) -> dict[str, str]:
@@ -68,7 +83,7 @@ def _read_names(source: Any, items: Vocabulary, encoding: str | None) -> dict[st
         if not others:
             raise InputError(f"{sheet.name} needs a column of ids and a column of names, but has only one.")
         table.found["names"] = next((at for at in others if len(parse_numbers(table.columns[at])[1])), others[0])
-    return _commonest(*table.ids("id"), table["names"])
+    return _commonest(*table.ids("id"), table["names"])[0]
 
 
 def _split_at_first_space(sheet: DelimitedSheet, items: Vocabulary) -> dict[str, str] | None:

@@ -9,8 +9,9 @@ import polars as pl
 from thali.data import headers
 from thali.data.entries import Entries, note_empty
 from thali.data.ids import Vocabulary
+from thali.data.roles import Role, filled
 from thali.data.sheet import Sheet, to_series
-from thali.data.table import Role, Table, filled
+from thali.data.table import Table
 from thali.data.values import factorize, parse_number, parse_numbers
 from thali.errors import InputError, shown, warn
 from thali.numerics.arrays import Array
@@ -68,12 +69,8 @@ def from_one_hot(sheet: Sheet, basket: Role, header: bool | None) -> Entries:
     else:
         located = (sheet.head[start], start + 1) if header else (None, start if sheet.is_file else 0)
         table = Table(sheet, {"basket": replace(basket, required=False)}, located)
-    if "basket" not in table and basket.given is None and table.has_header:
-        first, bad = parse_numbers(table.columns[0])
-        numbered = len(first) > 2 and len(np.unique(first)) == len(first)
-        ticked = len(bad) and str(table.columns[0][int(bad[0])]).lower() in _TICKS
-        if headers.plain(table.labels[0]) in ("", "id", "index", "unnamed0") or numbered or (len(bad) and not ticked):
-            table.found["basket"] = 0
+    if basket.given is None:
+        _find_ids(table)
     positions = [at for at, label in enumerate(table.labels) if at not in table.found.values() and label]
     held = [_held(table, at) for at in positions]
     labels = [table.labels[at] if table.has_header else at for at in positions]
@@ -89,9 +86,24 @@ def from_one_hot(sheet: Sheet, basket: Role, header: bool | None) -> Entries:
     return replace(entries, basket=order[rows[keep]], item=entries.item[keep], ids=ids.decode(np.arange(len(ids))))
 
 
+def _find_ids(table: Table) -> None:
+    """Take a column for the baskets' ids only if it cannot be an item's, such as that of a ticket."""
+    at = table.found.pop("basket", 0)
+    if not table.has_header or table.columns[at].dtype.is_nested():
+        return
+    numbers, bad = parse_numbers(table.columns[at])
+    label = headers.plain(table.labels[at])
+    is_text = len(bad) and str(table.columns[at][int(bad[0])]).lower() not in _TICKS
+    is_named = label in (*headers.BASKET, "id") and (numbers > 1).any()
+    if label in headers.ROW_NUMBERS or is_text or is_named or (len(numbers) > 3 and (np.diff(numbers) > 0).all()):
+        table.found["basket"] = at
+
+
 def _held(table: Table, position: int) -> Array:
     """Return the rows that hold a column's item."""
     column = table.columns[position]
+    if column.dtype.is_nested():
+        raise InputError(f"{table.name}: {shown(table.labels[position])} holds {column.dtype}, not counts.")
     counts, bad = parse_numbers(column)
     ticked = column.gather(bad).cast(pl.String).str.strip_chars().str.to_lowercase().is_in(_TICKS).to_numpy()
     counts[bad[ticked]] = 1

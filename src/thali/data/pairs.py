@@ -5,8 +5,9 @@ from typing import Any
 import polars as pl
 
 from thali.data import headers
+from thali.data.roles import Role, Roles, locate
 from thali.data.sources import open_sheet
-from thali.data.table import Role, Roles, Table, locate
+from thali.data.table import Table
 
 
 def read_rating_pairs(data: Any) -> pl.DataFrame:

@@ -9,9 +9,10 @@ import polars as pl
 from thali.data import headers
 from thali.data.containers import Ratings, compact, described
 from thali.data.names import name_role, named_by_column, with_names
+from thali.data.roles import Column, Role, Roles, locate
 from thali.data.sheet import FrameSheet, Sheet
 from thali.data.sources import is_sparse, open_sheet
-from thali.data.table import Column, Role, Roles, Table, locate
+from thali.data.table import Table
 from thali.data.values import run_starts, sort_rows
 from thali.errors import collect_notes, counted, warn
 from thali.numerics.arrays import Array
@@ -42,7 +43,7 @@ def read_ratings(
         return data if names is None else replace(data, items=with_names(data.items, names, encoding))
     with collect_notes() as notes:
         roles = rating_roles(user, item, rating, time, names)
-        table = _open_table(_open_sheet(data, sep, encoding), roles, header)
+        table = _open_table(_open_sheet(data, roles, sep, encoding), roles, header)
         ratings = from_table(table, day_first)
         if ratings.items.names is None:
             ratings = replace(ratings, items=with_names(ratings.items, names, encoding))
@@ -64,9 +65,9 @@ def rating_roles(
     }
 
 
-def _open_sheet(data: Any, sep: str | None, encoding: str | None) -> Sheet:
+def _open_sheet(data: Any, roles: Roles, sep: str | None, encoding: str | None) -> Sheet:
     if not is_sparse(data):
-        return open_sheet(data, sep=sep, encoding=encoding)
+        return open_sheet(data, roles=roles, sep=sep, encoding=encoding)
     cells = data.tocoo()
     return FrameSheet(
         pl.DataFrame({"user": cells.row, "item": cells.col, "rating": cells.data}), "The data", "a matrix"

@@ -86,6 +86,8 @@ class FrameSheet(Sheet):
         if not frame.width:
             raise NoDataError(f"{name} holds no data: it has no columns.")
         self.check_width(frame.width)
+        if arrays := [column.arr.to_list() for column in frame if column.dtype == pl.Array]:
+            frame = frame.with_columns(arrays)
         self.header = None if grid else [column.strip() for column in frame.columns]
         self.head = [list(map(_text, row)) for row in zip(*(column[:HEAD].to_list() for column in frame), strict=True)]
         self._frame = frame

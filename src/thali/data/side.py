@@ -11,9 +11,10 @@ from thali.data import headers
 from thali.data.containers import Links
 from thali.data.features import Features, PairFeatures
 from thali.data.ids import Vocabulary, as_list
+from thali.data.roles import Role, Roles, filled, is_number, locate, looks_like_header, match_roles
 from thali.data.sheet import Sheet
 from thali.data.sources import open_sheet
-from thali.data.table import Role, Roles, Table, filled, is_number, locate, looks_like_header, match_roles
+from thali.data.table import Table
 from thali.data.times import TimeError, parse_times
 from thali.data.values import factorize, parse_numbers, run_starts, sort_rows
 from thali.errors import InputError, counted, examples, shown, warn
@@ -60,12 +61,6 @@ def read_side_tables(tables: Mapping[str, tuple[Any, Vocabulary]], categorical: 
     }
     _check_categorical(list(opened.values()), categorical)
     return [_features(opened[name], tables[name][1], categorical) if name in opened else None for name in tables]
-
-
-def read_features(table: Any, known: Vocabulary, categorical: Any = ()) -> Features:
-    features = read_side_tables({"features": (table, known)}, categorical)[0]
-    assert features is not None
-    return features
 
 
 def read_pair_features(data: Any, links: Links, categorical: Any = ()) -> PairFeatures:
@@ -179,8 +174,6 @@ def _code_numbers(label: str, numbers: Array) -> _Coded:
 
 
 def _code_categories(label: str, column: pl.Series) -> _Coded:
-    if isinstance(column.dtype, pl.Array):
-        column = column.arr.to_list()
     if column.dtype.is_nested() and not isinstance(column.dtype, pl.List):
         raise InputError(f"The column {shown(label)} of a side table cannot be read: it holds {column.dtype}.")
     lists = column if isinstance(column.dtype, pl.List) else column.cast(pl.String).str.split("|")

@@ -14,6 +14,7 @@ import polars as pl
 from thali.data.delimited import DelimitedSheet
 from thali.data.files import PathLike
 from thali.data.ids import as_list, is_one
+from thali.data.roles import Roles, match_roles
 from thali.data.sheet import FrameSheet, ListSheet, Sheet, to_series
 from thali.data.text import as_utf8, read_bytes
 from thali.errors import InputError, examples, shown, warn
@@ -35,11 +36,19 @@ def is_sparse(data: object) -> bool:
     return hasattr(data, "tocoo")
 
 
-def open_sheet(data: Any, *, sep: str | None = None, encoding: str | None = None, name: str = "The data") -> Sheet:
+def open_sheet(
+    data: Any,
+    *,
+    roles: Roles | None = None,
+    sep: str | None = None,
+    encoding: str | None = None,
+    name: str = "The data",
+) -> Sheet:
+    """`roles` tell a mapping of columns from one such as {user: {item: rating}}, and name the latter's columns."""
     if isinstance(data, Sheet):
         return data
     if is_path(data):
-        return _open_file(data, sep, encoding)
+        return _open_file(data, roles, sep, encoding)
     if isinstance(data, pl.LazyFrame):
         data = data.collect()
     if isinstance(data, pl.Series):
@@ -53,16 +62,34 @@ def open_sheet(data: Any, *, sep: str | None = None, encoding: str | None = None
     if isinstance(data, np.ndarray) and data.ndim == 2 and data.dtype.kind in "biuf":
         return FrameSheet(pl.DataFrame(np.asarray(data), orient="row"), name, "an array", grid=True)
     if isinstance(data, Mapping):
-        if any(map(is_one, data.values())) or len(set(map(len, data.values()))) > 1:
-            raise InputError(f"{name}: a mapping must hold columns of one length.")
-        return FrameSheet(pl.DataFrame({str(key): to_series(as_list(data[key])) for key in data}), name, "a frame")
+        return _from_mapping(data, roles, name)
     if is_one(data) or hasattr(data, "read") or is_sparse(data):
         raise InputError(f"{name} must be a path, a frame or a list of rows, but is a {type(data).__name__}.")
     return _from_rows(data, name, "Python lists", is_file=False)
 
 
+def _from_mapping(data: Mapping[Any, Any], roles: Roles | None, name: str) -> Sheet:
+    labels = [role for role, wanted in (roles or {}).items() if wanted.required]
+    if roles is None or match_roles([key for key in data if isinstance(key, str)], roles).keys() - {"names"}:
+        if any(map(is_one, data.values())) or len(set(map(len, data.values()))) > 1:
+            raise InputError(f"{name}: a mapping must hold columns of one length.")
+        return FrameSheet(pl.DataFrame({str(key): to_series(as_list(data[key])) for key in data}), name, "a frame")
+    rows: list[tuple[Any, ...]] = []
+    for key, value in data.items():
+        if isinstance(key, tuple):
+            rows.append((*key, value))
+        elif isinstance(value, Mapping):
+            rows += [(key, *pair) for pair in value.items()]
+        else:
+            rows += [(key, each) for each in as_list(value) or [None]]
+    columns = {label: to_series(column) for label, column in zip(labels, zip(*rows, strict=False), strict=False)}
+    return FrameSheet(pl.DataFrame(columns), name, f"a mapping from each {labels[0]}")
+
+
 def _from_rows(data: Iterable[Any], name: str, form: str, *, is_file: bool) -> Sheet:
     rows = list(data)
+    if rows and hasattr(rows[0], "_asdict") and len(set(map(type, rows))) == 1:
+        rows = [row._asdict() for row in rows]
     if not rows or not all(isinstance(row, Mapping) for row in rows):
         return ListSheet(rows, name, form)
     keys = dict.fromkeys(key for row in rows for key in row)
@@ -75,7 +102,7 @@ def _from_pandas(frame: Any, name: str) -> Sheet:
     frame = frame.to_frame() if frame.ndim == 1 else frame
     labelled = frame.index.dtype.kind not in "iu" or any(level is not None for level in frame.index.names)
     if labelled and not set(frame.index.names) & set(frame.columns):
-        frame = frame.reset_index()
+        frame = frame.reset_index(allow_duplicates=True)
     if frame.columns.has_duplicates:
         raise InputError(f"{name} has two columns called {shown(frame.columns[frame.columns.duplicated()][0])}.")
     columns = {}
@@ -100,7 +127,7 @@ def parquet_parts(path: PathLike) -> list[Path]:
     return parts
 
 
-def _open_file(path: PathLike, sep: str | None, encoding: str | None) -> Sheet:
+def _open_file(path: PathLike, roles: Roles | None, sep: str | None, encoding: str | None) -> Sheet:
     name = os.fspath(path)
     if Path(path).expanduser().is_dir():
         return _open_parquet(parquet_parts(path), name)
@@ -116,7 +143,7 @@ def _open_file(path: PathLike, sep: str | None, encoding: str | None) -> Sheet:
     if bytes(2) in text[:1000] or text[:1000].count(0) > len(text[:1000]) / 4:
         raise InputError(f"{name} is not a text, Parquet or Excel file. If it is UTF-16 text, pass encoding='utf-16'.")
     if _JSON_SUFFIXES.intersection(Path(name.lower()).suffixes) or text[:100].lstrip().startswith((b'["', b'{"')):
-        return _open_json(text.decode(), name)
+        return _open_json(text.decode(), roles, name)
     return DelimitedSheet(text, name, sep)
 
 
@@ -151,8 +178,8 @@ def _open_workbook(raw: bytes, name: str) -> Sheet:
     return FrameSheet(pl.DataFrame(chosen), name, f"workbook, sheet {shown(chosen.name)}", grid=True, is_file=True)
 
 
-def _open_json(text: str, name: str) -> Sheet:
-    """Read JSON Lines, or one JSON list of rows. Numbers stay text, as in any text file."""
+def _open_json(text: str, roles: Roles | None, name: str) -> Sheet:
+    """Read JSON Lines, or one JSON list or object. Numbers stay text, as in any text file."""
     decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
     next_value = re.compile(r"\S")
     rows, position = [], 0
@@ -162,6 +189,8 @@ def _open_json(text: str, name: str) -> Sheet:
             rows.append(row)
     except (json.JSONDecodeError, RecursionError) as error:
         raise InputError(f"{name} is not valid JSON: {error}.") from error
+    if len(rows) == 1 and isinstance(rows[0], dict) and not any(map(is_one, rows[0].values())):
+        return _from_mapping(rows[0], roles, name)
     if len(rows) == 1 and isinstance(rows[0], list) and not any(map(is_one, rows[0])):
         rows = rows[0]
     return _from_rows(rows, name, "JSON", is_file=True)

@@ -1,109 +1,18 @@
-"""A sheet as a table: finding its header, and the column for each role."""
+"""A sheet's rows below its header, with a column for each role."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from collections.abc import Mapping
 
 import numpy as np
 import polars as pl
 
-from thali.data.headers import plain
+from thali.data import headers
 from thali.data.ids import Vocabulary
+from thali.data.roles import Roles, filled, is_number, match_roles
 from thali.data.sheet import Sheet
 from thali.data.times import TimeError, parse_times
 from thali.data.values import factorize, note_lookalikes, parse_number, parse_numbers
 from thali.errors import InputError, NoDataError, counted, examples, shown, warn
 from thali.numerics.arrays import Array
-
-# A column's name, its position from 0, None to find it, or False for "there is none".
-Column: TypeAlias = str | int | Literal[False] | None
-
-_MOST_TITLE_ROWS = 30
-
-
-@dataclass(frozen=True)
-class Role:
-    """What a reader wants a column for: the caller's choice, the usual names, and whether it can do without."""
-
-    given: Column
-    usual: Sequence[str]
-    required: bool = False
-
-
-Roles: TypeAlias = Mapping[str, Role]
-
-
-def filled(row: Sequence[str]) -> int:
-    return sum(map(bool, row))
-
-
-def is_number(text: str) -> bool:
-    return bool(text) and parse_number(text) is not None
-
-
-def match_roles(labels: Sequence[str], roles: Roles) -> dict[str, int]:
-    """Give each role the column that the caller named, or else the best free one with a usual name."""
-    spelled = [plain(label) for label in labels]
-    found: dict[str, int] = {}
-    for name, role in roles.items():
-        if type(role.given) is int and 0 <= role.given < len(labels):
-            found[name] = role.given
-        elif isinstance(role.given, str) and role.given in labels:
-            found[name] = labels.index(role.given)
-        elif isinstance(role.given, str) and plain(role.given) and plain(role.given) in spelled:
-            found[name] = spelled.index(plain(role.given))
-    for name, role in roles.items():
-        free = {label: at for at, label in reversed(list(enumerate(spelled))) if at not in found.values()}
-        if role.given is None and (usual := next((label for label in role.usual if label in free), None)):
-            found[name] = free[usual]
-    return found
-
-
-def _named(labels: Sequence[str], roles: Roles) -> list[str]:
-    return [name for name in match_roles(labels, roles) if type(roles[name].given) is not int]
-
-
-def find_header(sheet: Sheet, roles: Roles) -> tuple[list[str], int] | None:
-    """Return a header that is known by its names, and the number of the row below it."""
-    if sheet.header is not None:
-        return sheet.header, 0
-    candidates = [
-        (row, number + 1) for number, row in enumerate(sheet.head[: _MOST_TITLE_ROWS if sheet.is_file else 1])
-    ]
-    if sheet.head and len(sheet.comment) == len(sheet.head[0]):
-        candidates.append((list(sheet.comment), 0))
-
-    def merit(candidate: tuple[list[str], int]) -> int:
-        names = _named(candidate[0], roles)
-        return len(names) + sum(isinstance(roles[name].given, str) for name in names)
-
-    best = max(candidates, key=merit, default=None)
-    return best if best and merit(best) >= 2 else None
-
-
-def looks_like_header(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
-    """Tell whether a row has words over a column of numbers, and no cell that comes back in its column."""
-    columns = [[other[at] for other in below if at < len(other) and other[at]] for at in range(len(row))]
-    pairs = [(cell, column) for cell, column in zip(row, columns, strict=True) if cell and column]
-    if any(cell in column or is_number(cell) for cell, column in pairs):
-        return False
-    return any(sum(map(is_number, column)) > 0.8 * len(column) for _, column in pairs)
-
-
-def locate(
-    sheet: Sheet, roles: Roles, header: bool | None, is_header: Callable[..., bool] = looks_like_header
-) -> tuple[list[str] | None, int]:
-    """Return the header, if there is one, and the number of the first row of data."""
-    if (header is not False or sheet.header is not None) and (known := find_header(sheet, roles)):
-        return known
-    needed = min(sum(role.required for role in roles.values()), max(map(filled, sheet.head), default=0))
-    first = next((at for at, row in enumerate(sheet.head) if filled(row) >= needed), 0) if sheet.is_file else 0
-    if header is None and sheet.is_file and sheet.head:
-        row, below = sheet.head[first], sheet.head[first + 1 :]
-        header = is_header(row, below) or (
-            bool(_named(row, roles)) and not any(set(row) & set(r) - {""} for r in below)
-        )
-    return (sheet.head[first], first + 1) if header and sheet.head else (None, first)
 
 
 class Table:
@@ -123,7 +32,7 @@ class Table:
         self.labels = [*(header or [])] + [f"column_{at + 1}" for at in range(len(header or []), len(self.columns))]
         blank = pl.Series([None], dtype=pl.String).new_from_index(0, len(self))
         self.columns += [blank] * (len(self.labels) - len(self.columns))
-        self._roles = roles
+        self.roles = roles
         self.found = self._assign(roles)
         self._blank_repeated_headers(header)
 
@@ -137,7 +46,8 @@ class Table:
         return self.columns[self.found[role]]
 
     def is_used(self, position: int) -> bool:
-        return bool(self._has_text(self.columns[position]).any())
+        column = self.columns[position]
+        return any(self._has_text(part).any() for part in (column.head(100), column))
 
     @staticmethod
     def _has_text(column: pl.Series) -> pl.Series:
@@ -157,6 +67,11 @@ class Table:
 
     def _assign(self, roles: Roles) -> dict[str, int]:
         found = match_roles(self.labels, roles)
+        while blank := {at for name, at in found.items() if roles[name].given is None and not self.is_used(at)}:
+            others = match_roles(["" if at in blank else label for at, label in enumerate(self.labels)], roles)
+            if any(role.required and name not in others for name, role in roles.items()):
+                break
+            self.labels, found = ["" if at in blank else label for at, label in enumerate(self.labels)], others
         listing = examples(self.labels, 12)
         for name, role in roles.items():
             if role.given is not None and role.given is not False and name not in found:
@@ -169,8 +84,16 @@ class Table:
         missing = [name for name, role in roles.items() if role.required and name not in found]
         if missing:
             free = [
-                at for at, label in enumerate(self.labels) if label and at not in found.values() and self.is_used(at)
+                at
+                for at, label in enumerate(self.labels)
+                if headers.plain(label) not in headers.ROW_NUMBERS and at not in found.values() and self.is_used(at)
             ]
+            if self._is_grid([at for at in free if at > 0]):
+                options = ", ".join(f"{name}=" for name in missing)
+                raise InputError(
+                    f"{self.name} looks like a matrix, with a number for each row and column. Unpivot it to a pair "
+                    f"on each row, or pass a SciPy matrix. If it has a pair on each row already, give {options}."
+                )
             if len(free) < len(missing):
                 name = missing[len(free)]
                 raise InputError(
@@ -182,6 +105,14 @@ class Table:
                 self._warn_of_positions(missing, found)
         return found
 
+    def _is_grid(self, positions: list[int]) -> bool:
+        """Tell whether three or more columns hold nothing but a few small numbers, as those of a pivot table do."""
+        rows = self.sheet.head[self._first :]
+        cells = {row[at] for row in rows for at in positions if at < len(row) and row[at]}
+        if len(positions) < 3 or len(rows) < 2 or len(cells) > 21 or not all(map(is_number, cells)):
+            return False
+        return not any(abs(parse_number(cell) or 0) > 100 for cell in cells)
+
     def _warn_of_positions(self, missing: list[str], found: dict[str, int]) -> None:
         taken = ", ".join(f"{name} from column {found[name] + 1}" for name in missing)
         row = self.labels if self.has_header else self.sheet.head[self._first]
@@ -190,7 +121,7 @@ class Table:
 
     def _blank_repeated_headers(self, header: list[str] | None) -> None:
         """Files that were joined end to end keep their headers."""
-        required = [self.found[name] for name, role in self._roles.items() if role.required]
+        required = [self.found[name] for name, role in self.roles.items() if role.required]
         if header is None or not required or any(self.columns[at].dtype != pl.String for at in required):
             return
         repeated = self.columns[required[0]] == self.labels[required[0]]
@@ -237,7 +168,7 @@ class Table:
         try:
             times = parse_times(self["time"], day_first)
         except TimeError as problem:
-            if needed or self._roles["time"].given is not None:
+            if needed or self.roles["time"].given is not None:
                 raise self.error(problem.row, f"the time {problem}. time=False leaves times out") from None
             warn(f"{self.name}: times were left out, because on {self.place(problem.row)} {problem}.")
             times = None

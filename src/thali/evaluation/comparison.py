@@ -1,5 +1,6 @@
 """`thali.evaluate`."""
 
+import inspect
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -11,7 +12,7 @@ import polars as pl
 from thali.catalogue import task_of
 from thali.data.containers import Links
 from thali.data.ids import as_list
-from thali.errors import InputError
+from thali.errors import InputError, shown
 from thali.evaluation.links import pair_keys
 from thali.evaluation.metrics import Estimate, Scores, mean
 from thali.evaluation.splits import random_splits, time_splits
@@ -49,6 +50,9 @@ def evaluate(
     check_value("random_state", random_state, int, least=0)
     if test is not None and (folds > 1 or split != "random"):
         raise InputError("A test set takes the place of a split. Give either test, or folds and split.")
+    for name in fit_options or {}:
+        if name not in inspect.signature(next(iter(named.values())).fit).parameters:
+            raise InputError(f"fit_options has {shown(name)}, which is not an argument of these models' fit.")
     data = READERS[task_of(next(iter(named.values())))](data)
     rng = generator(random_state)
     parts = _parts(data, split, folds, test_size, rng) if test is None else [(data, read_like(data, test))]

@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.runtime import rtsys
 from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -40,6 +41,13 @@ class _Cache(FunctionCache):  # type: ignore[misc]
         super().__init__(function)
         stamp = (_digest(Path(function.__code__.co_filename)), numba.config.BOUNDSCHECK)
         self._cache_file = IndexDataCacheFile(self._cache_path, self._impl.filename_base, stamp)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # Numba would first load its whole compiler, which takes longer than all the rest of a query from the command.
+        rtsys.initialize(context)
+        with suppress(OSError):
+            return self._load_overload(signature, context)
+        return None
 
     def save_overload(self, signature: Any, result: Any) -> None:
         with suppress(OSError):  # a full disk costs the cache, not the job

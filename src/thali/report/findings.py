@@ -111,12 +111,12 @@ def relations(model: Any, catalogue: Catalogue) -> list[Card]:
     task = task_of(model)
     if task == "links":
         return []
-    subjects = catalogue.unlike(_SUBJECTS)
+    subjects, queries = catalogue.unlike(_SUBJECTS), ["similar"]
     if task == "baskets":
         replaceable = catalogue.commonest(len(catalogue.ids))
         replaceable = replaceable[model._record.relations.substitutes.sizes[replaceable] > 0][: _SUBJECTS // 2]
         subjects = list(dict.fromkeys([*replaceable.tolist(), *subjects]))[:_SUBJECTS]
-    queries = ("substitutes", "complements") if task == "baskets" else ("similar",)
+        queries = ["substitutes"] * bool(len(replaceable)) + ["complements"]
     return [
         Card(
             catalogue.labels[at],

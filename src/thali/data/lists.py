@@ -1,0 +1,141 @@
+"""Baskets with a row for each."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from thali.data import headers
+from thali.data.entries import Entries, note_empty
+from thali.data.roles import Role, filled, is_number, match_roles
+from thali.data.sheet import Sheet
+from thali.data.values import factorize, note_lookalikes
+from thali.errors import InputError, examples, shown, warn
+from thali.numerics.arrays import Array, starts_of
+
+_NUMBERED_COLUMN = re.compile(r"(item|product|column|col)?\d+")
+
+
+def from_lists(sheet: Sheet) -> Entries:
+    return _from_cells(sheet, *sheet.cells(0), None)
+
+
+def from_list_column(sheet: Sheet, lists: pl.Series, ids: pl.Series | None) -> Entries:
+    sizes = lists.list.len().fill_null(0).to_numpy()
+    return _from_cells(sheet, sizes, lists.filter(sizes > 0).explode(), ids)
+
+
+def _from_cells(sheet: Sheet, sizes: Array, cells: pl.Series, ids: pl.Series | None) -> Entries:
+    if cells.dtype.is_nested():
+        raise InputError(f"{sheet.name}: an item must be text or an integer, but a basket holds {shown(cells[0])}.")
+    items, item = factorize(cells)
+    note_lookalikes(sheet.name, items)
+    basket = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)[item >= 0]
+    if not sheet.is_file and len(basket):
+        note_empty(sheet.name, len(sizes) - 1 - int(np.count_nonzero(np.diff(basket))))
+    return Entries(sheet.name, {"format": sheet.form, "layout": "lists"}, basket, item[item >= 0], items, ids)
+
+
+def from_rows(sheet: Sheet, basket: Role, header: bool | None, *, sure: bool) -> Entries | None:
+    """Read a basket from each row, or return None if a column of baskets beside no numbered ones says order lines.
+
+    Unless the caller is `sure` of the layout, rows that may be something else are refused.
+    """
+    top = _first_list(sheet)
+    labels = sheet.header or (sheet.head[top] if sheet.head else [])
+    words = [headers.plain(label) for label in labels]
+    if header is None and sheet.is_file and sheet.header is None:
+        header = _is_header(labels, sheet.head[top + 1 :])
+    has_header = bool(header) or sheet.header is not None
+    numbered = np.array([has_header and bool(_NUMBERED_COLUMN.fullmatch(word)) for word in words])
+    position = match_roles(labels if has_header else [""] * len(labels), {"basket": basket}).get("basket")
+    is_missing = position is None and isinstance(basket.given, str)
+    if is_missing or (position is not None and not sure and not numbered.any()):
+        return None
+    sizes, cells = sheet.cells(top + has_header if sheet.header is None else 0)
+    ids = None
+    if position is not None or (numbered.sum() > 1 and not numbered.all()):
+        rows = np.repeat(np.arange(len(sizes)), sizes)
+        columns = np.arange(len(cells)) - starts_of(sizes)[rows]
+        others = [at for at in range(len(labels)) if at == position or (numbered.sum() > 1 and not numbered[at])]
+        if unused := [labels[at] for at in others if at != position and labels[at]]:
+            warn(f"{sheet.name}: took the items from the numbered columns, and left out {examples(unused)}.")
+        if position is not None:
+            ids = cells.clear(len(sizes)).scatter(rows[columns == position], cells.filter(columns == position))
+        is_item = ~np.isin(columns, others)
+        sizes, cells = np.bincount(rows[is_item], minlength=len(sizes)), cells.filter(is_item)
+    entries = _from_cells(sheet, sizes, cells, None)
+    if ids is not None:
+        orders, order = factorize(ids)
+        if len(lacking := entries.basket[order[entries.basket] < 0]):
+            raise InputError(
+                f"{sheet.name}, {sheet.place(top + bool(header) + int(lacking[0]))}: the basket has no id."
+            )
+        return replace(entries, basket=order[entries.basket], ids=orders.decode(np.arange(len(orders))))
+    if not sure and not (numbered.sum() > 1 and not all(map(str.isdigit, words))):
+        _refuse_if_ambiguous(sheet, entries)
+    if has_header and sheet.header is None and not numbered.any():
+        warn(f"{sheet.name}: read the first row ({examples(labels, 4)}) as a header. If not, pass header=False.")
+    return entries
+
+
+def _is_header(row: list[str], below: list[list[str]]) -> bool:
+    words, cells = [headers.plain(label) for label in row if label], {cell for other in below for cell in other if cell}
+    if row[:1] == [""] and words == [str(at) for at in range(len(words))]:  # as pandas writes lists
+        return True
+    if not words or cells.intersection(row):
+        return False
+    if any(word.isdigit() for word in words):
+        return words == [str(at) for at in range(len(words))] and not any(map(is_number, cells))
+    usual = all(_NUMBERED_COLUMN.fullmatch(word) or word in headers.ITEM for word in words)
+    return usual or (len(words) > 1 and words[0] in headers.BASKET) or (bool(cells) and all(map(is_number, cells)))
+
+
+def _first_list(sheet: Sheet) -> int:
+    """Skip a title: a lone cell that never comes again, above the only gap between rows."""
+    stated = [at for at, row in enumerate(sheet.head) if filled(row)]
+    if not sheet.is_file or not stated:
+        return 0
+    top, *rest = stated
+    title = set(sheet.head[top]) - {""}
+    is_set_off = len(rest) > 2 and rest[0] > top + 1 and rest[-1] - rest[0] == len(rest) - 1
+    if len(title) > 1 or not is_set_off or any(title & set(sheet.head[at]) for at in rest):
+        return top
+    warn(f"{sheet.name}: skipped 1 row above the table ({examples(title)}).")
+    return rest[0]
+
+
+def _refuse_if_ambiguous(sheet: Sheet, entries: Entries) -> None:
+    """Refuse rows that look like flags, or whose first cells never come again further right, like baskets' ids."""
+    flagged = [
+        max(map(row.count, ("0", "1", "True", "False", "TRUE", "FALSE"))) > 1 for row in sheet.head if filled(row)
+    ]
+    if sum(flagged) > len(flagged) / 2:
+        raise InputError(
+            f"{sheet.name}: most rows repeat a 0 or a 1, but other cells are not counts. If each column is an item, "
+            "pass layout='one-hot'; if each row lists a basket's items, layout='lists'."
+        )
+    leads = np.diff(entries.basket, prepend=-1) > 0
+    sizes, firsts = np.diff(np.flatnonzero(np.append(leads, True))), entries.item[leads]
+    if len(sizes) < 2 or sizes.max() < 2:
+        return
+    leading = np.zeros(len(entries.items), bool)
+    leading[firsts] = True
+    is_apart, is_even = not leading[entries.item[~leads]].any(), np.bincount(sizes)[2:].max() >= 0.8 * len(sizes)
+    # Numbered orders share values with numbered items, but still come in runs of rows that differ.
+    rows = [tuple(row) for row in sheet.head if filled(row)]
+    in_runs = (
+        np.count_nonzero(np.diff(firsts)) + 1 == leading.sum() < len(firsts) and len(set(rows)) > 0.9 * len(rows) > 4
+    )
+    example = examples(max(rows, key=filled, default=()), 4)
+    start = (
+        f"{sheet.name}: cannot tell the layout of rows such as ({example}), whose first cell looks like a basket's id."
+    )
+    if is_even and (is_apart or (in_runs and all(is_number(row[0]) for row in rows[1:]))):
+        raise InputError(
+            f"{start} If each row is a basket, pass layout='lists'. If each is one item of an order, pass "
+            "layout='order-lines', and header=True if the first row is a header."
+        )
+    if is_apart and leading.sum() == len(sizes) >= 10:
+        raise InputError(f"{start} Pass layout='lists', and basket=0 too if that cell is the basket's id.")

@@ -1,0 +1,104 @@
+"""Finding a sheet's header, and the column for each role that a reader has."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from thali.data.headers import plain, plain_row
+from thali.data.sheet import Sheet
+from thali.data.values import parse_number
+
+# A column's name, its position from 0, None to find it, or False for "there is none".
+Column: TypeAlias = str | int | Literal[False] | None
+
+_MOST_TITLE_ROWS = 30
+
+
+@dataclass(frozen=True)
+class Role:
+    """What a reader wants a column for: the caller's choice, the usual names, and whether it can do without."""
+
+    given: Column
+    usual: Sequence[str]
+    required: bool = False
+
+
+Roles: TypeAlias = Mapping[str, Role]
+
+
+def filled(row: Sequence[str]) -> int:
+    return sum(map(bool, row))
+
+
+def is_number(text: str) -> bool:
+    return bool(text) and parse_number(text) is not None
+
+
+def match_roles(labels: Sequence[str], roles: Roles) -> dict[str, int]:
+    """Give each role the column that the caller named, or else the best free one with a usual name."""
+    spelled = plain_row(labels)
+    found: dict[str, int] = {}
+    for name, role in roles.items():
+        if type(role.given) is int and 0 <= role.given < len(labels):
+            found[name] = role.given
+        elif isinstance(role.given, str) and role.given in labels:
+            found[name] = labels.index(role.given)
+        elif isinstance(role.given, str) and plain(role.given) and plain(role.given) in map(plain, labels):
+            found[name] = list(map(plain, labels)).index(plain(role.given))
+    for name, role in roles.items():
+        free = {label: at for at, label in reversed(list(enumerate(spelled))) if at not in found.values()}
+        if role.given is None and (usual := next((label for label in role.usual if label in free), None)):
+            found[name] = free[usual]
+    return found
+
+
+def _named(labels: Sequence[str], roles: Roles) -> list[str]:
+    return [name for name in match_roles(labels, roles) if type(roles[name].given) is not int]
+
+
+def find_header(sheet: Sheet, roles: Roles) -> tuple[list[str], int] | None:
+    """Return a header that is known by its names, and the number of the row below it."""
+    if sheet.header is not None:
+        return sheet.header, 0
+    candidates = [
+        (row, number + 1) for number, row in enumerate(sheet.head[: _MOST_TITLE_ROWS if sheet.is_file else 1])
+    ]
+    if sheet.head and len(sheet.comment) == len(sheet.head[0]):
+        candidates.append((list(sheet.comment), 0))
+
+    def merit(candidate: tuple[list[str], int]) -> int:
+        names = _named(candidate[0], roles)
+        return sum(2 if isinstance(roles[name].given, str) else name != "names" for name in names)
+
+    def is_data(row: list[str], below: int) -> bool:
+        """A basket may hold a book and a ticket, but then those words are in other rows too."""
+        others = {cell for other in sheet.head if other != row for cell in other}
+        recurring = sum(row[at] in others for at in match_roles(row, roles).values())
+        return recurring >= (1 if any(filled(other) >= filled(row) for other in sheet.head[: below - 1]) else 2)
+
+    return max((each for each in candidates if merit(each) >= 2 and not is_data(*each)), key=merit, default=None)
+
+
+def looks_like_header(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+    """Tell whether a row has words over a column of numbers, and no cell that comes back in its column."""
+    columns = [[other[at] for other in below if at < len(other) and other[at]] for at in range(len(row))]
+    pairs = [(cell, column) for cell, column in zip(row, columns, strict=True) if cell and column]
+    if any(cell in column or is_number(cell) for cell, column in pairs):
+        return False
+    return any(sum(map(is_number, column)) > 0.8 * len(column) for _, column in pairs)
+
+
+def locate(
+    sheet: Sheet, roles: Roles, header: bool | None, is_header: Callable[..., bool] = looks_like_header
+) -> tuple[list[str] | None, int]:
+    """Return the header, if there is one, and the number of the first row of data."""
+    if (header is not False or sheet.header is not None) and (known := find_header(sheet, roles)):
+        return known
+    needed = min(sum(role.required for role in roles.values()), max(map(filled, sheet.head), default=0))
+    first = next((at for at, row in enumerate(sheet.head) if filled(row) >= needed), 0) if sheet.is_file else 0
+    if header is None and sheet.is_file and sheet.head:
+        row, below = sheet.head[first], sheet.head[first + 1 :]
+        header = is_header(row, below) or (
+            bool(_named(row, roles)) and not any(set(row) & set(r) - {""} for r in below)
+        )
+    return (sheet.head[first], first + 1) if header and sheet.head else (None, first)
