@@ -1,5 +1,7 @@
 """The `thali` command. It parses, calls and prints; NumPy, Polars and Numba load only inside a command."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -57,6 +59,9 @@ def _fail(message: object, status: int = 1) -> NoReturn:
 
 
 def main() -> None:
+    # Imports leave many objects and no garbage. Sweeping them, then again at exit, is a fifth of a query's time.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that a half-written file is cleared away
     warnings.simplefilter("always", DataWarning)
     warnings.showwarning = lambda message, *_, **__: note(f"note: {message}", once=True)
