@@ -114,14 +114,14 @@ def _find_hits(terms: Array, layout: Layout, scratch: Scratch, size: int) -> Non
         last = np.uint64(layout.pair_starts[item + 1])
         # Few pairs hit. Marking them in a word first keeps branches and stores out of the long loop.
         for first in range(np.uint64(layout.pair_starts[item]), last, np.uint64(64)):
-            marks = np.uint64(0)
-            for pair in range(first, min(first + np.uint64(64), last)):
+            end, marks = min(first + np.uint64(64), last), np.uint64(0)
+            for pair in range(first, end):
                 marks = marks + marks + np.uint64(slots[np.uint32(partners[pair])] >= 0)
             while marks:
-                pair = min(first + np.uint64(64), last) - np.uint64(1) - np.uint64(trailing_zeros(marks))
+                hit = end - np.uint64(1) - np.uint64(trailing_zeros(marks))
                 marks &= marks - np.uint64(1)
-                prefetch(terms, pair + pair)
-                scratch.hits[found] = pair
+                prefetch(terms, hit + hit)
+                scratch.hits[found] = hit
                 found += np.uint64(1)
         scratch.hit_starts[hidden + 1] = found
 
@@ -144,7 +144,7 @@ def _find_tops(table: Array, scratch: Scratch, size: int) -> None:
 
 
 @inline
-def _score(terms: Array, layout: Layout, scratch: Scratch, size: int, span: int, draws: int, scale: float) -> None:
+def _score(terms: Array, layout: Layout, scratch: Scratch, size: int, span: int, draws: int, scale: np.float32) -> None:
     """Score each column against each leave-one-out context, less the log of its chance of being drawn."""
     tile, scores, shared, chances = scratch.tile, scratch.scores, scratch.shared, scratch.chances
     from_partners = np.int64(draws * _FROM_PARTNERS)
@@ -176,7 +176,7 @@ def _score(terms: Array, layout: Layout, scratch: Scratch, size: int, span: int,
 
 
 @inline
-def _softmax(scratch: Scratch, size: int, filled: int, span: int, importance: float) -> float:
+def _softmax(scratch: Scratch, size: int, filled: int, span: int, importance: np.float32) -> float:
     """Turn the scores into the loss's slopes, and return the loss."""
     scores, shared, chances, blocked = scratch.scores, scratch.shared, scratch.chances, scratch.blocked
     for lane in range(0, span, LANES):
@@ -211,7 +211,7 @@ def _softmax(scratch: Scratch, size: int, filled: int, span: int, importance: fl
 
 
 @inline
-def _update(terms: Array, layout: Layout, scratch: Scratch, size: int, span: int, scale: float) -> None:
+def _update(terms: Array, layout: Layout, scratch: Scratch, size: int, span: int, scale: np.float32) -> None:
     """Take an AdaGrad step on the pair terms that were hit, and on the tile."""
     tile, slopes, scores, shared = scratch.tile, scratch.slopes, scratch.scores, scratch.shared
     for lane in range(0, span, LANES):

@@ -1,12 +1,12 @@
 """Each item's partners: the items that share its baskets, against what chance would give."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from thali.baskets._cooccurrence import MOST_PARTNERS, add_meetings, count_listed, count_meetings
-from thali.baskets.executors import Executor
+from thali.baskets.executors import Executor, summed
 from thali.baskets.ragged import Ragged
 from thali.model.run import Run
 from thali.numerics.arrays import Array, Rows, starts_of
@@ -32,12 +32,6 @@ class Partners:
         return self.rates[pairs.owners()] * self.rates[pairs.indices]
 
 
-class _Margins(NamedTuple):
-    counts: Array
-    degrees: Array
-    work: Array  # the sizes of each item's baskets, added up
-
-
 def evidence(counts: Array, expected: Array) -> Array:
     """Return how many standard deviations counts lie above what is expected: the signed root of Poisson's deviance."""
     excess = counts - expected
@@ -48,11 +42,11 @@ def evidence(counts: Array, expected: Array) -> Array:
 def find_partners(pieces: list[Any], n_items: int, executor: Executor, run: Run) -> Partners:
     """Count pairs for a block of items at a time, and keep each item's best, so memory never follows items squared."""
     tasks = [(shard, n_items) for shard in pieces]
-    margins = _Margins(*map(sum, zip(*executor.map(_margins, tasks), strict=True)))
-    rates = _rates(margins.degrees)
+    counts, degrees, work = summed(executor, _margins, tasks)
+    rates = _rates(degrees)
     shards = list(zip(pieces, executor.keep(_holders, tasks), strict=True))
     shared_rates = executor.share(rates)
-    item_blocks = balanced_blocks(starts_of(margins.work), min(_BLOCK_WORK * len(shards), _MOST_BLOCK_WORK))
+    item_blocks = balanced_blocks(starts_of(work.astype(np.int64)), min(_BLOCK_WORK * len(shards), _MOST_BLOCK_WORK))
     found: list[Rows] = []
     with run.stage("Counting pairs", len(item_blocks)) as advance:
         for wave in blocks(len(item_blocks), executor.count):
@@ -61,7 +55,7 @@ def find_partners(pieces: list[Any], n_items: int, executor: Executor, run: Run)
             by_block = zip(now, blocks(len(met), len(shards)), strict=True)
             found += executor.map(_strongest, [(shared_rates, block, *met[parts]) for block, parts in by_block])
             advance(len(now))
-    return Partners(Rows.stacked(found), margins.counts, margins.degrees, rates)
+    return Partners(Rows.stacked(found), counts, degrees, rates)
 
 
 def count_pairs(pieces: Rows, listed: Rows) -> Array:
@@ -75,10 +69,11 @@ def _weights(pieces: Rows) -> Array:
     return np.minimum(_FULL_WEIGHT_SIZE / pieces.sizes, 1).astype(np.float32)
 
 
-def _margins(pieces: Rows, n_items: int) -> _Margins:
+def _margins(pieces: Rows, n_items: int) -> Array:
+    """Return each item's weighted counts of baskets and of meetings, and the sum of its baskets' sizes."""
     sizes, weights = pieces.sizes, _weights(pieces)
     by_basket = (weights, weights * (sizes - 1), sizes)
-    return _Margins(*(np.bincount(pieces.indices, np.repeat(values, sizes), n_items) for values in by_basket))
+    return np.stack([np.bincount(pieces.indices, np.repeat(values, sizes), n_items) for values in by_basket])
 
 
 def _rates(degrees: Array) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 
 from thali.baskets._cooccurrence import LONGEST_PIECE
 from thali.baskets.cooccurrence import Partners, find_partners
-from thali.baskets.executors import Executor, OnCluster, OnThreads
+from thali.baskets.executors import Executor, OnCluster, OnThreads, summed
 from thali.data.baskets import read_baskets
 from thali.data.containers import Reading
 from thali.data.ids import Vocabulary
@@ -64,8 +64,8 @@ class Corpus:
 
     @cached_property
     def census(self) -> Census:
-        parts = self.executor.map(_census, [(shard, self.n_items) for shard in self.shards])
-        return Census(*map(sum, zip(*parts, strict=True)))
+        items, sizes = summed(self.executor, _census, [(shard, self.n_items) for shard in self.shards])
+        return Census(items[:-1], sizes)
 
     @cached_property
     def pieces(self) -> list[Any]:
@@ -103,8 +103,8 @@ def open_baskets(data: Any, cluster: str | None) -> Iterator[Source]:
         yield Source(items, sharded.reading, inputs, lambda run: Corpus(shards, len(items), executor, run))
 
 
-def _census(sets: Rows, n_items: int) -> Census:
-    return Census(np.bincount(sets.indices, minlength=n_items), np.bincount(sets.sizes, minlength=n_items + 1))
+def _census(sets: Rows, n_items: int) -> Array:
+    return np.stack([np.bincount(values, minlength=n_items + 1) for values in (sets.indices, sets.sizes)])
 
 
 def _pieces(sets: Rows, seed: int, number: int) -> Rows:

@@ -5,10 +5,14 @@ later tasks: on a cluster they are references into the object store.
 """
 
 from collections.abc import Callable, Iterable
+from functools import reduce
 from threading import Event
 from typing import TYPE_CHECKING, Any
 
-from thali.numerics.threads import Workers
+import numpy as np
+
+from thali.numerics.arrays import Array
+from thali.numerics.threads import Workers, blocks
 
 if TYPE_CHECKING:
     from thali.cluster.connection import Cluster
@@ -53,3 +57,9 @@ class OnCluster:
 
 
 Executor = OnThreads | OnCluster
+
+
+def summed(executor: Executor, function: Callable[..., Any], tasks: list[tuple[Any, ...]]) -> Array:
+    """Add up the arrays that tasks return, holding only a few at a time."""
+    waves = blocks(len(tasks), executor.count)
+    return reduce(np.add, (array for wave in waves for array in executor.map(function, tasks[wave])))

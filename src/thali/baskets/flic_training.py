@@ -48,7 +48,7 @@ _WORTHWHILE_GAIN = 0.05  # the fall in loss that pays for another epoch over a m
 _MOST_REPLICAS = 16
 _LEAST_STRETCH = 50_000  # entries
 _LEAST_ROUNDS = 4  # in an epoch
-_SMALL = 100_000  # entries; below this, time is no object and the held-out loss is noisy
+_SMALL = 100_000  # entries; below this, the held-out loss is noisy
 
 
 @dataclass
@@ -131,7 +131,7 @@ class _Trainer:
         shares = (self.corpus.census.items + 0.5) ** 0.75
         repeats = np.ceil(shares / shares.sum() * max(8 * len(shares), 1 << 16)).astype(np.int64)
         pool = generator(self.run.seed, 2).permutation(np.repeat(np.arange(len(shares), dtype=np.int32), repeats))
-        least_draws = 64 if self.corpus.n_entries < _SMALL else 16
+        least_draws = min(max(20_000_000 // self.corpus.n_entries, 16), 64)  # small data can afford more rivals
         pairs = self.terms.pairs
         return Layout(signs, pairs.starts, pairs.indices, np.append(pool, pool[:MOST_DRAWS]), least_draws)
 
@@ -178,7 +178,7 @@ class _Trainer:
         self.run.trace("validation loss", state.epoch, state.losses[-1])
         # The dearer an epoch is, the more it has to gain.
         span = 4 if self.corpus.n_entries < _SMALL else 1
-        worthwhile = span * _WORTHWHILE_GAIN * min(self.corpus.n_entries / 1_000_000, 1)
+        worthwhile = span * _WORTHWHILE_GAIN * min(self.corpus.n_entries / 1_000_000, 1) ** 2
         stalled = len(state.losses) > span and state.losses[-1 - span] - state.losses[-1] < worthwhile
         if stalled or state.epoch == _MOST_EPOCHS:
             state.last_epoch = state.epoch + max(1, state.epoch // 3)

@@ -77,14 +77,14 @@ class FLID(SetModel):
             start, count = state.parameters, steps.stop - steps.start
             replica = Parameters(start.excesses.copy(), aligned_zeros(start.weights.shape), start.is_used)
             replica.weights[:] = start.weights
-            step = 1.0 if self.optimizer == "adagrad" else 0.01 / ((steps.start + steps.stop) / 2) ** 0.1
+            step = self._step((steps.start + steps.stop) / 2, rounds[-1][-1].stop)
             errors = contrast(replica, noise, sets.starts, sets.indices, count, step, key_of(run.seed, 4, steps.start))
             return replica.excesses, replica.weights, errors / count
 
         with run.stage("Training", len(rounds) - state.round) as advance:
             for done in range(state.round + 1, len(rounds) + 1):
                 replicas = run.workers.map(train_replica, rounds[done - 1])
-                excesses, weights, error = (sum(parts) / len(parts) for parts in zip(*replicas, strict=True))
+                excesses, weights, error = (np.mean(parts, axis=0) for parts in zip(*replicas, strict=True))
                 is_used = state.parameters.is_used
                 if done == halfway:
                     weights, is_used = folded_down(weights, n_trained, self.n_dimensions), _mask(self.n_dimensions)
@@ -96,6 +96,11 @@ class FLID(SetModel):
                 advance(1)
         excesses, weights, is_used = state.parameters
         return Flic.without_pairs((log_odds(corpus) + excesses[0, :-1]).astype(np.float32), weights[0].copy(), is_used)
+
+    def _step(self, taken: float, n_steps: int) -> float:
+        if self.optimizer == "sgd":
+            return 0.01 / taken**0.1
+        return 0.5 * min(1.0, 2 * (1 - taken / n_steps)) ** 2  # a full step to the end would leave the utilities noisy
 
     def _rounds(self, corpus: Corpus, mean_size: float, width: int, n_threads: int) -> list[list[slice]]:
         """Cut the steps into rounds, with a stretch of steps for each replica."""

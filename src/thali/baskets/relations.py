@@ -4,7 +4,7 @@ A complement shares more baskets with an item than chance explains. A similar it
 substitute keeps the same company and yet is rarely beside the item.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -12,17 +12,20 @@ import numpy as np
 from thali.baskets._relations import find_lookalikes
 from thali.baskets.cooccurrence import count_pairs, evidence
 from thali.baskets.corpus import Corpus
+from thali.baskets.executors import summed
 from thali.baskets.ragged import Ragged
 from thali.model.run import Run
 from thali.numerics.arrays import Array, Rows, expect, expect_array
 from thali.numerics.streams import generator
 from thali.numerics.threads import blocks
-from thali.selection.lists import ranks, top_entries
+from thali.selection.lists import top_entries
 
 _COMPANY = 32  # the partners that describe an item
+_DISCOUNT = 0.8  # the share of chance meetings that is taken off, so that popular items are not everyone's company
 _MOST_KEEPERS = 128  # of a companion that very many items keep, those to which it matters most are compared
 _MOST_LOOKALIKES = 32
-_SAME_COMPANY = 0.5  # the least cosine of a substitute's company
+_SAME_COMPANY = 0.3  # the least cosine of a substitute's company
+_NEAR_BEST = 0.6  # and the least share of the best cosine that the item has with any other
 _LEAST_LIFT = 1.2  # a complement is this much more often beside the item than by chance, a substitute less often
 _LEAST_SHORTFALL = 2.5  # standard deviations by which a substitute's meetings fall short
 _OWN_WEIGHT = 0.25  # of an item in its own company, which makes it a little similar to its partners
@@ -48,13 +51,15 @@ class Relations:
         supported = (scores > significant) & (pairs.values > np.maximum(_LEAST_LIFT * expected, 1))
         complements = Rows(pairs.starts, pairs.indices, scores).where(supported)
 
-        closest = pairs.where(ranks(pairs) <= _COMPANY)
-        weights = closest.values / np.sqrt(partners.degrees[closest.indices])
-        lengths = np.sqrt(np.bincount(closest.owners(), weights**2, len(closest)))
-        company = Rows(closest.starts, closest.indices, (weights / lengths[closest.owners()]).astype(np.float32))
+        weights = ((pairs.values - _DISCOUNT * expected) / np.sqrt(partners.degrees[pairs.indices])).astype(np.float32)
+        weights[weights <= 0] = -np.inf
+        starts, closest = top_entries(weights, pairs.starts, _COMPANY)
+        company = Rows(starts, pairs.indices[closest], weights[closest])
+        lengths = np.sqrt(np.bincount(company.owners(), weights[closest] ** 2, len(company))).astype(np.float32)
+        company = replace(company, values=weights[closest] / lengths[company.owners()])
+        shares = pairs.values[closest] / np.sqrt(partners.counts[company.indices])
         with run.stage("Finding substitutes"):
-            lookalikes, expected = _lookalikes(company, closest.values / np.sqrt(partners.counts[closest.indices]), run)
-            substitutes = _substitutes(corpus, lookalikes, expected, significant)
+            substitutes = _substitutes(corpus, *_lookalikes(company, shares, run), significant)
         return cls(corpus.census.items.astype(np.float32), company, complements, substitutes)
 
     def similarities(self, item: int) -> Array:
@@ -113,12 +118,15 @@ def _lookalikes(company: Rows, shares: Array, run: Run) -> tuple[Rows, Array]:
 
 def _substitutes(corpus: Corpus, lookalikes: Rows, expected: Array, significant: float) -> Rows:
     expected = np.maximum(expected, corpus.partners.expected(lookalikes))
+    assert lookalikes.values is not None
+    cosines = lookalikes.values
     testable = expected > _LEAST_SHORTFALL**2 / 2  # below this, even no meeting at all proves nothing
-    lookalikes, expected = lookalikes.where(testable), expected[testable]
+    testable &= cosines >= _NEAR_BEST * cosines[lookalikes.starts[lookalikes.owners()]]
+    lookalikes, cosines, expected = lookalikes.where(testable), cosines[testable], expected[testable]
     listed = corpus.executor.share(lookalikes)
-    counts = sum(corpus.executor.map(count_pairs, [(pieces, listed) for pieces in corpus.pieces]))
+    counts = summed(corpus.executor, count_pairs, [(pieces, listed) for pieces in corpus.pieces])
     rare = (evidence(counts, expected) < -_LEAST_SHORTFALL) & (counts * _LEAST_LIFT < expected)
     rare &= evidence(counts, corpus.partners.expected(lookalikes)) <= significant
-    scores = np.where(rare, lookalikes.values * (1 - counts / expected), -np.inf).astype(np.float32)
+    scores = np.where(rare, cosines * (1 - counts / expected), -np.inf).astype(np.float32)
     starts, best = top_entries(scores, lookalikes.starts, _MOST_LOOKALIKES)
     return Rows(starts, lookalikes.indices[best], scores[best])

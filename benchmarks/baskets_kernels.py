@@ -1,0 +1,61 @@
+"""How near the hot kernels of the set models come to what one core can do, on Belgian retail."""
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from benchmarks.baskets import load
+from benchmarks.common import clock, main, show
+from thali.baskets import FLID, _completion, _nce, cooccurrence
+from thali.baskets.corpus import Corpus
+from thali.baskets.flic import Flic
+from thali.baskets.flic_training import _Trainer
+from thali.baskets.modular import log_odds
+from thali.baskets.replicas import copied
+from thali.model.run import Run
+from thali.numerics.arrays import Rows
+from thali.numerics.threads import Workers
+
+# Arithmetic operations in the kernels' vector loops, counted from their source.
+FLID_WEIGHT, FLIC_WEIGHT, FLIC_SCORE = 8, 20, 24
+
+
+def roofline():
+    rng = np.random.default_rng(0)
+    streamed, square = np.ones(1 << 27, np.float32), rng.random((1024, 1024), np.float32)
+    with threadpool_limits(1):
+        bandwidth = streamed.nbytes / clock(streamed.max, 3)[1]
+        peak = 1024**3 / clock(lambda: square @ square, 5)[1]  # a fused multiply-add is one operation
+    show("One core", read_gb_a_second=bandwidth / 1e9, sgemm_giga_operations=peak / 1e9)
+
+    train, _, n_items = load("Belgian retail")
+    run = Run(0, Workers(1))
+    corpus = Corpus.of(train, n_items, run)
+    (pieces,) = corpus.pieces
+    sizes, mean_size = pieces.sizes, pieces.sizes.mean()
+
+    flid, n_steps = FLID(optimizer="sgd"), 500_000
+    start, noise = flid._start(n_items, 40, 0), flid._noise(np.logaddexp(0, log_odds(corpus)), 0)
+    seconds = clock(lambda: _nce.contrast(start, noise, train.starts, train.indices, n_steps, 0.003, 0), 3)[1] / n_steps
+    show("contrast", ns_a_step=1e9 * seconds, share_of_sgemm=mean_size * 40 * FLID_WEIGHT / seconds / peak)
+
+    trainer = _Trainer(corpus, run)
+    parameters, layout, order = copied(trainer._first_state().parameters), trainer.layout, np.arange(len(pieces))
+    arguments = parameters, layout, _completion.Scratch.of(parameters.table), pieces.starts, pieces.indices, order
+    seconds = clock(lambda: _completion.descend(*arguments, 0, True), 3)[1] / len(order)
+    columns = layout.least_draws + 3 * sizes  # at most: a rival that is drawn twice has one column
+    operations = np.mean(columns * ((trainer.width - _completion.FIELDS) * FLIC_WEIGHT + sizes * FLIC_SCORE))
+    walked = np.diff(layout.pair_starts)[pieces.indices].sum() / len(order)
+    show("descend", ns_a_basket=1e9 * seconds, share_of_sgemm=operations / seconds / peak, partners_walked=walked)
+
+    holders = cooccurrence._holders(pieces, n_items)
+    seconds = clock(lambda: cooccurrence._meetings(pieces, holders, slice(0, n_items)), 3)[1]
+    show("count_meetings", ns_a_pair=1e9 * seconds / (sizes**2).sum())
+
+    weights = rng.random((2_000_000, 32), np.float32)  # too large for the caches
+    record = Flic.without_pairs(weights[:, 0].copy(), weights, np.ones(32, np.float32))
+    seconds = clock(lambda: record.gains(Rows.empty(1)), 5)[1]
+    show("gains", ns_an_item=1e9 * seconds / len(weights), share_of_bandwidth=weights.nbytes / seconds / bandwidth)
+
+
+if __name__ == "__main__":
+    main(roofline)
