@@ -1,7 +1,6 @@
 """The experiments of Tschiatschek, Djolonga and Krause (AISTATS 2016), as far as the data allows."""
 
 import time
-from itertools import pairwise
 
 import numpy as np
 import polars as pl
@@ -72,31 +71,37 @@ def completion(model, test):
     return {"accuracy": 100 * float(np.mean(proposed == 1)), "mrr": 100 * float(np.mean(1 / ranks))}
 
 
+def one_fold(name, fold):
+    """Yield each model's results. Times are processor seconds on one thread."""
+    *parts, n_items = load(name)
+    sets = Rows.stacked(parts)
+    held_out = np.random.default_rng(0).permutation(len(sets)) % FOLDS == fold
+    train, test = (as_baskets(sets.take(np.flatnonzero(rows)), n_items) for rows in (~held_out, held_out))
+    base = Modular().fit(train).log_prob(test)
+    models = {
+        "modular": Modular(),
+        "DPP, EM": DPP(method="em"),
+        "DPP, fixed point": DPP(),
+        "FLID": FLID(n_dimensions=3),
+    }
+    for label, model in models.items():
+        start = time.process_time()
+        model.set_params(n_jobs=1).fit(train)
+        row = {"seconds": time.process_time() - start, "llri": llri(model.log_prob(test), base)}
+        completer = FLID(n_dimensions=10, n_jobs=1).fit(train) if label == "FLID" else model
+        yield {"category": name, "model": label, **row, **completion(completer, test.sets)}
+
+
 def registries():
-    """Figure 2. Times are processor seconds on one thread."""
+    """Figure 2. The means, the table and the plot are brought up to date after each fold."""
     results = []
-    for name in REGISTRIES:
-        *parts, n_items = load(name)
-        sets = Rows.stacked(parts)
-        order = np.random.default_rng(0).permutation(len(sets))
-        for first, last in pairwise(np.linspace(0, len(sets), FOLDS + 1).astype(int)):
-            train = as_baskets(sets.take(np.delete(order, slice(first, last))), n_items)
-            test = as_baskets(sets.take(order[first:last]), n_items)
-            base = Modular().fit(train).log_prob(test)
-            models = {"modular": Modular(), "DPP, EM": DPP(method="em"), "DPP, fixed point": DPP()}
-            for label, model in (models | {"FLID": FLID(n_dimensions=3)}).items():
-                start = time.process_time()
-                model.set_params(n_jobs=1).fit(train)
-                row = {"seconds": time.process_time() - start, "llri": llri(model.log_prob(test), base)}
-                completer = FLID(n_dimensions=10, n_jobs=1).fit(train) if label == "FLID" else model
-                results.append({"category": name, "model": label, **row, **completion(completer, test.sets)})
-    table = pl.DataFrame(results)
-    table.write_csv(RESULTS / "flid-registries.csv")
-    for keys in (["category", "model"], ["model"]):
-        means = table.group_by(keys, maintain_order=True).agg(pl.col("llri", "seconds", "accuracy", "mrr").mean())
-        for row in means.iter_rows(named=True):
-            show(", ".join(row.pop(key) for key in keys), **row)
-    plot_registries(table)
+    for fold in range(FOLDS):
+        results += [row for name in REGISTRIES for row in one_fold(name, fold)]
+        table = pl.DataFrame(results)
+        table.write_csv(RESULTS / "flid-registries.csv")
+        plot_registries(table)
+        for row in table.drop("category").group_by("model", maintain_order=True).mean().iter_rows(named=True):
+            show(f"{fold + 1} of {FOLDS} folds, {row.pop('model')}", **row)
 
 
 def plot_registries(table):
@@ -106,7 +111,7 @@ def plot_registries(table):
     titles = {"llri": "LLRI (%)", "seconds": "Seconds a fit", "accuracy": "Accuracy (%)", "mrr": "MRR"}
     for axes, (metric, title) in zip(figure.subplots(1, 4, sharey=True), titles.items(), strict=True):
         for place, ((label,), rows) in enumerate(table.group_by("model", maintain_order=True)):
-            folds = rows[metric].to_numpy().reshape(len(REGISTRIES), FOLDS)
+            folds = rows[metric].to_numpy().reshape(-1, len(REGISTRIES)).T
             heights = np.arange(len(REGISTRIES)) + 0.2 * place - 0.3
             axes.barh(heights, folds.mean(axis=1), 0.2, xerr=folds.std(axis=1), ecolor="grey", label=label)
         axes.set(title=title, yticks=range(len(REGISTRIES)), yticklabels=REGISTRIES, ylim=(len(REGISTRIES) - 0.4, -0.6))

@@ -34,20 +34,23 @@ def likelihood():
     show("mean LLRI", **dict(zip(row, np.mean(table, axis=0).tolist(), strict=True)))
 
 
-def fit_speed(n_items=1000):
+def fit_speed(n_items=1000, counts=(15_000, None)):
     """Processor seconds on one thread, on Belgian retail's commonest items."""
     sets = thali.read_baskets(data_path(FILES["Belgian retail"])).sets
     ranks = np.argsort(np.argsort(-np.bincount(sets.indices), kind="stable")).astype(np.int32)
     sets = Rows.from_pairs(sets.owners(), ranks[sets.indices], len(sets))
-    train, test = (as_baskets(part, n_items) for part in split(sets.where(sets.indices < n_items), seed=0))
-    base = Modular().fit(train).log_prob(test)
-    for label, model in {"FLID, 3 dimensions": FLID(n_dimensions=3), "FLID": FLID(), "DPP, fixed point": DPP()}.items():
-        model.set_params(n_jobs=1).fit([[0, 1], [1, 2]])
-        start = time.process_time()
-        model.fit(train)
-        seconds = time.process_time() - start
-        iterations = model._account.facts.get("iterations", "-")
-        show(label, seconds=seconds, iterations=iterations, llri=llri(model.log_prob(test), base))
+    train, test = split(sets.where(sets.indices < n_items), seed=0)
+    test = as_baskets(test, n_items)
+    for count in counts:
+        some = as_baskets(train.take(np.arange(len(train))[:count]), n_items)
+        base = Modular().fit(some).log_prob(test)
+        for label, model in {"FLID, 3 dimensions": FLID(n_dimensions=3), "FLID": FLID(), "DPP": DPP()}.items():
+            model.set_params(n_jobs=1).fit([[0, 1], [1, 2]])
+            start = time.process_time()
+            model.fit(some)
+            seconds, iterations = time.process_time() - start, model._account.facts.get("iterations", "-")
+            gain = llri(model.log_prob(test), base)
+            show(f"{len(some):,} baskets, {label}", seconds=seconds, iterations=iterations, llri=gain)
 
 
 def inference():

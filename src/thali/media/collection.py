@@ -87,7 +87,7 @@ def _read_examples(path: PathLike, collection: Collection) -> list[list[int]]:
             + ",".join(map(str, collection.members.ids[:3]))
         )
     known = examples.sets.where(rows[examples.sets.indices] >= 0)
-    return [rows[known[summary]].tolist() for summary in np.flatnonzero(known.sizes)]
+    return [rows[known[summary]].tolist() for summary in np.flatnonzero(known.sizes).tolist()]
 
 
 def _completed(flid: FLID, kept: Array, n: int) -> Array:

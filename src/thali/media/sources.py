@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from thali.data.files import open_input
-from thali.data.ids import Vocabulary
+from thali.data.ids import Id, Vocabulary
 from thali.data.text import read_text
 from thali.errors import InputError, counted, examples, warn
 from thali.media.embedding import embed_pictures, embed_texts
@@ -43,7 +43,7 @@ class Pictures:
     def columns(self, rows: Array) -> dict[str, pl.Series]:
         return {"file": self.members.decode(rows)}
 
-    def member(self, name: object) -> object:
+    def member(self, name: Id) -> Id:
         """Accept also a path from the working folder, as a shell completes it."""
         file, folder = (Path(os.path.normpath(Path(str(path)).absolute())) for path in (name, self._folder))
         return file.relative_to(folder).as_posix() if file.is_relative_to(folder) and file.is_file() else name

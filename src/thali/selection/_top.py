@@ -15,7 +15,7 @@ def _worse(scores: Array, one: int, other: int) -> bool:
 
 
 @inline
-def _sink(scores: Array, heap: Array, size: int, slot: int, entry: int) -> None:
+def _sink(scores: Array, heap: Array, size: int | np.int64, slot: int | np.int64, entry: int) -> None:
     """Put `entry` at `slot` and move it down to its place."""
     child = 2 * slot + 1
     while child < size:

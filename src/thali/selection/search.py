@@ -5,10 +5,9 @@ from numpy.typing import ArrayLike
 
 from thali.model.settings import check_value
 from thali.numerics.arrays import Array
-from thali.numerics.kernel import kernel
 from thali.selection.vectors import as_scores, as_vectors
 
-_TIE = 1e-6  # gains this close differ only by rounding
+_TIE = 2e-6  # gains this close differ only by rounding
 
 
 def diversify(vectors: ArrayLike, scores: ArrayLike, *, n: int = 10, diversity: float = 0.5) -> Array:
@@ -23,52 +22,38 @@ def diversify(vectors: ArrayLike, scores: ArrayLike, *, n: int = 10, diversity: 
     matrix = as_vectors(vectors)
     relevance = as_scores(scores, len(matrix))
     n = min(int(n), len(matrix))
-    if diversity == 0 or n < 2:
-        return np.argsort(-relevance, kind="stable")[:n]
+    order = np.argsort(-relevance, kind="stable")  # in this order, the first of some tied gains is the one to take
+    if diversity < _TIE or n < 2:
+        return order[:n]
 
-    directions, has_direction = np.empty(matrix.shape, np.float32), np.empty(len(matrix), np.bool_)
-    precise = np.require(matrix, np.float32 if matrix.dtype == np.float32 else np.float64, "CW")
-    typical_cosine = _normalise(precise, directions, has_direction)
+    matrix, scales = _with_scales(matrix)
+    centre = scales @ matrix / len(matrix)
     # Some embeddings keep all their cosines near 1, so likeness is measured against the room that is left.
-    strength = diversity / max(1 - typical_cosine, 1e-2)
-    merit = relevance / 2 - relevance.min() / 2  # halved, so that the widest range cannot overflow
-    merit *= (1 - diversity) / (merit.max() or 1)
+    strength = diversity / max(1 - float(centre @ centre), 1e-2)
+    merit = relevance[order] / 2 - relevance.min() / 2  # halved, so that the widest range cannot overflow
+    merit = merit / (merit[0] or 1) * (2 * (1 - diversity) / strength)
+    merit[scales[order] == 0] -= 2  # as if both of its cosines below were 1
 
-    picks = np.full(n, relevance.argmax())
+    picks = [0]
     nearest, total = np.full(len(matrix), -1.0), np.zeros(len(matrix))
     for count in range(1, n):
-        last = picks[count - 1]
-        merit[last] = -np.inf
-        cosines = np.where(has_direction, directions @ directions[last], 1)
+        merit[picks[-1]], last = -np.inf, order[picks[-1]]
+        cosines = (matrix @ (matrix[last] * scales[last]) * scales)[order]
         np.maximum(nearest, cosines, out=nearest)
         total += cosines
         # The nearest pick keeps out repeats; the mean keeps the list from crowding into one topic.
-        gains = merit - strength / 2 * (nearest + total / count)
-        tied = np.flatnonzero(gains >= gains.max() - _TIE * strength)
-        picks[count] = tied[relevance[tied].argmax()]
-    return picks
+        gains = merit - nearest - total / count
+        picks.append(int((gains >= gains.max() - _TIE).argmax()))
+    return order[picks]
 
 
-@kernel
-def _normalise(matrix: Array, directions: Array, has_direction: Array) -> float:
-    """Write the rows at length 1, and return the mean cosine between two drawn at random."""
-    n_rows, width = matrix.shape
-    mean = np.zeros(width)
-    for row in range(n_rows):
-        size = 0.0
-        for column in range(width):
-            size += abs(np.float64(matrix[row, column]))
-        has_direction[row] = size > 1e-300
-        # Two steps, because the squares of huge or tiny numbers would leave the range of floats.
-        scale, square = 1 / size if has_direction[row] else 0.0, 0.0
-        for column in range(width):
-            directions[row, column] = matrix[row, column] * scale
-            square += directions[row, column] * directions[row, column]
-        stretch = np.float32(square**-0.5 if square else 0.0)
-        for column in range(width):
-            directions[row, column] *= stretch
-            mean[column] += directions[row, column]
-    square = 0.0
-    for column in range(width):
-        square += (mean[column] / n_rows) ** 2
-    return square
+def _with_scales(matrix: Array) -> tuple[Array, Array]:
+    """Return float32 rows in the same directions, and the factor that takes each to length 1 (0 for a zero row)."""
+    with np.errstate(over="ignore"):
+        rows = matrix.astype(np.float32, copy=False)
+        squares = np.vecdot(rows, rows)
+    if not 1e-20 < squares.min() <= squares.max() < 1e20:
+        sizes = np.abs(matrix, dtype=np.float64).max(axis=1, keepdims=True)
+        rows = (matrix / np.where(sizes > 0, sizes, 1)).astype(np.float32)
+        squares = np.vecdot(rows, rows)
+    return rows, np.where(squares > 0, squares, np.inf) ** -0.5
