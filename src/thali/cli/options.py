@@ -48,7 +48,8 @@ def _protect_inputs(values: dict[str, Any]) -> None:
 
 def expanded(command: Callable[..., None]) -> Callable[..., None]:
     """Let a command take a group of options as one dataclass argument, and show Typer the group's fields."""
-    groups, parameters = {}, []
+    groups: dict[str, Any] = {}
+    parameters: list[inspect.Parameter] = []
     for parameter in inspect.signature(command).parameters.values():
         if isinstance(parameter.annotation, type) and dataclasses.is_dataclass(parameter.annotation):
             groups[parameter.name] = parameter.annotation

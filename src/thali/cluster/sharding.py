@@ -94,7 +94,7 @@ def _shard(cluster: Cluster, data: Any, reader: Callable[..., Any]) -> Sharded:
         ):
             warn(note)
         items = with_names(items, names, options.get("encoding"))
-    users = id_series("", [user for found in summaries for user in found.ids]) if reader is read_ratings else []
+    users = id_series("", [user for found in summaries for user in found.ids])
     facts = next(found.reading.facts for found in read if len(found.ids)) | {"shards": str(len(shards))}
     return Sharded(
         rows=Shards(cluster, [rows for (rows, _), _ in shards], starts_of([found.n_rows for found in summaries])),

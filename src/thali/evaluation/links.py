@@ -81,7 +81,8 @@ class LinkTrial:
             own &= True if train.relation is None else train.relation == relation
             ends = np.hstack([[train.source[own], train.target[own]], cells[:2, cells[2] == relation]])
             # Held-out links are linked neither way in training, so the same must hold for their rivals.
-            source, target = Graph.of(*renumbered[ends], len(warm), n_sources=sides).non_links(count, self._rng)
+            linked = Graph.of(renumbered[ends[0]], renumbered[ends[1]], len(warm), n_sources=sides)
+            source, target = linked.non_links(count, self._rng)
             flip = (self._rng.random(len(source)) < 0.5) & train.directed
             pairs = warm[np.where(flip, (target, source), (source, target))]
             drawn.append(np.vstack([pairs, np.full(len(source), relation)]))

@@ -29,7 +29,8 @@ class Trial(Protocol):
 def read_like(train: Any, test: Any, **options: Any) -> Any:
     """Read held-out data of the same kind as the training data. A part of a graph cannot show the graph's kind."""
     if isinstance(train, Links):
-        return read_links(test, **options | {"directed": train.directed, "bipartite": train.bipartite})
+        options.update(directed=train.directed, bipartite=train.bipartite)
+        return read_links(test, **options)
     return (read_baskets if isinstance(train, Baskets) else read_ratings)(test, **options)
 
 

@@ -98,7 +98,7 @@ def dimensions(model: Any, catalogue: Catalogue) -> list[Card]:
         return [Card(f"Taste {number + 1}", lists) for number, lists in enumerate(ends)]
     if not hasattr(flic := record.distribution, "signs"):
         return []
-    cards = []
+    cards: list[Card] = []
     for at in np.argsort(-(catalogue.counts @ flic.weights**2), kind="stable")[:_MOST_CARDS]:
         weights, heading = flic.weights[:, at], "Keep apart" if flic.signs[at] > 0 else "Go together"
         if flic.signs[at] and len(top := catalogue.top(weights, pool, weights[pool].max() / 10)) > 1:
