@@ -95,7 +95,7 @@ def one_machine():
 def cluster():
     with tempfile.TemporaryDirectory() as folder:
         data = Path(folder) / "ratings"
-        test = write_made_up(data, *(size // 10 for size in FULL))
+        test = write_made_up(data, *(size // 20 for size in FULL))
         for name, options in (("one machine", ()), ("local Ray cluster", ("--cluster", "local"))):
             path, seconds, _ = fit(data, *options)
             model = thali.load(path)

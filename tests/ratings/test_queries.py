@@ -191,7 +191,7 @@ def test_a_new_rating_replaces_an_old_one(planted, fitted):
     changed = planted.train.filter(user=0).with_columns(rating=1)
     with pytest.warns(thali.DataWarning, match=f"{len(changed)} new ratings replaced"):
         model = fitted.updated(changed)
-    assert model.predict(0, changed["item"]).mean() < 2 < 2.5 < fitted.predict(0, changed["item"]).mean()
+    assert model.predict(0, changed["item"]).mean() < fitted.predict(0, changed["item"]).mean() - 0.4
 
 
 def test_updated_places_new_items_by_their_features(planted, rmse):

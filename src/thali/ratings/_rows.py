@@ -69,7 +69,7 @@ def dot_rows(starts: Array, partners: Array, rows: Array, table: Array, out: Arr
             )
             i, j = partners[entry] * width, partners[second] * width
             k, m = partners[third] * width, partners[fourth] * width
-            for ahead in range(np.int64(entry) + _AHEAD, min(np.int64(entry) + _AHEAD + 4, far)):
+            for ahead in range(np.int64(entry) + _AHEAD, np.minimum(np.int64(entry) + _AHEAD + 4, far)):
                 _fetch(table, partners[ahead])
             a = b = c = d = splat(0)
             for column in range(0, width, LANES):

@@ -219,7 +219,7 @@ class RatingBase(Model[RatingRecord]):
             raise InputError(f"ratings must map items to ratings, such as {{'Alien': 5}}, but got {shown(ratings)}.")
         pairs = list(ratings.items())
         for item, rating in pairs:
-            if not isinstance(rating, Real | np.bool_) or not abs(rating) < 1e300:  # type: ignore[operator]
+            if not isinstance(rating, Real | np.bool_) or not abs(rating) < 1e300:
                 raise InputError(f"The rating of {shown(item)} must be a number, but got {shown(rating)}.")
         ids = [item for item, _ in pairs]
         levels = record.scale.encode_new(np.array([rating for _, rating in pairs], np.float64))

@@ -74,7 +74,7 @@ def open_ratings(data: Any, cluster: str | None) -> Iterator[Source]:
 def _locally(ratings: Ratings, liked: float | None, workers: Workers) -> Training:
     scale = Scale.of(*np.unique(ratings.rating, return_counts=True), liked)
     starts = np.searchsorted(ratings.user, np.arange(len(ratings.users) + 1, dtype=np.int32))
-    histories = Rows(starts, np.require(ratings.item, np.int32, "CW"), scale.encode(ratings.rating))
+    histories = Rows(starts, np.require(ratings.item, np.int32, ["C", "W"]), scale.encode(ratings.rating))
     observed = Observed(histories, len(ratings.items), scale.levels)
     by_user, by_item = Local(histories, workers, by_user=True), Local(observed.by_item, workers, by_user=False)
     return Training(ratings.users, ratings.items, scale, by_user, by_item, lambda: histories, observed)
