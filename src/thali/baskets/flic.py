@@ -10,6 +10,7 @@ from typing import Self
 
 import numpy as np
 
+from thali.baskets.ragged import Ragged
 from thali.numerics.arrays import Array, Rows, expect, expect_array
 from thali.numerics.kernel import kernel
 from thali.numerics.simd import LANES, load, minimum, splat, total
@@ -44,8 +45,7 @@ class Flic:
         _dimension_gains(self.utilities, self.weights, self.signs, contexts.starts, contexts.indices, gains)
         if len(self.pairs.indices):
             scales = self.pair_scale(contexts.sizes + 1).astype(np.float32)
-            pairs = self.pairs
-            _add_pair_gains(pairs.starts, pairs.indices, pairs.values, contexts.starts, contexts.indices, scales, gains)
+            _add_pair_gains(Ragged.of(self.pairs), contexts.starts, contexts.indices, scales, gains)
         return gains
 
     def check(self, n_items: int) -> None:
@@ -80,10 +80,8 @@ def _dimension_gains(utilities: Array, weights: Array, signs: Array, starts: Arr
 
 
 @kernel
-def _add_pair_gains(
-    pair_starts: Array, partners: Array, terms: Array, starts: Array, items: Array, scales: Array, gains: Array
-) -> None:
+def _add_pair_gains(pairs: Ragged, starts: Array, items: Array, scales: Array, gains: Array) -> None:
     for context in range(len(starts) - 1):
         for entry in range(starts[context], starts[context + 1]):
-            for pair in range(pair_starts[items[entry]], pair_starts[items[entry] + 1]):
-                gains[context, partners[pair]] += scales[context] * terms[pair]
+            for pair in range(pairs.starts[items[entry]], pairs.starts[items[entry] + 1]):
+                gains[context, pairs.indices[pair]] += scales[context] * pairs.values[pair]
