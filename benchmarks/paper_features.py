@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from sklearn.metrics import roc_auc_score
 
 import thali
-from benchmarks.common import RESULTS, clock, data_path, main, show
+from benchmarks.common import RESULTS, clock, data_path, show
 from thali.links import LFRM, MedLFRM
 from thali.ratings import BPMF, IPM3F, M3F, PMF
 
@@ -169,5 +169,4 @@ def speed():
     show("MedLFRM, AstroPh", auc=roc_auc_score(np.arange(len(scores)) < len(hidden), scores), seconds=seconds)
 
 
-if __name__ == "__main__":
-    main(table_1, figures, table_2, samplers, relations, speed)
+PARTS = (table_1, figures, table_2, samplers, relations, speed)

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from benchmarks.baskets import REGISTRIES, as_baskets, load
-from benchmarks.common import RESULTS, main, show
+from benchmarks.common import RESULTS, show
 from benchmarks.sets import llri
 from thali.baskets import DPP, FLID, Modular
 from thali.media.collection import learn_summaries
@@ -150,5 +150,4 @@ def summaries(n_scenes=10, per_scene=10):
         show(label, scenes_covered=np.mean(scenes), share_with_a_removed_picture=np.mean(overlaps))
 
 
-if __name__ == "__main__":
-    main(groups, registries, large_scale, summaries)
+PARTS = (groups, registries, large_scale, summaries)

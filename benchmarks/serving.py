@@ -23,8 +23,8 @@ async def connection(port, cases, until, latencies, failures):
     for route, body, answers in cases:
         if (start := time.perf_counter()) > until:
             break
-        head = f"POST /{route} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
-        writer.write(f"{head}\r\n\r\n{body}".encode())
+        head = f"POST /{route} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
+        writer.write(f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode())
         head = await reader.readuntil(b"\r\n\r\n")
         content = await reader.readexactly(int(re.search(rb"content-length: (\d+)", head)[1]))
         latencies.append(time.perf_counter() - start)

@@ -45,7 +45,7 @@ def test_shards_hold_every_row_once(two_nodes, tmp_path):
         )
         assert sorted(found) == sorted(frame.rows())
 
-        orders = samples.made_up_orders(500)
+        orders = samples.made_up_orders(500).with_columns(pl.col("item").rank("dense"))  # integers stay integers
         sharded = shard_baskets(cluster, spread(orders, tmp_path / "orders"))
         sets = sharded.rows.spooled()
         found = [sorted(sharded.items.decode(sets[row])) for row in range(len(sets))]

@@ -197,3 +197,14 @@ def test_a_loaded_model_answers_the_same(friends, tmp_path):
     loaded = thali.load(tmp_path / "model.thali")
     assert_frame_equal(loaded.suggest(friends.nodes_, diversity=0.3), friends.suggest(friends.nodes_, diversity=0.3))
     assert_frame_equal(loaded.features(), friends.features())
+
+
+def test_explain_takes_the_list_options(friends):
+    target = friends.suggest("bob")["target"][0]
+    nodes = friends.explain("bob", target, n=99)["node"].drop_nulls().to_list()
+    assert len(nodes) > 1
+    assert friends.explain("bob", target, candidates=nodes[1:])["node"].to_list() == nodes[1:]
+    assert nodes[0] not in friends.explain("bob", target, exclude=nodes[0])["node"]
+    assert sorted(friends.explain("bob", target, n=99, diversity=1)["node"].drop_nulls()) == sorted(nodes)
+    with pytest.warns(thali.DataWarning, match="nobody"):
+        assert friends.explain("bob", "nobody", unknown="fallback").is_empty()

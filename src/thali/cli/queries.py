@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 import thali
 from thali.catalogue import task_of
-from thali.cli.options import Cluster, Count, Listing, ModelFile, Output, Relation, Unknown, given
+from thali.cli.options import Cluster, Listing, ModelFile, Output, Relation, Unknown, given
 from thali.errors import InputError, shown
 
 _ROWS_IN_BATCH = 100_000
@@ -203,8 +203,9 @@ def _about_pairs(query: str, summary: str) -> Callable[..., None]:
 def explain(
     model_file: ModelFile,
     ids: Annotated[list[str], Argument(metavar="ID...", help="BASKET_ITEM... ITEM, or USER ITEM, or SOURCE TARGET.")],
-    n: Count = 10,
+    listing: Listing,
     relation: Relation = None,
+    unknown: Unknown = "error",
     output: Output = None,
 ) -> None:
     """Say what led to an item or a link."""
@@ -213,8 +214,8 @@ def explain(
     if len(ids) < 2 or (task != "baskets" and len(ids) > 2):
         wanted = {"baskets": "the basket's items, then the item", "ratings": "USER ITEM", "links": "SOURCE TARGET"}
         raise InputError(f"For a model of {task}, explain takes {wanted[task]}.")
-    options = {"relation": relation} if task == "links" else {}
-    _emit(model.explain(ids[:-1] if task == "baskets" else ids[0], ids[-1], n=n, **options), output)
+    options = _listing(model, listing) | ({"relation": relation} if task == "links" else {})
+    _emit(model.explain(ids[:-1] if task == "baskets" else ids[0], ids[-1], unknown=unknown, **options), output)
 
 
 def _items(model: Any, sets: list[list[Any]]) -> Any:

@@ -179,6 +179,8 @@ class Vocabulary:
 
     def extended(self, other: "Vocabulary") -> "Vocabulary":
         """Return these ids in their places, then those of `other` that are new. Missing names come from `other`."""
+        if not self.ids:
+            return other
         new = other.take(np.flatnonzero(other.positions_in(self) < 0))
         ids = self.ids + tuple(map(self._own_kind, new.ids))
         joined = Vocabulary(ids if len(set(map(type, ids))) < 2 else tuple(map(str, ids)))

@@ -152,7 +152,8 @@ def _merge_cells(table: Table, links: Links, rows: Array, day_first: bool | None
     kept, first = kept[order], run_starts(keys)
     starts = np.flatnonzero(first)
     if not len(kept) or (value is not None and not (value[kept] > 0).any()):
-        raise InputError(f"{table.name} holds no data: it has no link between two different nodes.")
+        cause = "no value is 1" if len(kept) else "every row is a self-loop"
+        raise InputError(f"{table.name} has no link: {cause}.")
     if value is not None:
         least, most = np.minimum.reduceat(value[kept], starts), np.maximum.reduceat(value[kept], starts)
         if len(clashes := np.flatnonzero(most - least == 2)):

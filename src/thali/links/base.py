@@ -17,14 +17,14 @@ from thali.links.latent import LatentFeatures
 from thali.links.reasons import node_reasons
 from thali.links.record import LinkRecord
 from thali.links.scorer import LatentScorer, Scorer
-from thali.links.sides import SideName
+from thali.links.sides import Side, SideName
 from thali.links.task import Task
 from thali.model.base import Model
 from thali.model.run import Run
 from thali.model.settings import check_value
-from thali.numerics.arrays import Array
+from thali.numerics.arrays import Array, Rows
 from thali.numerics.threads import Workers
-from thali.selection.lists import ListOptions, ranks
+from thali.selection.lists import ListOptions, pick_among, ranks
 from thali.selection.variety import Variety
 
 _BYTES_FOR_LINK, _BYTES_FOR_NODE = 100, 900  # at the peak of a fit
@@ -129,10 +129,7 @@ class LinkBase(Model[LinkRecord]):
         asked = record.sides.holding(nodes, "source") if side is None else record.sides.named(side)
         offered = record.sides.facing(asked)
         kind = self._relation(relation)
-        options = ListOptions.of(offered.ids, n, candidates, exclude, diversity, "node")
-        if options.allowed is not None:
-            after = record.graph.n_nodes - offered.first - len(offered.ids)
-            options = replace(options, allowed=np.pad(options.allowed, (offered.first, after)))
+        options = self._options(offered, n, candidates, exclude, diversity)
         positions = asked.ids.resolve(nodes, "node", unknown, "given the best linked nodes")
         numbers = asked.nodes(positions)
         way = IN if asked.first or (side == "target" and record.graph.directed) else OUT
@@ -152,22 +149,47 @@ class LinkBase(Model[LinkRecord]):
             }
         )
 
-    def explain(self, source: Id, target: Id, *, relation: Id | None = None, n: int = 10) -> pl.DataFrame:
+    def explain(
+        self,
+        source: Id,
+        target: Id,
+        *,
+        relation: Id | None = None,
+        n: int = 10,
+        candidates: Ids | None = None,
+        exclude: Ids | None = None,
+        diversity: float = 0.0,
+        unknown: Unknown = "error",
+    ) -> pl.DataFrame:
         """Return what speaks for a link, strongest first: reason, node, feature, score.
 
         A reason is a shared "neighbour"; where there is none, a "path" of three steps that starts at the source's
         neighbour `node`; a "reverse link" from the target; or a "feature", numbered as in `features()`.
+        `candidates` are the only nodes that may be reasons, and `diversity` reorders the nodes among the reasons.
         """
         record = self._record
+        check_value("unknown", unknown, Unknown)
         check_value("n", n, int, least=0)
+        if unknown == "fallback" and min(map(min, record.sides.pairs([source], [target], "nothing to explain"))) < 0:
+            return self.explain(self.nodes_[0], self.targets_[-1], relation=relation, n=0)
         first, second = record.sides.pair(source, target)
+        side = record.sides.named("target" if first < len(record.nodes) else "source")
+        options = self._options(side, n, candidates, exclude, diversity)
         reasons, nodes, weights = node_reasons(record.graph, first, second)
         ends = sorted((first, second)) if record.graph.bipartite else (first, second)
         features, support = record.scorer.feature_support(record.graph, ends[0], ends[1], self._relation(relation))
 
-        scores = np.concatenate([weights, support])
-        best = np.argsort(-scores, kind="stable")[: min(n, np.count_nonzero(scores > 0))]
-        side = record.sides.named("target" if first < len(record.nodes) else "source")
+        scores = np.concatenate([weights, support * (candidates is None)])
+        if options.allowed is not None:
+            scores[: len(nodes)] *= options.allowed[nodes]
+        best = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores > 0)]
+        if diversity and len(ranked := best[best < len(nodes)]):
+            shortlist = Rows(np.array([0, len(ranked)]), nodes[ranked].astype(np.int32), np.log(scores[ranked]))
+            picked = pick_among(shortlist, options, record.variety).indices
+            best[np.flatnonzero(best < len(nodes))[: len(picked)]] = ranked[
+                (picked[:, None] == nodes[ranked]).argmax(axis=1)
+            ]
+        best = best[:n]
         is_node, subjects = best < len(nodes), np.concatenate([nodes - side.first, features])[best]
         positions = np.where(is_node, subjects, 0)
         return pl.DataFrame(
@@ -203,6 +225,16 @@ class LinkBase(Model[LinkRecord]):
                 **ids.name_column(nodes),
             }
         )
+
+    def _options(
+        self, side: Side, n: int, candidates: Ids | None, exclude: Ids | None, diversity: float
+    ) -> ListOptions:
+        """Check a list's options, and spread its mask from one side over all nodes."""
+        options = ListOptions.of(side.ids, n, candidates, exclude, diversity, "node")
+        if options.allowed is None:
+            return options
+        after = self._record.graph.n_nodes - side.first - len(side.ids)
+        return replace(options, allowed=np.pad(options.allowed, (side.first, after)))
 
     def _relation(self, relation: Id | None) -> int:
         if relation is None:

@@ -54,6 +54,8 @@ def learn(
         return NeighbourhoodScorer(describe(graph, _FOLDS, latent=False), formula)
 
     known = non_links if non_links.n_links >= _LEAST_NON_LINKS else None
+    if known is None and non_links.n_links:
+        warn(f"With fewer than {_LEAST_NON_LINKS} known non-links, unlisted pairs stand in for them in the fit.")
     examples = _stage(run, "Practising on hidden links", Examples, lambda: _practise(graph, known, describe, run))
     ranker = _stage(run, "Weighing the evidence", Ranker, lambda: _choose_ranker(examples, run))
     latent = len(ranker.floors) == examples.columns.shape[1]

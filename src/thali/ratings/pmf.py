@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from thali.errors import InputError
 from thali.model.run import Run
 from thali.model.settings import setting
 from thali.numerics.arrays import Array
@@ -74,6 +75,7 @@ class BPMF(RatingBase):
 
     def _train(self, observed: Observed, run: Run) -> Factors:
         squares, penalty = _Squares(observed, run), _PENALTY * crowding(observed)
+        width = min(self.n_factors, len(observed.by_user), len(observed.by_item))
 
         def update(estimate: Estimate, step: int) -> None:
             if step < _WARM_UP:
@@ -84,12 +86,14 @@ class BPMF(RatingBase):
         estimate = alternate(
             observed,
             run,
-            lambda: squares.start(self.n_factors),
+            lambda: squares.start(width),
             update,
-            width=self.n_factors,
+            width=width,
             steps=_WARM_UP + self.iterations,
             averaged=self.iterations - self.iterations // 4,
         )
+        # The product of two averages is not the average product; on little data, that shifts every score.
+        estimate.items[:, 0] += squares.residuals(estimate).mean()
         warn_if_collapsed(estimate, "Try RatingModel.")
         return squares.factors(estimate)
 
@@ -101,6 +105,11 @@ class _Squares:
         self.observed, self.run = observed, run
         ratings = observed.levels[observed.by_user.values]
         self.mean, self.scale = float(ratings.mean()), float(ratings.std())
+        if not 1e-3 < self.scale < 1e4 or abs(self.mean) > 1e3 * self.scale:  # the record keeps ratings' own units
+            raise InputError(
+                f"Ratings with a mean of {self.mean:g} and a deviation of {self.scale:g} are beyond this model's "
+                "precision. Rescale them, or use RatingModel."
+            )
         self.levels = ((observed.levels - self.mean) / self.scale).astype(np.float32)
 
     def start(self, n_factors: int) -> Estimate:
@@ -119,6 +128,9 @@ class _Squares:
         self._update(estimate, (users, items), estimate.noise**-2, step, sampling=True)
         errors = self._errors(estimate, step)
         estimate.noise = float(np.sqrt((1 + np.sum(errors**2, dtype=np.float64) / 2) / rng.gamma(1 + len(errors) / 2)))
+
+    def residuals(self, estimate: Estimate) -> Array:
+        return self.levels[self.observed.by_user.values] - estimate.scores(self.observed, self.run.workers)
 
     def factors(self, estimate: Estimate) -> Factors:
         users, items = estimate.users * self.scale, estimate.items
@@ -145,6 +157,6 @@ class _Squares:
         )
 
     def _errors(self, estimate: Estimate, step: int) -> Array:
-        errors = self.levels[self.observed.by_user.values] - estimate.scores(self.observed, self.run.workers)
+        errors = self.residuals(estimate)
         self.run.trace("training RMSE", step, self.scale * np.sqrt(np.mean(errors**2, dtype=np.float64)))
         return errors

@@ -31,7 +31,8 @@ class Scale:
         if max(-least, most) > 1e15:
             raise InputError(f"Ratings run from {least:g} to {most:g}, which is no rating scale. Check the column.")
         if liked is None:
-            liked = least + (_LIKED_SHARE - 1e-9) * (most - least)
+            low, high = _without_strays(values, counts)
+            liked = low + (_LIKED_SHARE - 1e-9) * (high - low)
         elif not least < liked <= most:
             raise InputError(
                 f"liked must be above the lowest rating, {least:g}, and at most {most:g}, but got {liked:g}."
@@ -59,7 +60,8 @@ class Scale:
 
     def encode_new(self, ratings: Array) -> Array:
         """Encode ratings that the fit did not see: those off the scale are refused, and those between levels noted."""
-        if len(outside := ratings[~((ratings >= self.edges[0]) & (ratings <= self.edges[-1]))]):
+        ends = self.edges if self.is_binned else self.levels
+        if len(outside := ratings[~((ratings >= ends[0]) & (ratings <= ends[-1]))]):
             span = f"{self.levels[0]:g} to {self.levels[-1]:g}"
             raise InputError(f"The rating {outside[0]:g} is off this model's scale, which runs from {span}.")
         levels = self.encode(ratings)
@@ -72,6 +74,20 @@ class Scale:
         expect_array(self.levels, "the levels", np.float64, (None,))
         expect_array(self.edges, "the levels' edges", np.float64, (len(self) + 1,))
         expect(0 < self.liked < len(self) <= MOST_LEVELS and (np.diff(self.levels) > 0).all(), "the scale")
+
+
+def _without_strays(values: Array, counts: Array) -> tuple[float, float]:
+    """Return the scale's ends, less a rare one that lies far from the rest, such as a 99 for "no answer"."""
+    ends = [float(values[0]), float(values[-1])]
+    for end, inner in (0, 1), (-1, -2):
+        gap = abs(values[end] - values[inner])
+        if len(values) > 3 and gap >= (values[-1] - values[0]) / 2 and counts[end] < counts.sum() / 10:
+            ends[end] = float(values[inner])
+            warn(
+                f"{counted(int(counts[end]), 'rating')} of {values[end]:g} far from all the others: kept, but not "
+                "used to decide what counts as liking. Blank them if they are a code for no rating."
+            )
+    return ends[0], ends[1]
 
 
 def _bin_starts(values: Array, counts: Array, first_liked: int) -> Array:

@@ -143,11 +143,11 @@ class PredictLinks(Query):
     relations: Ids | None = None
 
 
-class ExplainLink(Query):
+class ExplainLink(_Listing):
     source: Id
     target: Id
     relation: Id | None = None
-    n: Count = 10
+    unknown: Unknown = "error"
 
 
 ROUTES: dict[str, dict[str, type[Query]]] = {
