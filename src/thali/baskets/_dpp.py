@@ -59,7 +59,7 @@ def add_inverse_minors(matrix: Array, starts: Array, items: Array, largest: int,
 
 
 @inline
-def _condition(factor: Array, place: int, item: int, residuals: Array) -> None:
+def _condition(factor: Array, place: int, item: np.int64 | int, residuals: Array) -> None:
     """Turn the item's row of the matrix, at `factor[place]`, into the next row of the factor of all items."""
     for earlier in range(place):
         loading = factor[earlier, item]

@@ -1,7 +1,7 @@
 """Kernels of the latent feature link models. Rows of features and of weights are padded to whole vectors."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -135,7 +135,7 @@ def separate(machine: Machine, features: Array, order: Array) -> None:
         shortfall = machine.shortfalls[cell] = 1 - cells.signs[cell] * score
         if duals[cell] == (machine.bounds[cell] if shortfall > 0 else 0):
             continue
-        size = _dot(features[source], features, source) * _dot(features[target], features, target)
+        size: Any = _dot(features[source], features, source) * _dot(features[target], features, target)
         if machine.symmetric:
             overlap = _dot(features[source], features, target)
             size = (size + overlap * overlap) * np.float32(0.5)

@@ -83,7 +83,7 @@ class Cells:
             pairs = ~np.eye(self.n_nodes, dtype=bool)
             sources, targets = np.nonzero(np.triu(pairs) if self.symmetric else pairs)
         relations = np.repeat(np.arange(self.n_relations, dtype=np.int32), len(sources))
-        sources, targets = (np.tile(ends.astype(np.int32), self.n_relations) for ends in (sources, targets))
+        sources, targets = np.tile(np.array([sources, targets], np.int32), self.n_relations)
         linked = self._are_listed(sources, targets, relations)
         return replace(self, sources=sources, targets=targets, relations=relations, linked=linked)
 

@@ -1,6 +1,7 @@
 """The auxiliary variables that make a hinge or a logistic likelihood Gaussian in its score."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ _JOIN = 0.64  # where the two expansions of the Polya-Gamma density meet
 
 
 @inline
-def inverse_gaussian(inverse_mean: float, deviate: float, chance: float) -> float:
+def inverse_gaussian(inverse_mean: Any, deviate: Any, chance: Any) -> Any:
     """Turn a standard normal and a uniform into an inverse Gaussian of shape 1 (Michael, Schucany and Haas, 1976).
 
     Written in the inverse of the mean, so that nothing cancels as the mean grows. It keeps its arguments' precision

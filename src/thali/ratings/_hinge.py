@@ -4,7 +4,7 @@ A rating pays `cost * max(0, shortfall)` at each of its user's thresholds, where
 is from clearing that threshold by `margin` on the right side.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,7 +36,7 @@ class Block(NamedTuple):
 
 
 @inline
-def _precision(hinge: Hinge, shortfall: float, deviate: float, chance: float) -> float:
+def _precision(hinge: Hinge, shortfall: Any, deviate: Any, chance: Any) -> Any:
     half = np.float32(hinge.cost / 2)
     if hinge.sampling:
         return half * half * inverse_gaussian(max(half * abs(shortfall), np.float32(1e-4)), deviate, chance)

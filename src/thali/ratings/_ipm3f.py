@@ -4,7 +4,7 @@ Column 0 of a user's row is a real bias, whose partner is 1; the other columns a
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -50,7 +50,7 @@ def _gather(terms: Terms, user: int, users: Array, items: Array, loadings: Array
 
 
 @inline
-def _parabola(loadings: Array, weights: Array, gradients: Array) -> tuple[float, float]:
+def _parabola(loadings: Array, weights: Array, gradients: Array) -> tuple[Any, Any]:
     """Return the slope and the curvature of the log-likelihood along one column."""
     slope, curvature = np.float32(0), np.float32(0)
     for place in range(len(weights)):
@@ -156,7 +156,7 @@ def draw_users(terms: Terms, users: Array, items: Array, buffet: Buffet, key: in
             for item in range(len(items)):
                 items[item, k] = buffet.item_scale * normal(stream)
         # A rating sees only the sum of its item's new loadings: draw that, and shift them equally to reach it.
-        for place in range(len(weights) if len(new) else 0):
+        for place in range(len(weights) if len(new) else 0):  # type: ignore[assignment]
             item, precision = terms.partners[first + place], weights[place] + 1 / (len(new) * buffet.item_scale**2)
             shift = (gradients[place] + normal(stream) * math.sqrt(precision)) / precision
             for k in new:

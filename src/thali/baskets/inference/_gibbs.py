@@ -1,6 +1,6 @@
 """Gibbs sweeps over a FLID, or over a blend of it with a model of independent items."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,7 +37,7 @@ def _raise_tops(target: Target, tops: Array, item: int) -> None:
 
 
 @inline
-def _find_tops(target: Target, tops: Array, members: Array, count: int) -> None:
+def _find_tops(target: Target, tops: Array, members: Array, count: np.int64) -> None:
     for lane in range(0, len(tops), LANES):
         store(tops, lane, load(target.given_tops, lane))
     for slot in range(count):
@@ -56,7 +56,8 @@ def sweep(target: Target, inside: Array, blend: float, key: int, log_ratios: Arr
     stream = new_stream(key, 0)
     for chain in range(len(inside)):
         restart(stream, key, chain)
-        holds, count = inside[chain], np.int64(0)
+        holds = inside[chain]
+        count: Any = np.int64(0)
         for item in free:
             members[count] = item
             count += holds[item]
@@ -102,6 +103,6 @@ def sweep(target: Target, inside: Array, blend: float, key: int, log_ratios: Arr
 
         _find_tops(target, tops, members, np.int64(0))
         log_ratios[chain] = 0.0
-        for slot in range(count):
+        for slot in range(count):  # type: ignore[assignment]
             log_ratios[chain] += _gain(target, tops, members[slot]) - logits[members[slot]]
             _raise_tops(target, tops, members[slot])

@@ -52,7 +52,7 @@ class SizedLaw:
             ]
             added = rng.choice(len(weighted), n, p=shares(np.array([log_share for _, log_share in weighted])))
             found = (generation for generation, _ in weighted)
-        samples = {}
+        samples: dict[int, Array] = {}
         for count, generation in enumerate(islice(found, added.max(initial=0) + 1)):
             places = np.flatnonzero(added == count).tolist()
             samples.update(zip(places, draw_sets(self._flic, given, generation, len(places), rng), strict=True))

@@ -17,7 +17,7 @@ def log_weights(flic: Flic, sets: Rows) -> Array:
 def pair_sums(flic: Flic, sets: Rows) -> Array:
     """Return the sum of the pair terms within each set, before `pair_scale`."""
     sums, pairs = np.zeros(len(sets)), flic.pairs
-    if len(pairs.indices):
+    if pairs.values is not None and len(pairs.values):
         for part in balanced_blocks(sets.starts, 500_000):
             starts = sets.starts[part.start : part.stop + 1]
             _sum_pairs(pairs.starts, pairs.indices, pairs.values, starts, sets.indices, sums[part])
