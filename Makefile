@@ -6,7 +6,7 @@ demo: .venv-demo/ready
 	.venv-demo/bin/thali demo
 
 test: .venv/ready
-	.venv/bin/pytest $(ARGS)
+	.venv/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 check: .venv/ready
 	.venv/bin/ruff check .

@@ -1,13 +1,12 @@
-"""Set models as distributions: held-out likelihood, the speed of FLID beside the DPP, and the cost of inference."""
+"""Set models as distributions: held-out likelihood, and the speed of FLID beside the DPP."""
 
 import time
-from functools import partial
 
 import numpy as np
 
 import thali
 from benchmarks.baskets import FILES, REGISTRIES, as_baskets, load, split
-from benchmarks.common import clock, data_path, main, show
+from benchmarks.common import data_path, main, show
 from thali.baskets import DPP, FLID, BasketModel, Modular
 from thali.numerics.arrays import Rows
 
@@ -53,27 +52,5 @@ def fit_speed(n_items=1000, counts=(15_000, None)):
             show(f"{len(some):,} baskets, {label}", seconds=seconds, iterations=iterations, llri=gain)
 
 
-def inference():
-    """Seconds for each query on a fresh model, and the standard error of log_prob."""
-    for name, model in [
-        ("Groceries", BasketModel()),
-        ("Belgian retail", FLID()),
-        ("Belgian retail", BasketModel()),
-        ("Online Retail", BasketModel()),
-    ]:
-        train, test, n_items = load(name)
-        model.fit(as_baskets(train, n_items))
-        (_, errors), seconds = clock(partial(model.log_prob, as_baskets(test, n_items), return_error=True))
-        show(
-            f"{name}, {type(model).__name__}",
-            items=n_items,
-            log_prob=seconds,
-            median_error=float(np.median(errors)),
-            marginals=clock(partial(model.marginals, given=[0]))[1],
-            sample_100=clock(partial(model.sample, 100, random_state=0))[1],
-            best_set_10=clock(partial(model.best_set, size=10))[1],
-        )
-
-
 if __name__ == "__main__":
-    main(likelihood, fit_speed, inference)
+    main(likelihood, fit_speed)

@@ -59,6 +59,12 @@ def id_series(name: str, ids: Sequence[Any]) -> pl.Series:
     return pl.Series(name, ids, pl.UInt64) if least >= 0 and most < 2**64 else id_series(name, list(map(str, ids)))
 
 
+def _gather(column: pl.Series, values: Sequence[Any], positions: Array) -> pl.Series:
+    if len(positions) <= 200:  # Polars plans a query for every gather, which would be a third of a short list's time
+        return pl.Series(column.name, [values[at] for at in positions.tolist()], column.dtype)
+    return column.gather(np.asarray(positions, np.uint32))
+
+
 def _fold(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
@@ -159,18 +165,18 @@ class Vocabulary:
         return shown(self.ids[position]) + (f" ({shown(name)})" if name else "")
 
     def decode(self, positions: Array) -> pl.Series:
-        return self._id_column.gather(np.asarray(positions, np.uint32))
+        return _gather(self._id_column, self.ids, positions)
 
     def name_column(self, positions: Array) -> dict[str, pl.Series]:
         """Return a result's last column, `{"name": ...}`, or nothing if there are no names."""
-        return {} if self.names is None else {"name": self._name_column.gather(np.asarray(positions, np.uint32))}
+        return {} if self.names is None else {"name": _gather(self._name_column, self.names, positions)}
 
-    def echo(self, ids: Ids, positions: Array) -> pl.Series:
-        """Return a batch's ids for its results: the model's own where it knows them, else as they were given."""
+    def echo(self, ids: Ids, positions: Array, owners: Array) -> pl.Series:
+        """Return a batch's id for each row of its results: the model's own where it knows it, else as it was given."""
         if (positions >= 0).all():
-            return self.decode(positions)
+            return self.decode(positions[owners])
         given = zip(as_list(ids), positions.tolist(), strict=True)
-        return id_series("", [self.ids[at] if at >= 0 else self._own_kind(value) for value, at in given])
+        return id_series("", [self.ids[at] if at >= 0 else self._own_kind(value) for value, at in given]).gather(owners)
 
     def take(self, positions: Array) -> "Vocabulary":
         chosen = positions.tolist()

@@ -141,7 +141,7 @@ class LinkBase(Model[LinkRecord]):
         partners = lists.indices - offered.first
         return pl.DataFrame(
             {
-                "source": asked.ids.echo(nodes, positions).gather(lists.owners().astype(np.uint32)),
+                "source": asked.ids.echo(nodes, positions, lists.owners()),
                 "rank": ranks(lists),
                 "target": offered.ids.decode(partners),
                 "score": np.asarray(lists.values, np.float64),

@@ -194,7 +194,7 @@ class RatingBase(Model[RatingRecord]):
                 tasks = [positions[block] for block in blocks(len(positions), size)]
                 lists = joined(connection.map(recommendations, tasks, replace(record), options, 1))
         rows = lists.rows
-        owners = record.users.echo(users, positions).gather(rows.owners())
+        owners = record.users.echo(users, positions, rows.owners())
         return pl.DataFrame({"user": owners, "rank": ranks(rows), **self._columns(lists)})
 
     def recommend_for(

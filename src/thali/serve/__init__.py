@@ -1,11 +1,14 @@
 """`thali serve`: a model's queries over HTTP."""
 
+import gc
 import ipaddress
 import os
 import socket
 import warnings
 from collections.abc import Callable
 from pathlib import Path
+
+from threadpoolctl import threadpool_limits
 
 from thali.errors import DataWarning, InputError, import_extra
 
@@ -34,7 +37,8 @@ def run(path: Path, host: str, port: int, say: Callable[[str], None]) -> None:
         say(warning)
     shown_host = f"[{host}]" if ":" in host else host
     say(f"Serving {path} at http://{shown_host}:{listener.getsockname()[1]}/ (API reference at /docs). Ctrl-C stops.")
-    with listener, watched.watching():
+    gc.freeze()  # or each full collection walks all that is loaded so far, while requests wait
+    with listener, watched.watching(), threadpool_limits(1, "blas"):
         config = uvicorn.Config(create_app(watched, token), log_level="warning", access_log=False)
         uvicorn.Server(config).run([listener])
 

@@ -87,6 +87,8 @@ def create_app(watched: WatchedModel, token: str | None) -> FastAPI:
 
 def _endpoint(watched: WatchedModel, name: str, body: type[Query], threads: CapacityLimiter) -> Callable[..., Any]:
     async def endpoint(query: Query) -> Response:
+        if query.is_quick:  # handing it to a thread, and the GIL back and forth, would cost more than the answer
+            return _answer(watched.model, name, query)
         return await to_thread.run_sync(_answer, watched.model, name, query, limiter=threads)
 
     endpoint.__annotations__["query"] = body

@@ -1,13 +1,11 @@
 """The body of each query's route. Its fields are the Python method's arguments."""
 
-from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator, WithJsonSchema, model_validator
 
 from thali.catalogue import task_of
 from thali.data.ids import Vocabulary
-from thali.errors import InputError
 
 MOST_BODY_BYTES = 1_000_000
 MOST_N = 1_000
@@ -51,6 +49,11 @@ class Query(BaseModel):
     def subjects(cls) -> list[str]:
         return [name for name, field in cls.model_fields.items() if field.is_required()]
 
+    @property
+    def is_quick(self) -> bool:
+        """Whether it takes about as long as one short list."""
+        return False
+
     def arguments(self) -> dict[str, Any]:
         return {name: value for name in self.model_fields_set if (value := getattr(self, name)) is not None}
 
@@ -60,6 +63,12 @@ class _Listing(Query):
     candidates: list[Id] | None = None
     exclude: list[Id] | None = None
     diversity: Annotated[float, Field(ge=0, le=1)] = 0.0
+
+    @property
+    def is_quick(self) -> bool:
+        sizes = {name: len(value) for name, value in self.arguments().items() if isinstance(value, list | dict)}
+        most = {"baskets": 1, "users": 1, "nodes": 1}
+        return self.n <= 100 and all(size <= most.get(name, 200) for name, size in sizes.items())
 
     @model_validator(mode="after")
     def _limit_rows(self) -> Self:
@@ -177,15 +186,16 @@ def searchable(model: Any) -> Vocabulary:
     return model._record.nodes if task_of(model) == "links" else model._record.items
 
 
-def warm_up(model: Any) -> None:
-    """Run each kind of query once, so that no request waits for a kernel or an index."""
+def warm_up(model: Any, *, samplers: bool) -> None:
+    """Run each kind of query once, so that no request waits for a kernel or an index. A set model's `samplers` are
+    slow, and share their kernels with the last model of its kind."""
     task, first = task_of(model), searchable(model).ids[0]
     searchable(model).search("a", 1)
     if task == "baskets":
         model.complete([first], diversity=0.5)
         model.similar(first)
         model.explain([model.items_[-1]], first)
-        with suppress(InputError):  # a model may refuse a size
+        if samplers:
             model.best_set(size=1)
             model.sample(1, given=[first])
             model.log_prob([[first]])

@@ -19,7 +19,7 @@ class WatchedModel:
     def __init__(self, path: Path, say: Callable[[str], None]) -> None:
         self._path, self._say = path, say
         self._seen = self._stamp()
-        self.model = self._load()
+        self.model = self._load(None)
         self.task = task_of(self.model)
         self.generation = 1
         self.problem: str | None = None  # why the file on disk is not the model being served
@@ -31,9 +31,9 @@ class WatchedModel:
             return None
         return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
-    def _load(self) -> Any:
+    def _load(self, last: Any) -> Any:
         model = load(self._path, memory_map=False)  # someone may copy a new file over this one
-        warm_up(model)
+        warm_up(model, samplers=type(model) is not type(last))
         return model
 
     def refresh(self) -> None:
@@ -42,7 +42,7 @@ class WatchedModel:
             return
         self._seen = stamp
         try:
-            model = self._load()
+            model = self._load(self.model)
             if task_of(model) != self.task:
                 raise InputError(f"{self._path} is now a model of {task_of(model)}, not of {self.task}.")
         except Exception as error:  # whatever is wrong with the new file, the old model must go on
