@@ -9,7 +9,7 @@ from typing import BinaryIO
 import polars as pl
 
 from thali.cli.terminal import note, printable
-from thali.data.files import check_writable, replacing
+from thali.data.files import replacing
 from thali.errors import InputError, counted, examples
 
 _FORMULA = r"^[\t\r]|^\s*[=+\-@\uFF1D\uFF0B\uFF0D\uFF20]"
@@ -71,7 +71,6 @@ def _write_file(frames: Iterable[pl.DataFrame], path: Path) -> None:
     }
     if path.suffix.lower() not in writers:
         raise InputError(f"Cannot tell which format {path} should have. End its name in .csv, .jsonl or .parquet.")
-    check_writable(path)
     with replacing(path) as file:
         writers[path.suffix.lower()](frames, file)
     note(f"Wrote {path}")

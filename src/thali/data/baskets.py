@@ -11,7 +11,7 @@ from thali.data.entries import Entries
 from thali.data.layouts import LAYOUTS, Layout, from_sheet
 from thali.data.names import name_role, with_names
 from thali.data.one_hot import from_matrix
-from thali.data.roles import Column, Role, Roles
+from thali.data.roles import Column, Role
 from thali.data.sources import is_sparse, open_sheet
 from thali.data.values import run_starts
 from thali.errors import InputError, NoDataError, collect_notes, counted, shown, warn
@@ -43,7 +43,13 @@ def read_baskets(
     if layout is not None and layout not in LAYOUTS:
         raise InputError(f"layout must be 'lists', 'order-lines' or 'one-hot', but got {shown(layout)}.")
     with collect_notes() as notes:
-        roles = basket_roles(basket, item, quantity, time, names)
+        roles = {
+            "basket": Role(basket, headers.BASKET, required=True),
+            "item": Role(item, headers.ITEM, required=True),
+            "quantity": Role(quantity, headers.QUANTITY),
+            "time": Role(time, headers.TIME),
+            "names": name_role(names),
+        }
         if is_sparse(data):
             entries = from_matrix(data)
         else:
@@ -56,18 +62,6 @@ def read_baskets(
     size = f"{counted(len(baskets), 'basket')} of {counted(len(baskets.items), 'item')}"
     facts = entries.facts | {"read": f"{size}, {len(baskets.sets.indices) / len(baskets):.1f} items a basket"}
     return described(baskets, data, facts, notes)
-
-
-def basket_roles(
-    basket: Column = None, item: Column = None, quantity: Column = None, time: Column = None, names: Any = None
-) -> Roles:
-    return {
-        "basket": Role(basket, headers.BASKET, required=True),
-        "item": Role(item, headers.ITEM, required=True),
-        "quantity": Role(quantity, headers.QUANTITY),
-        "time": Role(time, headers.TIME),
-        "names": name_role(names),
-    }
 
 
 def assemble(entries: Entries) -> Baskets:

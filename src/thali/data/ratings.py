@@ -42,7 +42,13 @@ def read_ratings(
     if isinstance(data, Ratings):
         return data if names is None else replace(data, items=with_names(data.items, names, encoding))
     with collect_notes() as notes:
-        roles = rating_roles(user, item, rating, time, names)
+        roles = {
+            "user": Role(user, headers.USER, required=True),
+            "item": Role(item, headers.ITEM, required=True),
+            "rating": Role(rating, headers.RATING, required=True),
+            "time": Role(time, headers.TIME),
+            "names": name_role(names),
+        }
         table = _open_table(_open_sheet(data, roles, sep, encoding), roles, header)
         ratings = from_table(table, day_first)
         if ratings.items.names is None:
@@ -51,18 +57,6 @@ def read_ratings(
     scale = f"{ratings.rating.min():g} to {ratings.rating.max():g}"
     facts = table.facts() | {"read": f"{size} of {counted(len(ratings.items), 'item')}", "scale": scale}
     return described(ratings, data, facts, notes)
-
-
-def rating_roles(
-    user: Column = None, item: Column = None, rating: Column = None, time: Column = None, names: Any = None
-) -> Roles:
-    return {
-        "user": Role(user, headers.USER, required=True),
-        "item": Role(item, headers.ITEM, required=True),
-        "rating": Role(rating, headers.RATING, required=True),
-        "time": Role(time, headers.TIME),
-        "names": name_role(names),
-    }
 
 
 def _open_sheet(data: Any, roles: Roles, sep: str | None, encoding: str | None) -> Sheet:
