@@ -21,6 +21,7 @@ from thali.links.paths import path_sums
 from thali.links.plain import plain_lists
 from thali.links.scorer import Search
 from thali.numerics.arrays import aligned_zeros, starts_of
+from thali.numerics.linear import sum_rows
 from thali.numerics.threads import Workers
 from thali.selection.lists import ListOptions
 
@@ -121,7 +122,7 @@ def roofline():
     n_links, labels = len(adjacency.nodes), communities.labels[:, 0].copy()
     rows, sums = aligned_zeros((n_nodes, width)), aligned_zeros((n_nodes, width))
     rows += 1
-    walk("sum_neighbours", lambda: _dense.sum_neighbours(*adjacency[:2], rows, sums), n_links, 2)
+    walk("sum_rows", lambda: sum_rows(*adjacency[:2], np.zeros(0, np.float32), rows, sums), n_links, 2)
     partition = _communities.Partition(labels, np.bincount(labels, graph.neighbours.sizes))
     alone = np.arange(n_nodes + 1)
     walk("move_groups", lambda: _communities.move_groups(adjacency, alone, every, partition), n_links, 1)

@@ -4,10 +4,10 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from benchmarks.common import clock, main, show
+from thali.numerics.linear import sum_rows, widened
 from thali.ratings import _lists, _probit, _rows
 from thali.ratings.grouped import Block
 from thali.ratings.record import panels
-from thali.ratings.rows import widened
 
 WIDTH, RANK, ROWS, LENGTH, PARTNERS = 32, 96, 160, 192, 4000  # about a block of MovieLens 1M
 
@@ -39,7 +39,7 @@ def roofline():
     measure("its Cholesky factor and draws, a row", lambda: solve(starts * 0), ROWS, row_operations)
     measure("scores, a rating", lambda: _rows.dot_rows(starts, partners, rows, table, scores), count, 2 * WIDTH)
     wide, sums = normal(PARTNERS, RANK), normal(ROWS, RANK)
-    measure("sparse product, a rating", lambda: _rows.sum_rows(starts, partners, ones, wide, sums), count, 2 * RANK)
+    measure("sparse product, a rating", lambda: sum_rows(starts, partners, ones, wide, sums), count, 2 * RANK)
 
     # The operations of the polynomials: about 45 for a normal probability, and 35 for a quantile.
     block, roots = Block(starts, partners, np.zeros(count, np.uint8), 0, True), np.ones(PARTNERS, np.float32)

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from thali.data.containers import Baskets, Links, Ratings
     from thali.data.links import read_links
     from thali.data.ratings import read_ratings
-    from thali.evaluation import evaluate
+    from thali.evaluation.comparison import evaluate
     from thali.links import LinkModel
     from thali.ratings import RatingModel
     from thali.selection.search import diversify
@@ -56,7 +56,7 @@ _HOMES = {
     "read_ratings": "data.ratings",
     "read_links": "data.links",
     "load": "catalogue",
-    "evaluate": "evaluation",
+    "evaluate": "evaluation.comparison",
     "diversify": "selection.search",
     "summarize": "selection.summary",
 }

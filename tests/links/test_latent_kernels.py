@@ -13,6 +13,7 @@ from thali.links._latent import Machine, Scorer, move_features, separate
 from thali.links.attributes import Attributes
 from thali.links.cells import Cells
 from thali.links.latent import LatentFeatures
+from thali.links.pair_table import PairTable
 from thali.model.run import Run
 from thali.numerics.threads import Workers
 
@@ -52,9 +53,8 @@ def test_samples_and_visits_count_every_cell_once_on_average(symmetric, n_source
 @pytest.fixture
 def latent():
     rng = np.random.default_rng(0)
-    attributes = Attributes(
-        rng.standard_normal((5, 2), np.float32), np.array([1, 3 << 32 | 2]), np.array([[2], [-1]], np.float32)
-    )
+    pairs = PairTable(5, np.array([1, 3 << 32 | 2]), np.array([[2], [-1]], np.float32))
+    attributes = Attributes(rng.standard_normal((5, 2), np.float32), pairs)
     weights = (rng.standard_normal(shape, np.float32) for shape in ((3, 2, 4, 4), (3, 2), (3, 2, 7)))
     return LatentFeatures(rng.random((3, 5, 4), np.float32), *weights, attributes)
 
@@ -82,7 +82,7 @@ def test_extreme_scores_stay_finite(latent):
 @pytest.mark.parametrize("pairs", [[1, 3 << 32 | 5], [1, 5 << 32], [3 << 32, 1], [-1, 1], [1]])
 def test_check_refuses_pairs_that_are_out_of_range_or_order(latent, pairs):
     with pytest.raises(ValueError, match="pair"):
-        replace(latent, attributes=replace(latent.attributes, pairs=np.array(pairs))).check(5, 2)
+        replace(latent.attributes.pairs, keys=np.array(pairs)).check(5)
 
 
 @pytest.mark.parametrize("symmetric", [False, True])

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from thali.numerics.arrays import Rows
+from thali.numerics.arrays import Rows, single
+from thali.numerics.linear import widened
 from thali.numerics.threads import Workers
 from thali.ratings._probit import NOISE_SHAPE
-from thali.ratings.factors import Normal, single
+from thali.ratings.factors import Normal
 from thali.ratings.grouped import Local
 from thali.ratings.priors import Group, RowPrior, draw_normal_wishart
-from thali.ratings.rows import widened
 from thali.ratings.steps import PROBIT, Given
 
 CHAINS = 4000

@@ -17,7 +17,12 @@ from thali.cli.options import expanded
 from thali.cli.terminal import note
 from thali.errors import DataWarning, InputError, MissingExtraError
 
-_STYLE = {"no_args_is_help": True, "add_completion": False, "rich_markup_mode": None, "pretty_exceptions_enable": False}
+_STYLE: dict[str, Any] = {
+    "no_args_is_help": True,
+    "add_completion": False,
+    "rich_markup_mode": None,
+    "pretty_exceptions_enable": False,
+}
 
 
 class _LearningFirst(TyperGroup):
@@ -25,7 +30,7 @@ class _LearningFirst(TyperGroup):
         return list(dict.fromkeys(["demo", "fit", "evaluate", *self.commands]))
 
 
-app = typer.Typer(cls=_LearningFirst, context_settings={"help_option_names": ["-h", "--help"]}, **_STYLE)  # type: ignore[arg-type]
+app = typer.Typer(cls=_LearningFirst, context_settings={"help_option_names": ["-h", "--help"]}, **_STYLE)
 
 
 def _print_version(asked: bool) -> None:
@@ -45,7 +50,7 @@ def _root(
 
 
 for _name, _help, _commands in fitting.GROUPS:
-    _group = typer.Typer(help=_help, **_STYLE)  # type: ignore[arg-type]
+    _group = typer.Typer(help=_help, **_STYLE)
     for _task, _command in _commands.items():
         _group.command(_task)(expanded(_command))
     app.add_typer(_group, name=_name)

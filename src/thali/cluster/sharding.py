@@ -22,6 +22,7 @@ from thali.data.ratings import read_ratings
 from thali.data.sheet import FrameSheet
 from thali.errors import NoDataError, collect_notes, counted, warn
 from thali.numerics.arrays import Array, Rows, starts_of
+from thali.numerics.keys import pack
 
 _SHARD_ROWS = 4_000_000
 _COUNT = re.compile(r"(?<=\s)(\d[\d,]*) (\w+?)s?\b")
@@ -115,7 +116,7 @@ def _deal(piece: Any, number: int, reader: Callable[..., Any], options: dict[str
     if isinstance(data, Ratings):
         frame = data.to_frame()
     else:
-        ids = pl.Series(np.arange(len(data)) + (number << 32)) if data.ids is None else data.ids
+        ids = pl.Series(pack(np.full(len(data), number), np.arange(len(data)))) if data.ids is None else data.ids
         frame = pl.DataFrame({"basket": ids.gather(data.sets.owners()), "item": data.items.decode(data.sets.indices)})
     shard = frame.to_series().cast(pl.String).hash() % count
     hands = frame.with_columns(shard=shard).partition_by("shard", as_dict=True, include_key=False)

@@ -13,9 +13,9 @@ from thali.data.names import name_role, with_names
 from thali.data.one_hot import from_matrix
 from thali.data.roles import Column, Role
 from thali.data.sources import is_sparse, open_sheet
-from thali.data.values import run_starts
 from thali.errors import InputError, NoDataError, collect_notes, counted, shown, warn
 from thali.numerics.arrays import Rows, starts_of
+from thali.numerics.keys import pack, run_starts, unpack
 
 
 def read_baskets(
@@ -69,20 +69,18 @@ def assemble(entries: Entries) -> Baskets:
     if not len(entries.item):
         raise NoDataError(f"{entries.source} holds no data: it has no basket with an item in it.")
     items, item = compact(entries.items, entries.item)
-    keys = entries.basket.astype(np.int64)
-    keys <<= 32
-    keys |= item
+    keys = pack(entries.basket, item)
     keys.sort()
     first = run_starts(keys)
     if not first.all():
-        example = shown(items.ids[int(keys[first.argmin()]) & 0xFFFFFFFF])
+        example = shown(items.ids[unpack(keys[~first])[1][0]])
         repeats = counted(int((~first).sum()), "repeat")
         warn(f"{entries.source}: merged {repeats} of an item within its basket (such as {example}); it counts once.")
         keys = keys[first]
-    sizes = np.bincount(keys >> 32)
-    kept = np.flatnonzero(sizes)
+    sets = Rows.from_keys(keys, int(entries.basket.max()) + 1)
+    kept = np.flatnonzero(sets.sizes)
     return Baskets(
-        sets=Rows(starts_of(sizes[kept]), keys.astype(np.int32)),
+        sets=Rows(starts_of(sets.sizes[kept]), sets.indices),
         items=items,
         ids=None if entries.ids is None else entries.ids.gather(kept),
         time=None if entries.time is None else entries.time.gather(kept),

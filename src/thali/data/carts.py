@@ -12,9 +12,9 @@ from thali.data.baskets import read_baskets
 from thali.data.containers import Baskets
 from thali.data.ids import Vocabulary, as_list, id_series, is_one
 from thali.data.sources import is_path, is_sparse
-from thali.data.values import run_starts
 from thali.errors import InputError, shown
-from thali.numerics.arrays import Rows, starts_of
+from thali.numerics.arrays import Rows
+from thali.numerics.keys import pack, run_starts
 
 
 def read_carts(carts: Any, items: Vocabulary) -> tuple[Rows, pl.Series]:
@@ -39,9 +39,8 @@ def read_carts(carts: Any, items: Vocabulary) -> tuple[Rows, pl.Series]:
         lists = list(map(as_list, lists))
         count, rows = len(lists), np.repeat(np.arange(len(lists)), list(map(len, lists)))
         positions = items.lookup(list(chain.from_iterable(lists)), "item", remedy)
-    keys = np.sort((rows.astype(np.int64) << 32 | positions)[positions >= 0])
-    keys = keys[run_starts(keys)]
-    sets = Rows(starts_of(np.bincount(keys >> 32, minlength=count)), keys.astype(np.int32))
+    keys = np.sort(pack(rows, positions)[positions >= 0])
+    sets = Rows.from_keys(keys[run_starts(keys)], count)
     return sets, pl.Series("basket", np.arange(count)) if ids is None else ids.alias("basket")
 
 

@@ -20,9 +20,8 @@ class Features:
 
     def aligned(self, vocabulary: Vocabulary) -> Rows:
         """Return a row for each id of `vocabulary`, empty where the table does not list it."""
-        padded = Rows(np.append(self.rows.starts, self.rows.starts[-1]), self.rows.indices, self.rows.values)
         positions = vocabulary.positions_in(self.ids)
-        return padded.take(np.where(positions < 0, len(self.ids), positions))
+        return self.rows.extended(len(self.ids) + 1).take(np.where(positions < 0, len(self.ids), positions))
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,6 +13,7 @@ from thali.data.sources import is_sparse, open_sheet
 from thali.data.values import parse_number, parse_numbers
 from thali.errors import InputError, shown, warn
 from thali.numerics.arrays import Array
+from thali.numerics.keys import pack, unpack
 
 
 @dataclass(frozen=True)
@@ -102,14 +103,14 @@ def _from_matrix(
         )
     if not np.isin(values, (0, 1)).all():
         warn(f"{name}: the matrix's weights were not used. Every cell above 0 is a link.")
-    rows, columns = rows[values > 0].astype(np.int64), columns[values > 0].astype(np.int64)
+    rows, columns = rows[values > 0], columns[values > 0]
     if len(sides[0]) != len(sides[1]):
         if bipartite is False or directed:
             raise InputError(f"{name}: a matrix that is not square can only be a bipartite graph.")
         bipartite = True
     if not (bipartite or directed or (rows <= columns).all() or (rows >= columns).all()):
-        if len(lone := np.setdiff1d(rows << 32 | columns, columns << 32 | rows, assume_unique=True)):
-            a, b = shown(sides[0][int(lone[0] >> 32)]), shown(sides[0][int(lone[0]) & 0xFFFFFFFF])
+        if len(lone := np.setdiff1d(pack(rows, columns), pack(columns, rows), assume_unique=True)):
+            a, b = (shown(sides[0][int(ends[0])]) for ends in unpack(lone))
             raise InputError(
                 f"{name}: the matrix is not symmetric: it links {a} to {b}, but not back. Pass directed=True, or "
                 "bipartite=True if its rows and columns are two kinds of node."

@@ -65,6 +65,12 @@ def _gather(column: pl.Series, values: Sequence[Any], positions: Array) -> pl.Se
     return column.gather(np.asarray(positions, np.uint32))
 
 
+def _is_strict(unknown: Unknown) -> bool:
+    if unknown not in ("error", "fallback"):
+        raise InputError(f"unknown must be 'error' or 'fallback', but got {shown(unknown)}.")
+    return unknown == "error"
+
+
 def _fold(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
@@ -123,11 +129,22 @@ class Vocabulary:
 
     def resolve(self, ids: Ids, noun: str, unknown: Unknown, remedy: str) -> Array:
         """Encode a query's subject: a lone unknown id is an error unless `unknown="fallback"`, and a batch warns."""
-        if unknown not in ("error", "fallback"):
-            raise InputError(f"unknown must be 'error' or 'fallback', but got {shown(unknown)}.")
-        if is_one(ids) and unknown == "error":
+        if _is_strict(unknown) and is_one(ids):
             return np.array([self.require(ids, noun)], np.int32)
         return self.lookup(ids, noun, remedy)
+
+    def resolve_one(self, value: Id, noun: str, unknown: Unknown, remedy: str) -> int:
+        """Like `resolve`, for a query that takes no batch."""
+        if _is_strict(unknown) or not is_one(value):
+            return self.require(value, noun)
+        return int(self.lookup(value, noun, remedy)[0])
+
+    def resolve_set(self, ids: Ids, noun: str, unknown: Unknown, remedy: str) -> Array:
+        """Like `resolve`, for ids that are one subject together, such as a cart: it is unknown if they all are."""
+        values = as_list(ids)
+        if _is_strict(unknown) and values and (self.encode(values) < 0).all():
+            raise self.unknown_error(values[0], noun)
+        return self.lookup(values, noun, remedy)
 
     def require(self, value: Any, noun: str) -> int:
         """Return the position of one id or name, or raise UnknownIdError."""

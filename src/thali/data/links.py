@@ -12,9 +12,11 @@ from thali.data.ids import Vocabulary
 from thali.data.names import with_names
 from thali.data.roles import Column, Role, locate
 from thali.data.table import Table
-from thali.data.values import factorize, run_starts, sort_rows
+from thali.data.values import factorize
 from thali.errors import InputError, collect_notes, counted, examples, shown, warn
 from thali.numerics.arrays import Array
+from thali.numerics.keys import run_starts
+from thali.numerics.sorting import stable_sort
 
 
 def read_links(
@@ -148,7 +150,7 @@ def _merge_cells(table: Table, links: Links, rows: Array, day_first: bool | None
         raise InputError(f"{table.name} has too many relations for its {links.n_nodes:,} nodes. Pass relation=False.")
     keys = source.astype(np.int64) if links.relation is None else links.relation * np.int64(links.n_nodes) + source
     kept = np.flatnonzero(~loops)
-    order, keys = sort_rows((keys * links.n_nodes + target)[kept])
+    order, keys = stable_sort((keys * links.n_nodes + target)[kept])
     kept, first = kept[order], run_starts(keys)
     starts = np.flatnonzero(first)
     if not len(kept) or (value is not None and not (value[kept] > 0).any()):

@@ -14,9 +14,10 @@ from thali.data.roles import Column, Role
 from thali.data.side import side_table
 from thali.data.sources import is_file, open_sheet
 from thali.data.table import Table
-from thali.data.values import factorize, parse_numbers, run_starts
+from thali.data.values import factorize, parse_numbers
 from thali.errors import InputError, counted, examples, shown, warn
 from thali.numerics.arrays import Array
+from thali.numerics.keys import pack, run_starts, unpack
 
 _SUFFIXES = {".csv", ".tsv", ".txt", ".dat", ".gz", ".json", ".jsonl", ".parquet", ".xlsx", ".xls"}
 
@@ -66,10 +67,11 @@ def _commonest(ids: Vocabulary, positions: Array, column: pl.Series) -> tuple[di
     """Return each id's commonest name, and the share of the rows that have it."""
     names, codes = factorize(column)
     known = (positions >= 0) & (codes >= 0)
-    keys, counts = np.unique(positions[known].astype(np.int64) << 32 | codes[known], return_counts=True)
-    order = np.lexsort((-counts, keys >> 32))
-    best = order[run_starts(keys[order] >> 32)]
-    found = {str(ids.ids[key >> 32]): str(names.ids[key & 0xFFFFFFFF]) for key in keys[best].tolist()}
+    keys, counts = np.unique(pack(positions[known], codes[known]), return_counts=True)
+    owners, codes = unpack(keys)
+    order = np.lexsort((-counts, owners))
+    best = order[run_starts(owners[order])]
+    found = dict(zip(map(str, ids.take(owners[best])), map(str, names.take(codes[best])), strict=True))
     return found, counts[best].sum() / counts.sum() if len(counts) else 1.0
 
 

@@ -13,9 +13,10 @@ from thali.data.roles import Column, Role, Roles, locate
 from thali.data.sheet import FrameSheet, Sheet
 from thali.data.sources import is_sparse, open_sheet
 from thali.data.table import Table
-from thali.data.values import run_starts, sort_rows
 from thali.errors import collect_notes, counted, warn
 from thali.numerics.arrays import Array
+from thali.numerics.keys import run_starts
+from thali.numerics.sorting import reordered, stable_sort
 
 _UNIX_TIMES = (10**8, 10**14)  # 1973 on, in seconds or milliseconds
 
@@ -85,12 +86,12 @@ def from_table(table: Table, day_first: bool | None) -> Ratings:
     (users, user), (items, item), rating = table.ids("user"), table.ids("item"), table.numbers("rating")
     keep = table.complete_rows({"user": user >= 0, "item": item >= 0, "rating": ~np.isnan(rating)})
     items = named_by_column(items, item, table)
-    item_bits = len(items).bit_length()
+    if keep.all() and (user[1:] >= user[:-1]).all() and ((user[1:] > user[:-1]) | (item[1:] > item[:-1])).all():
+        return Ratings(user=user, item=item, rating=rating, users=users, items=items, time=table.times(day_first))
+    item_bits = len(items).bit_length()  # no more than are needed, to leave room for the sort's row numbers
     keys = np.left_shift(user, item_bits, dtype=np.int64)
     keys |= item
-    if keep.all() and (keys[1:] > keys[:-1]).all():
-        return Ratings(user=user, item=item, rating=rating, users=users, items=items, time=table.times(day_first))
-    rows, keys = sort_rows(keys if keep.all() else keys[keep])
+    rows, keys = stable_sort(keys if keep.all() else keys[keep])
     if not keep.all():
         rows = np.flatnonzero(keep)[rows]
     first = run_starts(keys)
@@ -104,7 +105,7 @@ def from_table(table: Table, day_first: bool | None) -> Ratings:
     if not keep.all():
         (users, user), (items, item) = compact(users, user), compact(items, item)
     time = None if time is None else time.rechunk().gather(rows)
-    return Ratings(user=user, item=item, rating=rating.take(rows), users=users, items=items, time=time)
+    return Ratings(user=user, item=item, rating=reordered(rating, rows), users=users, items=items, time=time)
 
 
 def _latest(table: Table, rows: Array, first: Array, time: pl.Series | None) -> Array:

@@ -16,9 +16,11 @@ from thali.data.sheet import Sheet
 from thali.data.sources import open_sheet
 from thali.data.table import Table
 from thali.data.times import TimeError, parse_times
-from thali.data.values import factorize, parse_numbers, run_starts, sort_rows
+from thali.data.values import factorize, parse_numbers
 from thali.errors import InputError, counted, examples, shown, warn
-from thali.numerics.arrays import Array, Rows, starts_of
+from thali.numerics.arrays import Array, Rows
+from thali.numerics.keys import pack, run_starts, unpack
+from thali.numerics.sorting import stable_sort
 
 _MOST_DEVIATIONS = 5.0  # a number is clipped here, so that one outlier cannot steer its item's prior
 
@@ -76,11 +78,11 @@ def read_pair_features(data: Any, links: Links, categorical: Any = ()) -> PairFe
     source, target = ends[0], ends[1] + (len(links.nodes) if links.bipartite else 0)
     if not links.directed:
         source, target = np.minimum(source, target), np.maximum(source, target)
-    pairs, positions = np.unique((source << 32 | target)[keep], return_inverse=True)
+    pairs, positions = np.unique(pack(source[keep], target[keep]), return_inverse=True)
     owners = np.full(len(table), -1)
     owners[keep] = positions
     rows, columns, _ = _encode(table, owners, len(pairs), categorical)
-    return PairFeatures((pairs >> 32).astype(np.int32), pairs.astype(np.int32), rows, columns)
+    return PairFeatures(*unpack(pairs), rows, columns)
 
 
 def _category_columns(table: Table, categorical: Any) -> dict[Any, int]:
@@ -116,14 +118,13 @@ def _encode(table: Table, owners: Array, n_owners: int, categorical: Any) -> tup
     keys, values, labels, kinds = [np.zeros(0, np.int64)], [np.zeros(0)], list[str](), list[bool]()
     for part in _coded_columns(table, set(_category_columns(table, categorical).values())):
         owned = owners[part.rows] >= 0
-        keys.append((owners[part.rows].astype(np.int64) << 32 | part.columns + len(labels))[owned])
+        keys.append(pack(owners[part.rows], part.columns + len(labels))[owned])
         values.append(part.values[owned])
         labels += part.labels
         kinds += [part.is_category] * len(part.labels)
-    order, entries = sort_rows(np.concatenate(keys))
+    order, entries = stable_sort(np.concatenate(keys))
     order, entries = order[run_starts(entries)], entries[run_starts(entries)]
-    starts = starts_of(np.bincount(entries >> 32, minlength=n_owners))
-    rows = Rows(starts, entries.astype(np.int32), np.concatenate(values)[order].astype(np.float32))
+    rows = Rows.from_keys(entries, n_owners, np.concatenate(values)[order].astype(np.float32))
     return rows, tuple(labels), np.array(kinds, bool)
 
 

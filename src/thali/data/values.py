@@ -7,9 +7,11 @@ import unicodedata
 import numpy as np
 import polars as pl
 
+from thali.data.distinct import BLOCK, distinct
 from thali.data.ids import Vocabulary
 from thali.errors import counted, examples, warn
-from thali.numerics.arrays import Array
+from thali.numerics.arrays import Array, starts_of
+from thali.numerics.threads import blocks, in_threads, shared_out
 
 MISSING_WORDS = frozenset({"", "nan", "na", "n/a", "#n/a", "null", "none", "nil", "-", "?", "\\n", "<na>"})
 _TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
@@ -37,39 +39,31 @@ def factorize(*columns: pl.Series) -> tuple[Vocabulary, Array]:
     if len({part.dtype for part in parts}) > 1:
         parts = [part.cast(pl.Int128 if all(p.dtype.is_integer() for p in parts) else pl.String) for part in parts]
     column = parts[0] if len(parts) == 1 else pl.concat(parts)
-    if (numbered := _factorize_serials(column)) is not None:
-        return numbered
-    if column.dtype.is_integer():
-        distinct = column.unique().drop_nulls().sort()
-        positions = _positions(column, distinct)
-        return Vocabulary(tuple(distinct.to_list())), positions
-    categories = pl.Categories.random()
-    codes = column.to_frame().lazy().select(pl.first().cast(pl.Categorical(categories))).collect().to_series()
-    clean = categories.to_series().str.strip_chars().str.strip_chars("\x00\ufeff\u200b").str.normalize("NFC")
-    distinct = clean.filter(clean != "").unique().sort()
-    if distinct.str.contains(r"^[0-9]+$").all():
-        distinct = distinct.gather(distinct.str.len_bytes().to_numpy().argsort(kind="stable"))
-    renumbered = np.append(_positions(clean, distinct), np.int32(-1))
-    return Vocabulary(tuple(distinct.to_list())), renumbered.take(codes.to_physical().fill_null(len(clean)).to_numpy())
+    codes, shares = np.empty(len(column), np.int32), shared_out(len(column))
+    found = in_threads(lambda share: distinct(column[share], codes[share]), shares)
+    ids, positions = _ordered(pl.concat(found))
+
+    def renumber(job: tuple[slice, Array]) -> None:
+        own, table = codes[job[0]], job[1]
+        for block in blocks(len(own), BLOCK):  # whole, NumPy would copy the codes as 64-bit indices
+            own[block] = table.take(own[block])
+
+    in_threads(renumber, zip(shares, np.split(positions, starts_of(list(map(len, found)))[1:-1]), strict=True))
+    return ids, codes
 
 
-def _factorize_serials(column: pl.Series) -> tuple[Vocabulary, Array] | None:
-    """Number ids that are small plain integers, as most are, through a table: hashing takes five times as long."""
-    if column.is_empty() or column.has_nulls() or column.head(100).cast(pl.UInt32, strict=False).has_nulls():
-        return None
-    is_text = column.dtype == pl.String
-    lengths = pl.first().str.len_bytes().cast(pl.Int64).sum() if is_text else pl.lit(0)
-    queries = [column.to_frame().lazy().select(wanted) for wanted in (pl.first().cast(pl.Int64, strict=False), lengths)]
-    numbers, length = (frame.to_series() for frame in pl.collect_all(queries))
-    if numbers.has_nulls() or (values := numbers.to_numpy()).min() < 0 or values.max() > 2 * len(values) + 100_000:
-        return None
-    counts = np.bincount(values)
-    distinct = pl.Series(np.flatnonzero(counts))
-    if is_text:
-        distinct = distinct.cast(pl.String)
-        if counts[counts > 0] @ distinct.str.len_bytes().to_numpy() != length[0]:  # some are padded, like 007
-            return None
-    return Vocabulary(tuple(distinct.to_list())), (np.cumsum(counts > 0, dtype=np.int32) - 1).take(values)
+def _ordered(values: pl.Series) -> tuple[Vocabulary, Array]:
+    """Clean some values, and return the ids that they spell, in order, with each value's position."""
+    if not values.dtype.is_integer():
+        values = values.str.strip_chars().str.strip_chars("\x00\ufeff\u200b").str.normalize("NFC").replace("", None)
+    codes = np.empty(len(values), np.int32)
+    values = distinct(values, codes)
+    order = values.arg_sort(nulls_last=True).to_numpy()[: values.count()]
+    if values.dtype == pl.String and values.str.contains(r"^[0-9]+$").all():
+        order = order[values.str.len_bytes().gather(order).to_numpy().argsort(kind="stable")]
+    positions = np.full(len(values), -1, np.int32)
+    positions[order] = np.arange(len(order))
+    return Vocabulary(tuple(values.gather(order).to_list())), positions[codes]
 
 
 def note_lookalikes(source: str, ids: Vocabulary) -> None:
@@ -82,15 +76,6 @@ def note_lookalikes(source: str, ids: Vocabulary) -> None:
         pair = examples(column.filter(folded == folded.filter(alike)[0]))
         count = counted(int(alike.sum()), "id")
         warn(f"{source}: kept apart {count} that differ only in case, spaces or a final point (such as {pair}).")
-
-
-def _positions(column: pl.Series, distinct: pl.Series) -> Array:
-    if distinct.is_empty():
-        return np.full(len(column), -1, np.int32)
-    numbers = np.arange(len(distinct), dtype=np.int32)
-    return column.replace_strict(distinct, pl.Series(numbers), default=-1, return_dtype=pl.Int32).to_numpy(
-        writable=True
-    )
 
 
 def parse_number(text: str) -> float | None:
@@ -115,33 +100,15 @@ def parse_numbers(column: pl.Series) -> tuple[Array, Array]:
         column = column.cast(pl.String)  # so that 4.1 stays 4.1
     if not (column.dtype.is_numeric() or column.dtype == pl.Boolean):
         column = _as_ids(column)
-    lazy = column.to_frame().lazy().select(pl.first().cast(pl.Float64, strict=False))
-    numbers = lazy.collect().to_series().to_numpy(writable=True)
+    numbers = np.empty(len(column))
+
+    def convert(block: slice) -> None:
+        numbers[block] = column[block].cast(pl.Float64, strict=False).to_numpy()
+
+    in_threads(convert, blocks(len(column), BLOCK))
     if not len(doubtful := np.flatnonzero(~np.isfinite(numbers))):
         return numbers, doubtful
     texts, positions = factorize(column.gather(doubtful).cast(pl.String))
     parsed = [*(parse_number(str(text)) for text in texts), math.nan]
     numbers[doubtful] = np.array([math.nan if number is None else number for number in parsed])[positions]
     return numbers, doubtful[np.array([number is None for number in parsed])[positions]]
-
-
-def sort_rows(keys: Array) -> tuple[Array, Array]:
-    """Return the stable order that sorts non-negative int64 keys, and the sorted keys."""
-    row_bits = len(keys).bit_length()
-    if int(keys.max(initial=0)).bit_length() + row_bits > 63:
-        order = np.argsort(keys, kind="stable")
-        return order, keys[order]
-    # Sorting values is vectorised and argsort is not, so the row numbers ride in the keys' low bits.
-    packed, order = keys << row_bits, np.arange(len(keys))
-    packed |= order
-    packed.sort()
-    np.bitwise_and(packed, (1 << row_bits) - 1, out=order)
-    packed >>= row_bits
-    return order, packed
-
-
-def run_starts(keys: Array) -> Array:
-    """Mark the first of each run of equal keys."""
-    first = np.ones(len(keys), bool)
-    np.not_equal(keys[1:], keys[:-1], out=first[1:])
-    return first

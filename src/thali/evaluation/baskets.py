@@ -79,10 +79,10 @@ class BasketTrial:
         assert self._train is not None and self._holders is not None
         asked = np.isin(np.arange(len(self._items)), self._sets.take(np.unique(self._baskets)).indices)
         holders = self._holders.where(asked[self._holders.owners()])
-        return metrics.incidence(holders, len(self._train)) @ metrics.incidence(self._train.sets, len(self._items))
+        return holders.matrix(len(self._train)) @ self._train.sets.matrix(len(self._items))
 
     def _co_occurrences(self, contexts: Rows) -> Array:
-        together = (metrics.incidence(contexts, len(self._items)) @ self._pair_counts).toarray()
+        together = (contexts.matrix(len(self._items)) @ self._pair_counts).toarray()
         return together + self._counts / (self._counts.max() + 1)  # ties go to the popular
 
     def _completion(self, score: Callable[[Rows], Array]) -> Scores:

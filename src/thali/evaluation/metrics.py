@@ -1,11 +1,10 @@
 """Metrics with their standard errors, on plain arrays. docs/evaluation.md defines each."""
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from thali.numerics.arrays import Array, Rows
-from thali.selection.lists import ranks
 
 _RESAMPLES = 50
 _LISTS_FOR_VARIETY = 500
@@ -100,8 +99,8 @@ def chance_within(best: Array, worst: Array, n: int) -> Array:
 
 def list_metrics(lists: Rows, relevant: Rows, n: int) -> Scores:
     """Score each list of at most n entries against its non-empty row of relevant ones."""
-    owners, places = lists.owners().astype(np.int64), ranks(lists)
-    hit = np.isin(owners << 32 | lists.indices, relevant.owners().astype(np.int64) << 32 | relevant.indices)
+    owners, places = lists.owners(), lists.places() + 1
+    hit = np.isin(lists.keys(), relevant.keys())
     hit &= lists.indices >= 0
     hits = np.bincount(owners[hit], minlength=len(lists))
     gain = np.bincount(owners[hit], 1 / np.log2(places[hit] + 1), len(lists))
@@ -110,12 +109,6 @@ def list_metrics(lists: Rows, relevant: Rows, n: int) -> Scores:
     np.maximum.at(reciprocal, owners[hit], 1 / places[hit])
     cases = {"precision": hits / n, "recall": hits / relevant.sizes, "ndcg": gain / ideal, "hits": hits > 0}
     return {f"{name}@{n}": mean(values) for name, values in (cases | {"mrr": reciprocal}).items()}
-
-
-def incidence(rows: Rows, width: int) -> Any:
-    from scipy import sparse
-
-    return sparse.csr_array((np.ones(len(rows.indices)), rows.indices, rows.starts), (len(rows), width))
 
 
 def catalogue_metrics(lists: Rows, n_items: int, holders: Rows | None, n: int) -> Scores:

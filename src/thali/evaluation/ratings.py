@@ -10,6 +10,7 @@ from thali.errors import InputError, counted, warn
 from thali.evaluation import metrics
 from thali.evaluation.metrics import Estimate, Scores, mean
 from thali.numerics.arrays import Array, Rows, starts_of
+from thali.numerics.keys import pack
 from thali.numerics.threads import blocks
 from thali.selection.lists import top_n
 
@@ -25,7 +26,7 @@ class RatingTrial:
         self._train, self._scale, self._n = train, scale, n
         self._users, self._items = train.users.extended(test.users), train.items.extended(test.items)
         user, item = test.users.positions_in(self._users)[test.user], test.items.positions_in(self._items)[test.item]
-        seen = np.isin(user.astype(np.int64) << 32 | item, train.user.astype(np.int64) << 32 | train.item)
+        seen = np.isin(pack(user, item), pack(train.user, train.item))
         if seen.all():
             raise InputError("Every held-out rating is of a pair that is in the training data. Give other ratings.")
         if seen.any():

@@ -1,34 +1,10 @@
-"""Kernels on rows of floats: a graph times a matrix, and the ranker's forward pass."""
-
-import numpy as np
+"""The ranker's forward pass."""
 
 from thali.numerics.arrays import Array
 from thali.numerics.kernel import kernel
-from thali.numerics.simd import LANES, load, maximum, prefetch, splat, store, total
+from thali.numerics.simd import LANES, load, maximum, splat, total
 
-WIDE = 4 * LANES  # the width of these kernels' rows, which stay in four vector registers
-_AHEAD = 12  # neighbours' rows fetched in advance
-
-
-@kernel
-def sum_neighbours(starts: Array, neighbours: Array, rows: Array, out: Array) -> None:
-    """Set each row of `out` to the sum of the rows that its node's neighbours have."""
-    last = len(neighbours) - 1
-    for node in range(len(starts) - 1):
-        a, b, c, d = splat(0.0), splat(0.0), splat(0.0), splat(0.0)
-        for entry in range(starts[node], starts[node + 1]):
-            soon = neighbours[np.uint64(min(entry + _AHEAD, last))] * WIDE
-            prefetch(rows, soon)
-            prefetch(rows, soon + 2 * LANES)
-            at = neighbours[np.uint64(entry)] * WIDE
-            a += load(rows, at)
-            b += load(rows, at + LANES)
-            c += load(rows, at + 2 * LANES)
-            d += load(rows, at + 3 * LANES)
-        store(out, node * WIDE, a)
-        store(out, node * WIDE + LANES, b)
-        store(out, node * WIDE + 2 * LANES, c)
-        store(out, node * WIDE + 3 * LANES, d)
+WIDE = 4 * LANES  # the width of the hidden layer and of factors: a row stays in four vector registers
 
 
 @kernel

@@ -24,7 +24,7 @@ from thali.model.run import Run
 from thali.model.settings import check_value
 from thali.numerics.arrays import Array, Rows
 from thali.numerics.threads import Workers
-from thali.selection.lists import ListOptions, pick_among, ranks
+from thali.selection.lists import ListOptions, pick_among
 from thali.selection.variety import Variety
 
 _BYTES_FOR_LINK, _BYTES_FOR_NODE = 100, 900  # at the peak of a fit
@@ -142,9 +142,9 @@ class LinkBase(Model[LinkRecord]):
         return pl.DataFrame(
             {
                 "source": asked.ids.echo(nodes, positions, lists.owners()),
-                "rank": ranks(lists),
+                "rank": lists.places() + 1,
                 "target": offered.ids.decode(partners),
-                "score": np.asarray(lists.values, np.float64),
+                "score": lists.data.astype(np.float64),
                 **offered.ids.name_column(partners),
             }
         )
@@ -209,8 +209,7 @@ class LinkBase(Model[LinkRecord]):
         """
         record = self._record
         held = record.scorer.memberships()
-        assert held.values is not None
-        order = np.lexsort((-held.values, held.indices))
+        order = np.lexsort((-held.data, held.indices))
         nodes, ids = held.owners()[order], record.nodes
         sides = {}
         if record.targets is not None:
@@ -221,7 +220,7 @@ class LinkBase(Model[LinkRecord]):
                 "node": ids.decode(nodes),
                 **sides,
                 "feature": held.indices[order].astype(np.int64),
-                "membership": held.values[order].astype(np.float64),
+                "membership": held.data[order].astype(np.float64),
                 **ids.name_column(nodes),
             }
         )

@@ -7,7 +7,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from thali.links.attributes import Attributes
-from thali.numerics.arrays import Array, Rows, starts_of
+from thali.numerics.arrays import Array, Rows, joined, starts_of
+from thali.numerics.keys import find
 
 _NON_LINKS_PER_LINK = 4
 
@@ -31,10 +32,6 @@ class Visits(NamedTuple):
     nodes: Array  # int32
     starts: Array
     cells: Batch
-
-
-def _joined(first: Batch, second: Batch) -> Batch:
-    return Batch(*map(np.concatenate, zip(first, second, strict=True)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +97,7 @@ class Cells:
         n_drawn = min(most - n_taken, 5 * _NON_LINKS_PER_LINK * n_taken)
         sources = rng.integers(self.n_sources or self.n_nodes, size=n_drawn, dtype=np.int32)
         counts = np.full(n_drawn, self.n_known / n_drawn, np.float32)
-        return _joined(batch, self._non_links(sources, self._partners(sources, rng), counts, rng)[0])
+        return joined([batch, self._non_links(sources, self._partners(sources, rng), counts, rng)[0]])
 
     def visit(self, nodes: Array, rng: np.random.Generator) -> Visits:
         """Return the listed cells at each node, and a fresh sample of its unlisted non-links."""
@@ -122,7 +119,7 @@ class Cells:
         drawn, kept = self._non_links(np.where(outgoing, own, others), np.where(outgoing, others, own), counts, rng)
         owners = np.concatenate([at.owners(), owners[kept]])
         starts = starts_of(np.bincount(owners, minlength=len(nodes)))
-        return Visits(nodes, starts, _joined(listed, drawn).take(np.argsort(owners, kind="stable")))
+        return Visits(nodes, starts, joined([listed, drawn]).take(np.argsort(owners, kind="stable")))
 
     def visit_sizes(self) -> Array:
         """Return about how many cells a visit to each node brings."""
@@ -159,10 +156,10 @@ class Cells:
         return (sources.astype(np.int64) * self.n_nodes + targets) * self.n_relations + relations
 
     def _are_listed(self, sources: Array, targets: Array, relations: Array) -> Array:
-        keys, listed = self._keys(sources, targets, relations), self._listed_keys
+        keys = self._keys(sources, targets, relations)
         order = np.argsort(keys)  # a search in order stays in the cache
         found = np.empty(len(keys), bool)
-        found[order] = listed[np.minimum(np.searchsorted(listed, keys[order]), len(listed) - 1)] == keys[order]
+        found[order] = find(self._listed_keys, keys[order]) >= 0
         return found
 
     @cached_property

@@ -68,8 +68,7 @@ class Communities:
 def heaviest(groups: Array, nodes: Array, weights: Array, n_groups: int, most: int) -> Rows:
     """Return the `most` heaviest nodes of each group, heaviest first."""
     order = np.lexsort((-weights, groups))
-    rows = Rows(starts_of(np.bincount(groups, minlength=n_groups)), nodes[order].astype(np.int32))
-    return rows.where(np.arange(len(order)) - rows.starts[groups[order]] < most)
+    return Rows(starts_of(np.bincount(groups, minlength=n_groups)), nodes[order].astype(np.int32)).head(most)
 
 
 def _partition(graph: Graph) -> Array:

@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from thali.links.base import LinkBase, latent_scorer
 from thali.links.graph import Graph
 from thali.links.learning import LEAST_LINKS, learn, likeness
+from thali.links.pair_table import PairTable
 from thali.links.relational import RelationalScorer
 from thali.links.scorer import Scorer
 from thali.links.task import Task
-from thali.links.traits import PairTraits
 from thali.links.variational import fit_latent
 from thali.model.run import Run
 from thali.numerics.arrays import Array
 
+_MOST_PAIR_COLUMNS = 64
 _DENSE = 0.02  # with this share of the pairs linked, latent features alone serve several relations best
 
 
@@ -32,7 +33,8 @@ class LinkModel(LinkBase):
         if by_relation and (task.links.value is not None or graph.n_links > _DENSE * graph.n_pairs):
             run.fact("scores", "latent features shared by the relations")
             return latent_scorer(fit_latent(task.cells(), run))
-        pairs = None if task.pair_features is None else PairTraits.of(task.pair_features, graph.symmetric)
+        table = task.pair_features
+        pairs = None if table is None else PairTable.of(table, graph.n_nodes, graph.symmetric, _MOST_PAIR_COLUMNS)
         scorer = learn(graph, task.graph(-1), task.node_features, pairs, run)
         run.fact("communities", len(scorer.evidence.communities.volumes))
         vectors = likeness(graph, scorer.evidence.communities, run)

@@ -8,10 +8,11 @@ from thali.links._paths import ADAMIC_ADAR, ALLOCATION, COMMON, LONG, LONG_IN, L
 from thali.links._shortlist import Request, find_shortlists
 from thali.links.communities import Communities
 from thali.links.factors import BANDS, Factors
-from thali.links.graph import IN, OUT, Graph, keys_of
+from thali.links.graph import IN, OUT, Graph
+from thali.links.pair_table import PairTable
 from thali.links.paths import path_sums
 from thali.links.scorer import Search
-from thali.links.traits import PairTraits, Traits
+from thali.links.traits import Traits
 from thali.numerics.arrays import Array, Rows, starts_of
 
 N_LATENT = 1 + len(BANDS)  # the last columns of the evidence, where latent features are used
@@ -30,7 +31,7 @@ class Evidence:
     popular: Array  # all nodes, by falling degree
     factors: Factors | None = None  # None: neither they nor the communities count as evidence
     traits: Traits | None = None
-    pair_traits: PairTraits | None = None
+    pairs: PairTable | None = None
 
     def shortlists(self, graph: Graph, search: Search, always: Array | None = None) -> Rows:
         """Return each node's candidates, `always` among them.
@@ -38,11 +39,14 @@ class Evidence:
         A value is the place among the candidates found in the same way.
         """
         neighbours = graph.neighbours.take(search.nodes)  # some could be linked the other way, or in another relation
-        hints = [neighbours.where(~np.isin(keys_of(neighbours), keys_of(search.barred)))]
+        hints = [neighbours.where(~np.isin(neighbours.keys(), search.barred.keys()))]
         hints += [self.communities.hints(search.nodes)]
         if always is not None:
             hints += [Rows(np.arange(len(search.nodes) + 1) * len(always), np.tile(always, len(search.nodes)))]
-        hints += [table.hints(search.nodes, search.way) for table in (self.traits, self.pair_traits) if table]
+        if self.traits is not None:
+            hints += [self.traits.hints(search.nodes, search.way)]
+        if self.pairs is not None:
+            hints += [self.pairs.partners(search.nodes, search.way)]
         hinted = _side_by_side(hints)
 
         reach, n_allowed = max(_REACH, search.depth), int(np.count_nonzero(search.allowed))
@@ -85,9 +89,11 @@ class Evidence:
 
     def _columns(self, graph: Graph, sums: Array, sources: Array, targets: Array, backwards: Array) -> list[Array]:
         columns = _path_columns(graph, sums, sources, targets, backwards)
-        for table in (self.traits, self.pair_traits):
-            if table is not None:
-                columns += [*table.scores(sources, targets).T]
+        if self.traits is not None:
+            columns += [*self.traits.scores(sources, targets).T]
+        if self.pairs is not None:
+            values, listed = self.pairs.lookup(sources, targets)
+            columns += [*values.T, listed]
         if self.factors is not None:
             columns += [
                 self.communities.affinity(sources, targets).sum(axis=1),
@@ -97,8 +103,8 @@ class Evidence:
 
     def check(self, graph: Graph) -> None:
         self.communities.check(graph.n_nodes)
-        Rows(np.array([0, graph.n_nodes]), self.popular).check("the popular nodes", 1, graph.n_nodes)
-        for part in (self.factors, self.traits, self.pair_traits):
+        Rows.one(self.popular).check("the popular nodes", 1, graph.n_nodes)
+        for part in (self.factors, self.traits, self.pairs):
             if part is not None:
                 part.check(graph.n_nodes)
 
@@ -131,6 +137,6 @@ def _path_columns(graph: Graph, sums: Array, sources: Array, targets: Array, bac
 
 def _side_by_side(parts: list[Rows]) -> Rows:
     """Join the first hints of each kind for each node."""
-    parts = [part.where(np.arange(len(part.indices)) - part.starts[part.owners()] < _MOST_HINTS) for part in parts]
+    parts = [part.head(_MOST_HINTS) for part in parts]
     order = np.argsort(np.concatenate([part.owners() for part in parts]), kind="stable")
     return Rows(starts_of(sum(part.sizes for part in parts)), np.concatenate([part.indices for part in parts])[order])

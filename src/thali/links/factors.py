@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from thali.links._dense import WIDE, sum_neighbours
+from thali.links._dense import WIDE
 from thali.links.graph import IN, OUT, Graph
 from thali.numerics.arrays import Array, Rows, aligned_zeros, expect, expect_array
+from thali.numerics.linear import orthonormal, sum_rows
 from thali.numerics.threads import Workers, balanced_blocks
 
 _BLOCK = 500_000  # links visited by one kernel call
@@ -59,7 +60,7 @@ def spectral_factors(graph: Graph, rng: np.random.Generator, workers: Workers) -
 
     right = rng.standard_normal((graph.n_nodes, WIDE), np.float32)
     for _ in range(_ITERATIONS):
-        right = _orthonormal(times(times(right, True), False))
+        right = orthonormal(times(times(right, True), False), WIDE)
     left = times(right, True)
     if graph.symmetric:
         values, turn = np.linalg.eigh((right.T @ left).astype(np.float64))
@@ -74,16 +75,10 @@ def spectral_factors(graph: Graph, rng: np.random.Generator, workers: Workers) -
 
 def neighbour_sums(rows: Rows, vectors: Array, workers: Workers) -> Array:
     """Return, for each row, the sum of the vectors (float32, WIDE across) of the nodes that it lists."""
-    sums = np.empty((len(rows), WIDE), np.float32)
-    workers.map(
-        lambda block: sum_neighbours(rows.starts[block.start : block.stop + 1], rows.indices, vectors, sums[block]),
-        balanced_blocks(rows.starts, _BLOCK),
-    )
+    sums, unweighted = np.empty((len(rows), WIDE), np.float32), np.zeros(0, np.float32)
+
+    def fill(block: slice) -> None:
+        sum_rows(rows.starts[block.start : block.stop + 1], rows.indices, unweighted, vectors, sums[block])
+
+    workers.map(fill, balanced_blocks(rows.starts, _BLOCK))
     return sums
-
-
-def _orthonormal(vectors: Array) -> Array:
-    """Return a basis of the columns' span, with zero columns where their rank falls short."""
-    values, turn = np.linalg.eigh((vectors.T @ vectors).astype(np.float64))
-    kept = values > 1e-6 * values[-1]
-    return vectors @ (turn * kept / np.sqrt(np.where(kept, values, 1))).astype(np.float32)

@@ -6,8 +6,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from thali.data.values import run_starts
 from thali.numerics.arrays import Array, Rows, expect, starts_of
+from thali.numerics.keys import run_starts
 
 # The ways in which a link joins a node to a neighbour. A link without direction goes both ways.
 OUT, IN, BOTH = 1, 2, 3
@@ -21,11 +21,6 @@ class Adjacency(NamedTuple):
     starts: Array
     nodes: Array
     ways: Array
-
-
-def keys_of(rows: Rows) -> Array:
-    """Return `row << 32 | index` for each entry, so that entries can be sorted and matched as single numbers."""
-    return rows.owners().astype(np.int64) << 32 | rows.indices
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,8 +53,7 @@ class Graph:
         keys >>= 1
         if not (first := run_starts(keys)).all():
             keys, ways = keys[first], np.bitwise_or.reduceat(ways, np.flatnonzero(first))
-        starts = np.searchsorted(keys, np.arange(n_nodes + 1, dtype=np.int64) << 32)
-        return cls(Rows(starts.astype(np.int64), keys.astype(np.int32), ways), directed, n_sources)
+        return cls(Rows.from_keys(keys, n_nodes, ways), directed, n_sources)
 
     @property
     def n_nodes(self) -> int:
@@ -76,8 +70,7 @@ class Graph:
 
     @property
     def adjacency(self) -> Adjacency:
-        assert self.neighbours.values is not None
-        return Adjacency(self.neighbours.starts, self.neighbours.indices, self.neighbours.values)
+        return Adjacency(self.neighbours.starts, self.neighbours.indices, self.neighbours.data)
 
     @property
     def n_links(self) -> int:

@@ -13,11 +13,12 @@ from thali.links.evidence import N_LATENT, Evidence, by_popularity
 from thali.links.factors import neighbour_sums, spectral_factors
 from thali.links.graph import Graph
 from thali.links.neighbourhood import NeighbourhoodScorer
-from thali.links.practice import Fold, joined
+from thali.links.pair_table import PairTable
+from thali.links.practice import Fold
 from thali.links.ranker import Examples, Ranker
-from thali.links.traits import PairTraits, Traits
+from thali.links.traits import Traits
 from thali.model.run import Run
-from thali.numerics.arrays import Array
+from thali.numerics.arrays import Array, joined
 from thali.numerics.streams import generator
 
 Result = TypeVar("Result")
@@ -32,7 +33,7 @@ _SPLIT, _EVIDENCE, _EXAMPLES, _RANKER, _VARIETY = range(5)  # labels of random s
 
 
 def learn(
-    graph: Graph, non_links: Graph, features: Features | None, pairs: PairTraits | None, run: Run
+    graph: Graph, non_links: Graph, features: Features | None, pairs: PairTable | None, run: Run
 ) -> NeighbourhoodScorer:
     has_tables = features is not None or pairs is not None
 

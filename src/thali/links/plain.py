@@ -42,7 +42,6 @@ def plain_lists(graph: Graph, name: str, nodes: Array, n: int, *, known: Rows | 
     """
     from scipy import sparse
 
-    starts, neighbours, _ = graph.adjacency
     every = np.arange(graph.n_nodes)
     degrees = np.maximum(graph.neighbours.sizes, 1)
     weights = {
@@ -50,8 +49,7 @@ def plain_lists(graph: Graph, name: str, nodes: Array, n: int, *, known: Rows | 
         "resource allocation": 1 / degrees,
         "L3": (degrees <= HUB) / np.sqrt(degrees),
     }.get(name, np.ones(graph.n_nodes))
-    shape = (graph.n_nodes, graph.n_nodes)
-    links = sparse.csr_array((np.ones(len(neighbours), np.float32), neighbours, starts), shape=shape)
+    links = graph.neighbours.matrix(graph.n_nodes)
     step = sparse.diags_array(weights.astype(np.float32)).tocsr() @ links
     step.eliminate_zeros()
     received = graph.degrees(every, IN).astype(np.float32)

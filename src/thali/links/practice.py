@@ -9,11 +9,12 @@ from typing import Self
 import numpy as np
 
 from thali.links.evidence import Evidence
-from thali.links.graph import IN, OUT, Graph, keys_of
+from thali.links.graph import IN, OUT, Graph
 from thali.links.paths import NODES_IN_BLOCK
 from thali.links.ranker import Examples
 from thali.links.scorer import Search
-from thali.numerics.arrays import Array, Rows, starts_of
+from thali.numerics.arrays import Array, Rows, joined
+from thali.numerics.keys import pack, unpack
 from thali.numerics.threads import Workers, blocks
 from thali.selection.lists import ListOptions
 
@@ -76,23 +77,24 @@ class Fold:
         if self.non_links is not None:
             others, rates = _thinned(_row_keys(self.non_links, nodes, way), len(nodes), _MOST_NON_LINKS, rng)
             keys = np.sort(np.concatenate([links, others]))
-            rates = rates[keys >> 32]
+            rates = rates[unpack(keys)[0]]
         else:
             keys, rates = self._with_unlisted(links, search, evidence.shortlists(self.visible, search), rng)
-        origins, ends = nodes[keys >> 32], keys.astype(np.int32)
-        offsets = np.log(link_rates[keys >> 32] / (rates * chances[origins])).astype(np.float32)
+        owners, ends = unpack(keys)
+        origins = nodes[owners]
+        offsets = np.log(link_rates[owners] / (rates * chances[origins])).astype(np.float32)
         return Examples(evidence.columns(self.visible, origins, ends, way), np.isin(keys, links), offsets, origins)
 
     def _with_unlisted(
         self, links: Array, search: Search, shortlists: Rows, rng: np.random.Generator
     ) -> tuple[Array, Array]:
         """Add non-links, mostly from the top of the shortlists. Return all keys, and their chances as non-links."""
-        assert shortlists.values is not None
         n_nodes, partners = len(search.nodes), np.flatnonzero(search.allowed)
-        near, near_rates = keys_of(shortlists), np.minimum(_ALWAYS / (shortlists.values + 1), 1)
-        far = keys_of(Rows(starts_of([_FAR] * n_nodes), rng.choice(partners, _FAR * n_nodes)))
+        near, near_rates = shortlists.keys(), np.minimum(_ALWAYS / (shortlists.data + 1), 1)
+        far = pack(np.arange(n_nodes).repeat(_FAR), rng.choice(partners, _FAR * n_nodes))
         drawn = np.concatenate([near[rng.random(len(near)) < near_rates], far])
-        drawn = drawn[search.nodes[drawn >> 32] != drawn.astype(np.int32)]
+        owners, ends = unpack(drawn)
+        drawn = drawn[search.nodes[owners] != ends]
         keys = np.union1d(np.setdiff1d(drawn, _row_keys(self.whole, search.nodes, search.way)), links)
         missed = np.full(len(keys), (1 - 1 / len(partners)) ** _FAR)
         _, among_keys, among_near = np.intersect1d(keys, near, assume_unique=True, return_indices=True)
@@ -100,17 +102,13 @@ class Fold:
         return keys, 1 - missed
 
 
-def joined(parts: list[Examples]) -> Examples:
-    return Examples(*map(np.concatenate, zip(*parts, strict=True)))
-
-
 def _row_keys(graph: Graph, nodes: Array, way: int) -> Array:
     rows = graph.neighbours.take(nodes)
-    assert rows.values is not None
-    return keys_of(rows)[rows.values & way > 0]
+    return rows.keys()[rows.data & way > 0]
 
 
 def _thinned(keys: Array, n_rows: int, most: int, rng: np.random.Generator) -> tuple[Array, Array]:
     """Keep about `most` keys of each row. Return them, and each row's chance of keeping one."""
-    rates = most / np.maximum(np.bincount(keys >> 32, minlength=n_rows), most)
-    return keys[rng.random(len(keys)) < rates[keys >> 32]], rates
+    owners = unpack(keys)[0]
+    rates = most / np.maximum(np.bincount(owners, minlength=n_rows), most)
+    return keys[rng.random(len(keys)) < rates[owners]], rates

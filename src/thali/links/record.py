@@ -40,11 +40,10 @@ class LinkRecord:
     def cells(self) -> Links:
         """Return the links and known non-links that the model was fitted to."""
         known = self.graph.neighbours if self.known is None else self.known
-        assert known.values is not None
         sources, targets = known.owners(), known.indices
-        once = np.flatnonzero(sources < targets if self.graph.symmetric else known.values & OUT)
-        once = once[np.argsort(known.values[once] // RELATION, kind="stable")]
-        codes = known.values[once].astype(np.int32)
+        once = np.flatnonzero(sources < targets if self.graph.symmetric else known.data & OUT)
+        once = once[np.argsort(known.data[once] // RELATION, kind="stable")]
+        codes = known.data[once].astype(np.int32)
         return Links(
             source=sources[once],
             target=targets[once],
@@ -110,7 +109,7 @@ class LinkRecord:
     def _most_linked(self, way: int, options: ListOptions) -> Rows:
         partners = np.flatnonzero(self.graph.partners(way, options.allowed)).astype(np.int32)
         ends = (np.full(len(partners), -1), partners)
-        row = Rows(np.array([0, len(partners)]), partners, self._by_degree(*(ends if way == OUT else ends[::-1])))
+        row = Rows.one(partners, self._by_degree(*(ends if way == OUT else ends[::-1])))
         return pick_among(row, replace(options, n=options.depth, diversity=0.0), self.variety)
 
     def _by_degree(self, sources: Array, targets: Array) -> Array:
@@ -130,7 +129,7 @@ class LinkRecord:
         expect(self.graph.n_sources == (None if self.targets is None else len(self.nodes)), "the two sides")
         if self.known is not None:
             self.known.check("the known cells", self.graph.n_nodes, self.graph.n_nodes, np.int32)
-            codes = np.asarray(self.known.values)
+            codes = self.known.data
             expect_array(codes, "the known cells", np.int32, (None,), below=RELATION * len(self.relations or [0]))
         self.scorer.check(self.graph, len(self.relations or [0]))
         self.variety.check(self.graph.n_nodes)

@@ -18,6 +18,7 @@ from thali.links.scorer import Scorer, Search
 from thali.links.variational import fit_latent
 from thali.model.run import Run
 from thali.numerics.arrays import Array, Rows, expect
+from thali.numerics.keys import pack, unpack
 from thali.numerics.streams import generator
 
 _OTHER_RELATIONS = 4  # drawn for each link, as the relations that it is not
@@ -39,8 +40,8 @@ class RelationalScorer(Scorer):
         repeats = max(cells.n_links / graph.n_links - 1, _LEAST_REPEATS)
         ends = np.concatenate([cells.targets, cells.sources])
         rows = np.concatenate([cells.relations, cells.relations + cells.n_relations * (not cells.symmetric)])
-        keys, counts = np.unique(rows.astype(np.int64) << 32 | ends, return_counts=True)
-        usual = heaviest(keys >> 32, keys.astype(np.int32), counts, 2 * cells.n_relations, _USUAL)
+        keys, counts = np.unique(pack(rows, ends), return_counts=True)
+        usual = heaviest(*unpack(keys), counts, 2 * cells.n_relations, _USUAL)
         kinds = fit_latent(_among_linked(cells, generator(run.seed)), run)
         return cls(any_link, kinds, float(np.log(HIDDEN_SHARE * repeats)), usual)
 
@@ -50,11 +51,10 @@ class RelationalScorer(Scorer):
     def shortlists(self, graph: Graph, search: Search) -> Rows:
         row = search.relation + len(self.usual) // 2 * (search.way == IN)
         found = self.any_link.shortlists(graph, search, self.usual[row])
-        assert found.values is not None
         ends = search.nodes[found.owners()], found.indices
         sources, targets = ends if search.way == OUT else ends[::-1]
         relations = np.full(len(sources), search.relation)
-        return replace(found, values=self._joined(graph, found.values, sources, targets, relations))
+        return replace(found, values=self._joined(graph, found.data, sources, targets, relations))
 
     def _joined(self, graph: Graph, any_link: Array, sources: Array, targets: Array, relations: Array) -> Array:
         any_link = np.where(graph.has_links(sources, targets), np.float32(self.again), any_link)

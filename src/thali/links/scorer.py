@@ -30,8 +30,7 @@ class Search(NamedTuple):
     def of(cls, graph: Graph, known: Rows, nodes: Array, way: int, relation: int, options: ListOptions) -> "Search":
         """Ask for partners outside the `known` cells, coded as in a LinkRecord."""
         cells = known.take(nodes)
-        assert cells.values is not None
-        barred = cells.where((cells.values // RELATION == relation) & (cells.values & way > 0))
+        barred = cells.where((cells.data // RELATION == relation) & (cells.data & way > 0))
         return cls(nodes.astype(np.int32), way, relation, barred, graph.partners(way, options.allowed), options.depth)
 
 

@@ -14,7 +14,7 @@ from thali.links.attributes import Attributes
 from thali.links.cells import Cells
 from thali.links.graph import BOTH, IN, NON_LINK, OUT, RELATION, Graph
 from thali.links.sides import Sides
-from thali.numerics.arrays import Array, Rows
+from thali.numerics.arrays import Array, Rows, joined
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,7 +135,7 @@ def _numbered(links: Links, of_nodes: Features | None, of_targets: Features | No
             columns = Vocabulary(tuple(is_category)).positions(table.columns)
             rows = table.aligned(ids)
             entries.append((rows.owners() + first, columns[rows.indices], rows.values))
-    nodes, columns, values = map(np.concatenate, zip(*entries, strict=True))
+    nodes, columns, values = joined(entries)
     rows = Rows.from_pairs(nodes, columns, links.n_nodes, values)
     numbers = Vocabulary(tuple(range(links.n_nodes)))
     return Features(numbers, rows, tuple(is_category), np.array(list(is_category.values()), bool))

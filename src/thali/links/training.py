@@ -11,6 +11,7 @@ from thali.links.cells import Batch, Cells
 from thali.links.latent import LatentFeatures
 from thali.model.run import Run
 from thali.numerics.arrays import Array, aligned_zeros, starts_of
+from thali.numerics.linear import orthonormal
 from thali.numerics.simd import padded
 from thali.numerics.threads import balanced_blocks, blocks
 
@@ -123,9 +124,7 @@ def clustered(cells: Cells, n_features: int, rng: np.random.Generator) -> Array:
     count = min(n_features, cells.n_nodes)
     points = rng.standard_normal((cells.n_nodes, count), np.float32)
     for _ in range(_POWER_STEPS):
-        values, vectors = np.linalg.eigh((points.T @ points).astype(np.float64))
-        whitening = (vectors / np.sqrt(values + 1e-5 * values[-1])).astype(np.float32)
-        points = matrix @ (matrix.T @ (points @ whitening))
+        points = matrix @ (matrix.T @ orthonormal(points))
     points = _unit(points)
     centres, features = points[rng.permutation(cells.n_nodes)[:count]], np.eye(n_features, dtype=np.float32)
     for _ in range(_CLUSTER_STEPS):

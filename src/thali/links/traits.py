@@ -1,16 +1,17 @@
-"""Evidence from side tables: which attributes attract which, which rare ones a pair shares, and the pair's own."""
+"""Evidence from nodes' side tables: which attributes attract which, and which rare ones a pair shares."""
 
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
-from thali.data.features import Features, PairFeatures
+from thali.data.features import Features
 from thali.links._dense import WIDE
 from thali.links.communities import heaviest
 from thali.links.factors import Factors
-from thali.links.graph import IN, OUT, Graph, keys_of
-from thali.numerics.arrays import Array, Rows, expect, expect_array
+from thali.links.graph import IN, OUT, Graph
+from thali.numerics.arrays import Array, Rows, expect_array
+from thali.numerics.keys import find
 from thali.numerics.threads import blocks
 
 _MOST_COLUMNS = 512  # the commonest ones enter the factors
@@ -19,7 +20,6 @@ _CURVED = 16  # with no more numeric columns than this, each also enters as step
 _RIDGE = 0.01
 _SIGN_BITS = 6
 _LEADERS = 32
-_MOST_PAIR_COLUMNS = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,15 +53,13 @@ class Traits:
     def scores(self, sources: Array, targets: Array) -> Array:
         """Return the factors' scores, and the sum over shared categories of one over their size."""
         own, other = self.groups.take(sources), self.groups.take(targets)
-        keys, other_keys = keys_of(own), keys_of(other)
-        shared = np.append(other_keys, -1)[np.searchsorted(other_keys, keys)] == keys
+        shared = find(other.keys(), own.keys()) >= 0
         rarity = np.bincount(own.owners()[shared], 1 / np.maximum(self.sizes[own.indices[shared]], 1), len(sources))
         return np.column_stack([self.factors.scores(sources, targets), rarity])
 
     def hints(self, nodes: Array, way: int) -> Rows:
         """Return the leaders of each node's two rarest categories, and of the kind of node that it is drawn to."""
-        rarest = self.groups.take(nodes)
-        rarest = rarest.where(np.arange(len(rarest.indices)) - rarest.starts[rarest.owners()] < 2)
+        rarest = self.groups.take(nodes).head(2)
         alike = self.leaders.take(rarest.indices)
         wanted = _patterns(self.factors, nodes, way != OUT) + (way != OUT) * 2**_SIGN_BITS
         drawn = self.attracted.take(wanted)
@@ -76,58 +74,12 @@ class Traits:
         self.attracted.check("the categories", 2 * 2**_SIGN_BITS, n_nodes)
 
 
-@dataclass(frozen=True, eq=False)
-class PairTraits:
-    """The attributes of listed pairs. Every listed pair is a candidate, up to a limit for each node."""
-
-    keys: Array  # source << 32 | target, ascending; an undirected pair is listed both ways
-    reverse: Array  # target << 32 | source, ascending
-    rows: Array  # for each key, its row of values
-    values: Array
-
-    @classmethod
-    def of(cls, features: PairFeatures, symmetric: bool) -> Self:
-        table = features.rows
-        counts = np.bincount(table.indices, minlength=len(features.columns))
-        places = np.argsort(np.argsort(-counts, kind="stable"))
-        table = table.where(places[table.indices] < _MOST_PAIR_COLUMNS)
-        values = np.zeros((len(table), min(len(counts), _MOST_PAIR_COLUMNS)), np.float32)
-        values[table.owners(), places[table.indices]] = table.values
-        ends = np.array([features.source, features.target], np.int64)
-        sources, targets = np.concatenate([ends, ends[::-1]], axis=1) if symmetric else ends
-        order = np.argsort(sources << 32 | targets)
-        rows = (order % max(len(values), 1)).astype(np.int32)
-        return cls((sources << 32 | targets)[order], np.sort(targets << 32 | sources), rows, values)
-
-    def scores(self, sources: Array, targets: Array) -> Array:
-        """Return each pair's attributes, and whether it is listed."""
-        keys = sources.astype(np.int64) << 32 | targets
-        places = np.searchsorted(self.keys, keys)
-        listed = np.searchsorted(self.keys, keys, side="right") > places
-        values = np.zeros((len(keys), self.values.shape[1]), np.float32)
-        values[listed] = self.values[self.rows[places[listed]]]
-        return np.column_stack([values, listed])
-
-    def hints(self, nodes: Array, way: int) -> Rows:
-        keys = self.keys if way == OUT else self.reverse
-        bounds = np.searchsorted(keys, np.column_stack([nodes, nodes + 1]).astype(np.int64).ravel() << 32)
-        rows = Rows(bounds, keys).take(2 * np.arange(len(nodes)))
-        return Rows(rows.starts, rows.indices.astype(np.int32))
-
-    def check(self, n_nodes: int) -> None:
-        expect_array(self.values, "pair attributes", np.float32, (None, None))
-        expect_array(self.rows, "attributed pairs", np.int32, (None,), below=len(self.values))
-        for keys in (self.keys, self.reverse):
-            expect_array(keys, "attributed pairs", np.int64, self.rows.shape, below=n_nodes << 32)
-            expect((keys & 0xFFFFFFFF < n_nodes).all() and (np.diff(keys) >= 0).all(), "attributed pairs")
-
-
 def _design(features: Features) -> Any:
     """Return the commonest columns as a sparse matrix, with steps for the numeric ones if they are few."""
     from scipy import sparse
 
     rows = features.rows
-    matrix = sparse.csr_array((rows.values, rows.indices, rows.starts), shape=(len(rows), len(features.columns)))
+    matrix = rows.matrix(len(features.columns), rows.data)
     common = np.argsort(-np.bincount(rows.indices, minlength=matrix.shape[1]), kind="stable")[:_MOST_COLUMNS]
     numeric = common[~features.is_category[common]]
     parts = [matrix[:, common]]

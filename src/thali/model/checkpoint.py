@@ -18,7 +18,7 @@ class Checkpoint:
     def __init__(self, path: PathLike, settings: dict[str, Any], data_digest: str) -> None:
         check_writable(path)
         self._path = Path(path).expanduser()
-        self._owner = {"settings": settings, "data": data_digest}
+        self._owner: dict[str, Any] = {"settings": settings, "data": data_digest}
         self.trees: dict[str, Any] = self._read() if self._path.exists() else {}
         self.write({})  # claims the file, and finds out now whether it can be written
         self._next_write = 0.0
@@ -31,8 +31,7 @@ class Checkpoint:
             raise InputError(f"{self._path} is damaged, or is not a checkpoint. {remedy}") from error
         if "checkpoint" not in saved:
             raise InputError(f"{self._path} is a model file, not a checkpoint. Give another checkpoint path.")
-        settings = self._owner["settings"]
-        if changed := [name for name in settings if saved["settings"].get(name) != settings[name]]:  # type: ignore[index]
+        if changed := [name for name, value in self._owner["settings"].items() if saved["settings"].get(name) != value]:
             raise InputError(
                 f"The checkpoint {self._path} was made with other settings ({', '.join(changed)}). {remedy}"
             )

@@ -1,13 +1,17 @@
 """Array types, and ragged rows in compressed form."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from thali.numerics.keys import pack
+
 Array: TypeAlias = NDArray[Any]
+Arrays = TypeVar("Arrays", bound=tuple[Any, ...])
 
 
 def expect(condition: object, what: str) -> None:
@@ -29,12 +33,23 @@ def expect_array(
 
 def starts_of(sizes: ArrayLike) -> Array:
     """Return where each row starts, and where the last one ends, from the rows' sizes."""
-    return np.concatenate([np.zeros(1, np.int64), np.cumsum(sizes, dtype=np.int64)])
+    starts = np.zeros(np.size(sizes) + 1, np.int64)
+    np.add.accumulate(sizes, dtype=np.int64, out=starts[1:])
+    return starts
+
+
+def single(array: ArrayLike) -> Array:
+    return np.ascontiguousarray(array, np.float32)
+
+
+def joined(parts: Sequence[Arrays]) -> Arrays:
+    """Join tuples of arrays, named or not, field by field."""
+    return getattr(parts[0], "_make", tuple)(map(np.concatenate, zip(*parts, strict=True)))  # type: ignore[return-value]
 
 
 def aligned_zeros(shape: tuple[int, ...]) -> Array:
     """Return float32 zeros that start on a cache line, so that no vector load straddles two."""
-    size = int(np.prod(shape))
+    size = math.prod(shape)
     buffer = np.zeros(size + 16, np.float32)
     skip = -buffer.ctypes.data % 64 // 4
     return buffer[skip : skip + size].reshape(shape)
@@ -51,8 +66,7 @@ class Rows:
     @classmethod
     def from_pairs(cls, rows: Array, columns: Array, n_rows: int, values: Array | None = None) -> Self:
         """Group (row, column) pairs by row, with columns ascending. Repeats are kept."""
-        keys = rows.astype(np.int64) << 32
-        keys |= columns
+        keys = pack(rows, columns)
         if values is None:
             keys.sort()
             columns = keys.astype(np.int32)
@@ -61,6 +75,15 @@ class Rows:
             del keys
             columns, values = columns[order].astype(np.int32, copy=False), values[order]
         return cls(starts_of(np.bincount(rows, minlength=n_rows)), columns, values)
+
+    @classmethod
+    def from_keys(cls, keys: Array, n_rows: int, values: Array | None = None) -> Self:
+        """Group packed (row, column) pairs that are already in order of row."""
+        return cls(np.searchsorted(keys, pack(np.arange(n_rows + 1), 0)), keys.astype(np.int32), values)
+
+    @classmethod
+    def one(cls, indices: Array, values: Array | None = None) -> Self:
+        return cls(np.array([0, len(indices)]), indices, values)
 
     @classmethod
     def empty(cls, n_rows: int) -> Self:
@@ -81,11 +104,40 @@ class Rows:
 
     @property
     def sizes(self) -> Array:
-        return np.diff(self.starts)
+        return self.starts[1:] - self.starts[:-1]
+
+    @property
+    def data(self) -> Array:
+        """The values, of rows that are known to have them."""
+        assert self.values is not None
+        return self.values
 
     def owners(self) -> Array:
         """Return the row of every entry."""
         return np.repeat(np.arange(len(self), dtype=np.int32), self.sizes)
+
+    def places(self) -> Array:
+        """Return the place of every entry in its row, from 0."""
+        return np.arange(len(self.indices)) - np.repeat(self.starts[:-1], self.sizes)
+
+    def keys(self) -> Array:
+        """Return every entry's row and index, packed."""
+        return pack(self.owners(), self.indices)
+
+    def head(self, n: int) -> Self:
+        """Return the first n entries of each row."""
+        return self.where(self.places() < n)
+
+    def extended(self, n_rows: int) -> Self:
+        """Add empty rows at the end, up to `n_rows`."""
+        return type(self)(np.pad(self.starts, (0, n_rows - len(self)), "edge"), self.indices, self.values)
+
+    def matrix(self, n_columns: int, values: Array | None = None) -> Any:
+        """Return a SciPy sparse matrix with these `values`, by default float32 ones."""
+        from scipy.sparse import csr_array
+
+        values = np.ones(len(self.indices), np.float32) if values is None else values
+        return csr_array((values, self.indices, self.starts), shape=(len(self), n_columns))
 
     def take(self, rows: Array) -> Self:
         """Return the given rows, in the given order."""

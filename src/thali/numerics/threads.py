@@ -13,6 +13,8 @@ from thali.numerics.arrays import Array
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
+_LEAST_SHARE = 1 << 19
+
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -40,6 +42,17 @@ class Workers:
         if self.count == 1 or len(tasks) < 2:
             return [function(task) for task in tasks]
         return list(self._pool.map(function, tasks))
+
+
+def in_threads(function: Callable[[Task], Result], tasks: Iterable[Task]) -> list[Result]:
+    """Map over every usable core, as Polars does, for work whose result cannot depend on their number."""
+    with Workers(None) as workers:
+        return workers.map(function, tasks)
+
+
+def shared_out(count: int) -> list[slice]:
+    """Cut `range(count)` into a slice for each core, or into one if threads would cost more than they save."""
+    return blocks(count, max(-(-count // usable_cores()), _LEAST_SHARE)) or [slice(0, 0)]
 
 
 def blocks(count: int, size: int) -> list[slice]:

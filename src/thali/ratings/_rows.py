@@ -9,12 +9,11 @@ import numpy as np
 
 from thali.numerics.arrays import Array
 from thali.numerics.kernel import inline, kernel
-from thali.numerics.simd import LANES, Lanes, load, prefetch, splat, store, total
+from thali.numerics.linear import AHEAD, CACHED, fetch_row
+from thali.numerics.simd import LANES, Lanes, load, splat, store, total
 from thali.numerics.streams import new_stream, normal, restart
 
 _CHUNK = 96  # partners gathered at a time: they stay in the first-level cache while the tiles reread them
-_CACHED = 1 << 18  # floats: rows of a larger table are fetched ahead of their use
-_AHEAD = 16  # ratings
 
 
 class Terms(NamedTuple):
@@ -24,12 +23,6 @@ class Terms(NamedTuple):
     partners: Array  # int32
     weights: Array  # float32
     pulls: Array  # float32
-
-
-@inline
-def _fetch(table: Array, row: int) -> None:
-    for column in range(0, table.shape[1], 2 * LANES):
-        prefetch(table, row * table.shape[1] + column)
 
 
 @inline
@@ -58,7 +51,7 @@ def tile(left: Array, top: int, right: Array, column: int, count: int) -> tuple[
 @kernel
 def dot_rows(starts: Array, partners: Array, rows: Array, table: Array, out: Array) -> None:
     """Write row . partner for each rating of a block, four at a time; a row's last rating fills up its last four."""
-    width, one, far = table.shape[1], np.uint64(1), len(partners) * (table.size > _CACHED)
+    width, one, far = table.shape[1], np.uint64(1), len(partners) * (table.size > CACHED)
     for row in range(len(rows)):
         last = np.uint64(starts[row + 1] - 1)
         for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1]), np.uint64(4)):
@@ -69,8 +62,8 @@ def dot_rows(starts: Array, partners: Array, rows: Array, table: Array, out: Arr
             )
             i, j = partners[entry] * width, partners[second] * width
             k, m = partners[third] * width, partners[fourth] * width
-            for ahead in range(np.int64(entry) + _AHEAD, np.minimum(np.int64(entry) + _AHEAD + 4, far)):
-                _fetch(table, partners[ahead])
+            for ahead in range(np.int64(entry) + AHEAD, np.minimum(np.int64(entry) + AHEAD + 4, far)):
+                fetch_row(table, partners[ahead])
             a = b = c = d = splat(0)
             for column in range(0, width, LANES):
                 values = load(rows, row * width + column)
@@ -79,31 +72,6 @@ def dot_rows(starts: Array, partners: Array, rows: Array, table: Array, out: Arr
                 c += values * load(table, k + column)
                 d += values * load(table, m + column)
             out[fourth], out[third], out[second], out[entry] = total(d), total(c), total(b), total(a)
-
-
-@kernel
-def sum_rows(starts: Array, partners: Array, weights: Array, table: Array, out: Array) -> None:
-    """Add to each row of `out` its partners' rows of `table`, each times its entry of `weights` if there are any."""
-    width = table.shape[1]
-    for row in range(len(out)):
-        first, last = np.uint64(starts[row]), np.uint64(starts[row + 1])
-        for column in range(0, width - 3 * LANES, 4 * LANES):
-            a = b = c = d = splat(0)
-            for entry in range(first, last):
-                at, weight = partners[entry] * width + column, weights[entry] if len(weights) else np.float32(1)
-                a += load(table, at) * weight
-                b += load(table, at + LANES) * weight
-                c += load(table, at + 2 * LANES) * weight
-                d += load(table, at + 3 * LANES) * weight
-            at = row * width + column
-            for sums in (a, b, c, d):
-                store(out, at, load(out, at) + sums)
-                at += LANES
-        for column in range(width - width % (4 * LANES), width, LANES):
-            a = load(out, row * width + column)
-            for entry in range(first, last):
-                a += load(table, partners[entry] * width + column) * (weights[entry] if len(weights) else np.float32(1))
-            store(out, row * width + column, a)
 
 
 @kernel
@@ -132,10 +100,10 @@ def _add_ratings(system: Array, shift: Array, terms: Terms, first: int, last: in
             store(lines, np.int64(line) * width + column, values * roots[line])
             sums += values * pulls[line]
         store(shift, column, sums)
-    far = min(last + (last - first), len(terms.partners)) * (table.size > _CACHED)
+    far = min(last + (last - first), len(terms.partners)) * (table.size > CACHED)
     for top in range(0, width, LANES):
         for ahead in range(last + top // LANES, far, width // LANES):  # the next chunk arrives behind the arithmetic
-            _fetch(table, terms.partners[ahead])
+            fetch_row(table, terms.partners[ahead])
         _add_products(system, top, lines, last - first, 1.0)
 
 

@@ -5,9 +5,9 @@ from typing import Self
 
 import numpy as np
 
-from thali.numerics.arrays import Array
+from thali.numerics.arrays import Array, single
 from thali.ratings.chain import Chain, Draw
-from thali.ratings.factors import Factors, Fitted, Normal, ordered, score_variances, single
+from thali.ratings.factors import Factors, Fitted, Normal, ordered, score_variances
 from thali.ratings.priors import Group
 from thali.ratings.steps import Likelihood
 

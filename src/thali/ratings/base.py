@@ -10,26 +10,26 @@ import polars as pl
 
 from thali.data.features import Features
 from thali.data.files import PathLike
-from thali.data.ids import Id, Ids, Unknown, Vocabulary, as_list, is_one
+from thali.data.ids import Id, Ids, Unknown, as_list, is_one
 from thali.data.ratings import read_ratings
 from thali.data.side import read_side_tables
 from thali.errors import InputError, collect_notes, counted, examples, shown, warn
 from thali.model.base import Model
 from thali.model.run import Run
 from thali.model.settings import check_settings
-from thali.numerics.arrays import Array, Rows
+from thali.numerics.arrays import Array, Rows, joined
 from thali.numerics.streams import generator
 from thali.numerics.threads import Workers, blocks
 from thali.ratings.choice import Choice
 from thali.ratings.factors import Factors
-from thali.ratings.lists import BLOCK_PAIRS, Lists, expected_ratings, joined, lists_for, recommendations
+from thali.ratings.lists import BLOCK_PAIRS, Lists, expected_ratings, lists_for, recommendations
 from thali.ratings.newcomers import newcomer, with_ratings
 from thali.ratings.observed import Observed
 from thali.ratings.reasons import contributions, likenesses
 from thali.ratings.record import RatingRecord
 from thali.ratings.spectrum import Spectrum
 from thali.ratings.training import Source, Training, open_ratings
-from thali.selection.lists import ListOptions, pick, ranks
+from thali.selection.lists import ListOptions, pick
 from thali.selection.variety import Variety
 
 _RATING_BYTES = 45  # at the peak of a fit, with the reader's arrays
@@ -195,7 +195,7 @@ class RatingBase(Model[RatingRecord]):
                 lists = joined(connection.map(recommendations, tasks, replace(record), options, 1))
         rows = lists.rows
         owners = record.users.echo(users, positions, rows.owners())
-        return pl.DataFrame({"user": owners, "rank": ranks(rows), **self._columns(lists)})
+        return pl.DataFrame({"user": owners, "rank": rows.places() + 1, **self._columns(lists)})
 
     def recommend_for(
         self,
@@ -223,15 +223,13 @@ class RatingBase(Model[RatingRecord]):
                 raise InputError(f"The rating of {shown(item)} must be a number, but got {shown(rating)}.")
         ids = [item for item, _ in pairs]
         levels = record.scale.encode_new(np.array([rating for _, rating in pairs], np.float64))
-        if ids and unknown == "error" and (record.items.encode(ids) < 0).all():
-            raise record.items.unknown_error(ids[0], "item")
-        positions = record.items.resolve(ids, "item", unknown, "left out of the ratings")
+        positions = record.items.resolve_set(ids, "item", unknown, "left out of the ratings")
         known = np.flatnonzero(positions >= 0)[::-1]
         items, lasts = np.unique(positions[known], return_index=True)
         if len(items) < len(known):
             repeats = examples(ids[at] for at in np.delete(known, lasts))
             warn(f"{counted(len(known) - len(items), 'item')} rated twice ({repeats}): the last rating stands.")
-        return Rows(np.array([0, len(items)]), items, levels[known[lasts]])
+        return Rows.one(items, levels[known[lasts]])
 
     def _columns(self, lists: Lists) -> dict[str, Any]:
         items = self._record.items
@@ -250,7 +248,7 @@ class RatingBase(Model[RatingRecord]):
     ) -> pl.DataFrame:
         """Return the items that the same people choose and like: item, score. The fallback is the most rated."""
         record = self._record
-        position = self._one(record.items, item, "item", unknown, "given the most rated items")
+        position = record.items.resolve_one(item, "item", unknown, "given the most rated items")
         options = ListOptions.of(record.items, n, candidates, exclude, diversity)
         scores = likenesses(record, position) if position >= 0 else record.choice.counts / record.choice.counts.max()
         best = pick(scores[None], options, record.variety)
@@ -269,8 +267,8 @@ class RatingBase(Model[RatingRecord]):
     ) -> pl.DataFrame:
         """Return the user's rated items that raise this item's score, and by how much of its log: item, score."""
         record = self._record
-        person = self._one(record.users, user, "user", unknown, "nothing to explain")
-        target = self._one(record.items, item, "item", unknown, "nothing to explain")
+        person = record.users.resolve_one(user, "user", unknown, "nothing to explain")
+        target = record.items.resolve_one(item, "item", unknown, "nothing to explain")
         options = ListOptions.of(record.items, n, candidates, exclude, diversity)
         history = record.history_of(np.array([person]))
         scores = np.full((1, len(record.items)), -np.inf, np.float32)
@@ -279,13 +277,7 @@ class RatingBase(Model[RatingRecord]):
             reasons = (effects > 0) & (history.indices != target)
             scores[0, history.indices[reasons]] = np.log(effects[reasons])
         best = pick(scores, options, record.variety)
-        return self._scored(best.indices, np.exp(np.asarray(best.values)))
-
-    @staticmethod
-    def _one(vocabulary: Vocabulary, value: Id, noun: str, unknown: Unknown, remedy: str) -> int:
-        if not is_one(value):
-            raise InputError(f"Expected one {noun}, but got {shown(value)}.")
-        return int(vocabulary.resolve(value, noun, unknown, remedy)[0])
+        return self._scored(best.indices, np.exp(best.data))
 
     def _scored(self, positions: Array, scores: Array | None) -> pl.DataFrame:
         items = self._record.items
@@ -307,7 +299,7 @@ class RatingBase(Model[RatingRecord]):
         record = record.extended(record.users.extended(new.users), record.items.extended(fresh))
         users, items = new.users.positions_in(record.users)[new.user], record.items.encode(new.items.ids)[new.item]
         rows = Rows.from_pairs(users, items, len(record.users), levels)
-        keys = rows.owners().astype(np.int64) << 32 | rows.indices
+        keys = rows.keys()
         with Workers(self.n_jobs) as workers:
             record = with_ratings(record, rows.where(np.append(keys[1:] != keys[:-1], True)), workers)
         held = len(record.histories.indices)

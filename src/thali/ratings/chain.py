@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from thali.numerics.arrays import Array
+from thali.numerics.arrays import Array, single
 from thali.numerics.streams import generator
-from thali.ratings.factors import Normal, single, thresholds_of
+from thali.ratings.factors import Normal, thresholds_of
 from thali.ratings.grouped import Block, Grouped
 from thali.ratings.priors import Group, RowPrior
 from thali.ratings.spectrum import Spectrum, damping

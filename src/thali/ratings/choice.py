@@ -10,13 +10,12 @@ from typing import Self
 import numpy as np
 
 from thali.model.run import Run
-from thali.numerics.arrays import Array, Rows, expect, expect_array
+from thali.numerics.arrays import Array, Rows, expect, expect_array, single
+from thali.numerics.linear import row_sums, widened
 from thali.numerics.simd import LANES
 from thali.numerics.streams import key_of
-from thali.ratings.factors import single
 from thali.ratings.grouped import Grouped, partner_sums
 from thali.ratings.pairs import pair_excesses
-from thali.ratings.rows import row_sums, widened
 from thali.ratings.spectrum import Spectrum, damping
 
 # Both are in units of the largest eigenvalue that independent choices would give.
@@ -63,7 +62,7 @@ class Choice:
 
     def extended(self, sources: Array, counts: Array) -> Self:
         """Add items, which have no pair terms."""
-        pairs = replace(self.pairs, starts=np.pad(self.pairs.starts, (0, len(counts)), "edge"))
+        pairs = self.pairs.extended(len(self.pairs) + len(counts))
         sources, counts = single(np.vstack([self.sources, sources])), single(np.append(self.counts, counts))
         return replace(self, sources=sources, counts=counts, pairs=pairs)
 

@@ -9,15 +9,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from thali.numerics.arrays import Array, expect, expect_array
+from thali.numerics.arrays import Array, expect, expect_array, single
+from thali.numerics.linear import widened
 from thali.numerics.normal import normal_cdf
 from thali.numerics.simd import LANES
 from thali.ratings.observed import Observed
-from thali.ratings.rows import widened
-
-
-def single(array: Array) -> Array:
-    return np.ascontiguousarray(array, np.float32)
 
 
 def pair_scores(users: Array, items: Array) -> Array:

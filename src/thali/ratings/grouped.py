@@ -5,9 +5,10 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from thali.numerics.arrays import Array, Rows
+from thali.numerics.arrays import Array, Rows, joined
+from thali.numerics.linear import row_sums, widened
 from thali.numerics.threads import Workers
-from thali.ratings.rows import block_of, row_blocks, row_sums, widened
+from thali.ratings.rows import block_of, row_blocks
 
 
 class Block(NamedTuple):
@@ -36,21 +37,16 @@ class Local:
     """Grouped ratings in this process."""
 
     def __init__(self, ratings: Rows, workers: Workers, *, by_user: bool, first: int = 0) -> None:
-        assert ratings.values is not None
         self.sizes, self.gatherable = ratings.sizes, 1.0
         self._workers = workers
         self._blocks = []
         for rows in row_blocks(ratings):
             starts, entries = block_of(ratings, rows)
-            block = Block(starts, ratings.indices[entries], ratings.values[entries], first + rows.start, by_user)
+            block = Block(starts, ratings.indices[entries], ratings.data[entries], first + rows.start, by_user)
             self._blocks.append((block, rows))
 
     def apply(self, step: Step, shared: Any, *own: Array) -> tuple[Array, ...]:
         return joined(self._workers.map(lambda job: step(job[0], shared, *(a[job[1]] for a in own)), self._blocks))
-
-
-def joined(results: list[tuple[Array, ...]]) -> tuple[Array, ...]:
-    return tuple(map(np.concatenate, zip(*results, strict=True)))
 
 
 def _sum_step(block: Block, shared: tuple[Array, Array | None]) -> tuple[Array]:

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thali.numerics.arrays import Array, Rows, starts_of
+from thali.numerics.arrays import Array, Rows, joined, single, starts_of
+from thali.numerics.linear import row_sums
 from thali.numerics.simd import LANES, padded
 from thali.numerics.threads import Workers, blocks
 from thali.ratings._lists import Askers, add_pair_terms, score_catalogue
 from thali.ratings.choice import POPULARITY_WEIGHT
-from thali.ratings.factors import Factors, as_partners, single
+from thali.ratings.factors import Factors, as_partners
 from thali.ratings.record import RatingRecord, panels
-from thali.ratings.rows import row_sums
 from thali.selection.lists import ListOptions, pick
 
 _BLOCK_SCORES = 1 << 20
@@ -79,7 +79,3 @@ def recommendations(users: Array, record: RatingRecord, options: ListOptions, n_
 
     with Workers(n_jobs) as workers:
         return joined(workers.map(block_lists, blocks(len(users), size) or [slice(0)]))
-
-
-def joined(parts: list[Lists]) -> Lists:
-    return Lists(*map(np.concatenate, zip(*parts, strict=True)))

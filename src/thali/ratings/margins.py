@@ -23,8 +23,7 @@ class Margins:
     """The hinge loss of some ratings at every threshold of their users."""
 
     def __init__(self, observed: Observed, run: Run, cost: float | None, *, sampling: bool) -> None:
-        assert observed.by_user.values is not None
-        self.observed, self.run, self.sampling, self.levels = observed, run, sampling, observed.by_user.values
+        self.observed, self.run, self.sampling, self.levels = observed, run, sampling, observed.by_user.data
         counts = np.bincount(self.levels, minlength=len(observed.levels))
         positions = np.arange(len(counts))
         mean = np.average(positions, weights=counts)

@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thali.numerics.arrays import Array, Rows
+from thali.numerics.arrays import Array, Rows, single
+from thali.numerics.linear import row_sums
 from thali.numerics.threads import Workers
-from thali.ratings.factors import Factors, Side, as_partners, score_variances, single
+from thali.ratings.factors import Factors, Side, as_partners, score_variances
 from thali.ratings.grouped import Local
 from thali.ratings.observed import transposed
 from thali.ratings.record import RatingRecord, likeness_vectors
-from thali.ratings.rows import row_sums, update_rows
+from thali.ratings.rows import update_rows
 from thali.ratings.steps import PROBIT, Given
 from thali.selection.variety import Variety
 
@@ -84,16 +85,15 @@ def newcomer(record: RatingRecord, history: Rows) -> Factors:
 
 def merged(histories: Rows, new: Rows) -> Rows:
     """Add ratings to the same users' histories. A new rating replaces an old one of the same item."""
-    assert histories.values is not None and new.values is not None
-    keys, new_keys = (rows.owners().astype(np.int64) << 32 | rows.indices for rows in (histories, new))
+    keys, new_keys = histories.keys(), new.keys()
     places = np.searchsorted(keys, new_keys)
     fresh = keys[np.minimum(places, len(keys) - 1)] != new_keys
-    values = histories.values.copy()
-    values[places[~fresh]] = new.values[~fresh]
+    values = histories.data.copy()
+    values[places[~fresh]] = new.data[~fresh]
     return Rows(
         histories.starts + new.where(fresh).starts,
         np.insert(histories.indices, places[fresh], new.indices[fresh]),
-        np.insert(values, places[fresh], new.values[fresh]),
+        np.insert(values, places[fresh], new.data[fresh]),
     )
 
 
@@ -125,7 +125,7 @@ def with_ratings(record: RatingRecord, new: Rows, workers: Workers) -> RatingRec
 
 def _category_squares(variety: Variety) -> Array:
     categories = variety.categories
-    return np.bincount(categories.owners(), np.square(np.asarray(categories.values)), len(categories))
+    return np.bincount(categories.owners(), categories.data**2, len(categories))
 
 
 def _with_users(record: RatingRecord, users: Array, workers: Workers) -> RatingRecord:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from thali.numerics.arrays import Array, Rows
+from thali.numerics.arrays import Array, Rows, starts_of
 from thali.numerics.kernel import kernel
 
 
@@ -21,8 +21,7 @@ def _transpose(starts: Array, indices: Array, places: Array, owners: Array, orig
 
 def transposed(rows: Rows, n_columns: int) -> tuple[Rows, Array]:
     """Group the same entries by column. Also return where each one came from."""
-    starts = np.zeros(n_columns + 1, np.int64)
-    np.cumsum(np.bincount(rows.indices, minlength=n_columns), out=starts[1:])
+    starts = starts_of(np.bincount(rows.indices, minlength=n_columns))
     owners, origins = np.empty(len(rows.indices), np.int32), np.empty(len(rows.indices), np.int64)
     _transpose(rows.starts, rows.indices, starts.copy(), owners, origins)
     return Rows(starts, owners, None if rows.values is None else rows.values[origins]), origins

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from thali.numerics.arrays import Array, Rows, starts_of
+from thali.numerics.arrays import Array, Rows, joined, starts_of
 from thali.numerics.kernel import kernel
 from thali.numerics.streams import new_stream, restart, uniform
 from thali.numerics.threads import Workers, balanced_blocks
@@ -90,7 +90,7 @@ def pair_excesses(by_user: Grouped, counts: Array, loadings: Array, effort: int,
         return np.diff(ends), partners[best], totals[best]
 
     found = workers.map(closest, balanced_blocks(work, max(_BLOCK_WORK, 20 * n_items)))
-    sizes, partners, totals = map(np.concatenate, zip(*found, strict=True))
+    sizes, partners, totals = joined(found)
     pairs = Rows(starts_of(sizes), partners)
     both = scales[pairs.owners()] * scales[partners]
     excesses = both * totals[:, 0] - rating_scores(pairs, loadings, loadings, workers)

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from thali.numerics.arrays import Array
-from thali.ratings.spectrum import principal_axes
+from thali.numerics.linear import principal_axes
 
 _MEAN_WEIGHT = 0.01  # the hyperprior on the mean counts as this many points
 _START_PRECISION = 16.0  # of a row's coordinates, and the mean of that precision's own prior

@@ -47,7 +47,7 @@ def _liking_effects(record: RatingRecord, user: int, history: Rows, item: int) -
 
 def _noisy_scores(record: RatingRecord, user: int, history: Rows) -> Array:
     """Return the expected score + noise behind each rating."""
-    factors, rated, levels = record.factors, history.indices, np.asarray(history.values, np.intp)
+    factors, rated, levels = record.factors, history.indices, history.data.astype(np.intp)
     if factors.gaps is None:
         return record.scale.levels[levels]
     scores, spreads = factors.scores(np.full(len(rated), user), rated), np.sqrt(factors.items.variances[rated])
@@ -67,7 +67,7 @@ def likenesses(record: RatingRecord, item: int) -> Array:
     lengths = np.maximum(np.sqrt(np.einsum("ij,ij->i", vectors, vectors)), 1e-12)
     scores = np.einsum("ij,j->i", vectors, vectors[item] / lengths[item]) / lengths
     pairs = choice.pairs.take(np.array([item]))
-    terms = np.maximum(np.asarray(pairs.values), 0) / np.sqrt(choice.counts[pairs.indices])
+    terms = np.maximum(pairs.data, 0) / np.sqrt(choice.counts[pairs.indices])
     scores[pairs.indices] += _PAIR_LIKENESS * terms / max(terms.max(initial=0), 1e-12)
     scores *= choice.counts / (choice.counts + _DOUBT) / (1 + _PAIR_LIKENESS)
     scores[item] = -np.inf

@@ -47,7 +47,7 @@ class RatingRecord:
         self.items.check()
         self.scale.check()
         self.histories.check("the histories", n_users, n_items, np.uint8)
-        expect(self.histories.values is not None and self.histories.values.max() < len(self.scale), "the ratings")
+        expect(self.histories.data.max() < len(self.scale), "the ratings")
         self.factors.check(n_users, n_items, len(self.scale))
         self.choice.check(n_items)
         self.variety.check(n_items)
@@ -58,8 +58,7 @@ class RatingRecord:
         return replace(rows, starts=rows.starts[np.append(0, np.cumsum(users >= 0))])
 
     def choice_weights(self, histories: Rows) -> Array:
-        assert histories.values is not None
-        return np.where(histories.values >= self.scale.liked, np.float32(1), np.float32(_DISLIKED_WEIGHT))
+        return np.where(histories.data >= self.scale.liked, np.float32(1), np.float32(_DISLIKED_WEIGHT))
 
     @cached_property
     def catalogue(self) -> Catalogue:
@@ -90,7 +89,7 @@ class RatingRecord:
             self,
             users=users,
             items=items,
-            histories=replace(self.histories, starts=np.pad(self.histories.starts, (0, more_users), "edge")),
+            histories=self.histories.extended(len(users)),
             factors=factors,
             choice=self.choice.extended(np.zeros((more_items, len(self.choice.gains))), np.ones(more_items)),
             variety=self.variety.extended(len(items)),

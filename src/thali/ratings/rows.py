@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from thali.numerics.arrays import Array, Rows, aligned_zeros
-from thali.numerics.simd import padded
+from thali.numerics.arrays import Array, Rows
+from thali.numerics.linear import widened
 from thali.numerics.threads import Workers, balanced_blocks
-from thali.ratings._rows import Terms, dot_rows, solve_rows, sum_rows
+from thali.ratings._rows import Terms, dot_rows, solve_rows
 
 _BLOCK = 32_768  # ratings: a block's working arrays fit the second-level cache
 _ROW_COST = 48  # solving a row's system costs about as much as adding this many ratings to it
@@ -20,20 +20,6 @@ def block_of(ratings: Rows, block: slice) -> tuple[Array, slice]:
     """Return where a block's rows start, counted from its first rating, and the slice of its ratings."""
     starts = ratings.starts[block.start : block.stop + 1]
     return starts - starts[0], slice(starts[0], starts[-1])
-
-
-def widened(rows: Array) -> Array:
-    """Copy rows as the kernels want them: float32, aligned, and padded with zeros to whole vectors."""
-    wide = aligned_zeros((len(rows), padded(rows.shape[1])))
-    wide[:, : rows.shape[1]] = rows
-    return wide
-
-
-def row_sums(starts: Array, partners: Array, table: Array, weights: Array | None = None) -> Array:
-    """Multiply a sparse matrix, whose entries are `weights` or ones, by a `table` of whole vectors."""
-    sums = np.zeros((len(starts) - 1, table.shape[1]), np.float32)
-    sum_rows(starts, partners, np.zeros(0, np.float32) if weights is None else weights, table, sums)
-    return sums
 
 
 def rating_scores(ratings: Rows, rows: Array, partners: Array, workers: Workers) -> Array:

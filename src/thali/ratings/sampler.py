@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from thali.model.run import Run
-from thali.numerics.arrays import Array
+from thali.numerics.arrays import Array, single
 from thali.numerics.normal import normal_cdf
 from thali.numerics.streams import generator, key_of
 from thali.ratings.averages import Averages
 from thali.ratings.chain import Chain, start_chain
-from thali.ratings.factors import Factors, Normal, pair_scores, single
+from thali.ratings.factors import Factors, Normal, pair_scores
 from thali.ratings.grouped import Block, Grouped, partner_sums
 from thali.ratings.priors import Group, draw_normal_wishart
 from thali.ratings.spectrum import Spectrum

@@ -7,24 +7,13 @@ from typing import Self
 import numpy as np
 
 from thali.numerics.arrays import Array
+from thali.numerics.linear import orthonormal, principal_axes
 from thali.ratings.grouped import Grouped, partner_sums
 
 
 def damping(counts: Array) -> Array:
     """Return the factor on a user's or an item's entries, without which the busiest few would fill the spectrum."""
     return (np.maximum(counts, 1) ** -0.25).astype(np.float32)
-
-
-def principal_axes(points: Array) -> tuple[Array, Array]:
-    """Return the eigenvalues of points'points, largest first, and its eigenvectors. Null directions are left out."""
-    values, vectors = np.linalg.eigh((points.T @ points).astype(np.float64))
-    kept = np.flatnonzero(values > max(2e-6 * values.max(initial=0), 1e-9))[::-1]
-    return values[kept].astype(np.float32), vectors[:, kept].astype(np.float32)
-
-
-def orthonormal(columns: Array) -> Array:
-    values, axes = principal_axes(columns)
-    return columns @ (axes / np.sqrt(values))
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,9 +12,9 @@ import numpy as np
 from thali.data.containers import Ratings, Reading
 from thali.data.ids import Vocabulary
 from thali.data.ratings import read_ratings
-from thali.numerics.arrays import Array, Rows
+from thali.numerics.arrays import Array, Rows, joined
 from thali.numerics.threads import Workers
-from thali.ratings.grouped import Grouped, Local, Step, joined
+from thali.ratings.grouped import Grouped, Local, Step
 from thali.ratings.observed import Observed
 from thali.ratings.scale import Scale
 
@@ -93,7 +93,7 @@ def _remotely(sharded: "Sharded", liked: float | None, _: Workers) -> Training:
 
 
 def _shard_values(rows: Rows, *_: object) -> tuple[Array, Array]:
-    values, counts = np.unique(np.asarray(rows.values), return_counts=True)
+    values, counts = np.unique(rows.data, return_counts=True)
     firsts = np.unique(np.linspace(0, len(values) - 1, _MOST_DISTINCT).round().astype(int))
     return values[firsts], np.add.reduceat(counts, firsts)
 
@@ -103,7 +103,7 @@ def _shard_sizes(rows: Rows, *_: object) -> Array:
 
 
 def _encoded(rows: Rows, _first: int, _own: None, scale: Scale) -> Rows:
-    return replace(rows, values=scale.encode(np.asarray(rows.values)))
+    return replace(rows, values=scale.encode(rows.data))
 
 
 class Remote:

@@ -6,11 +6,11 @@ import numpy as np
 
 from thali.data.features import Features
 from thali.data.ids import Vocabulary
-from thali.numerics.arrays import Array
+from thali.numerics.arrays import Array, single
+from thali.numerics.linear import orthonormal, principal_axes
 from thali.numerics.streams import generator
 from thali.ratings.choice import Choice
-from thali.ratings.factors import Side, score_variances, single
-from thali.ratings.spectrum import orthonormal, principal_axes
+from thali.ratings.factors import Side, score_variances
 
 _MOST_COLUMNS = 192
 _RIDGES = 10.0 ** np.arange(-3, 5, 0.5)  # times the features' mean eigenvalue
@@ -20,10 +20,8 @@ def dense_features(features: Features | None, ids: Vocabulary) -> Array | None:
     """Return a row of numbers for each id. A wide table is cut to its leading singular directions."""
     if features is None:
         return None
-    from scipy.sparse import csr_array
-
     rows = features.aligned(ids)
-    table = csr_array((rows.values, rows.indices, rows.starts), shape=(len(ids), len(features.columns)))
+    table = rows.matrix(len(features.columns), rows.data)
     if table.shape[1] <= _MOST_COLUMNS:
         return single(table.toarray())
     axes = generator(0).standard_normal((table.shape[1], _MOST_COLUMNS), np.float32)

@@ -91,8 +91,7 @@ def _varied(best: Rows, options: ListOptions, variety: Variety) -> Rows:
     if options.depth == options.n:
         return best
     categories = variety.categories
-    assert best.values is not None and categories.values is not None
-    likeness = Likeness(variety.vectors, categories.starts, categories.indices, categories.values)
+    likeness = Likeness(variety.vectors, categories.starts, categories.indices, categories.data)
     strength = _STRENGTH * options.diversity / max(1 - options.diversity, 1e-6)
-    rerank(likeness, best.starts, best.indices, best.values, options.n, strength)
-    return best.where(ranks(best) <= options.n)
+    rerank(likeness, best.starts, best.indices, best.data, options.n, strength)
+    return best.head(options.n)

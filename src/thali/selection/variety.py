@@ -34,10 +34,8 @@ class Variety:
 
     def extended(self, n_items: int) -> Self:
         """Add items at the end, up to `n_items`, that resemble nothing."""
-        more = n_items - len(self.vectors)
-        old = self.categories
-        categories = Rows(np.pad(old.starts, (0, more), "edge"), old.indices, old.values)
-        return type(self)(np.pad(self.vectors, ((0, more), (0, 0))), categories)
+        vectors = np.pad(self.vectors, ((0, n_items - len(self.vectors)), (0, 0)))
+        return type(self)(vectors, self.categories.extended(n_items))
 
     def check(self, n_items: int) -> None:
         expect_array(self.vectors, "item vectors", np.float32, (n_items, None))
@@ -47,12 +45,11 @@ class Variety:
 def _categories(features: Features, items: Vocabulary) -> Rows:
     """Return each item's categories and yes/no columns, without those that only one item has, or all."""
     rows = features.aligned(items)
-    assert rows.values is not None
     least, most = np.full((2, len(features.columns)), [[np.inf], [-np.inf]], np.float32)
-    np.minimum.at(least, rows.indices, rows.values)
-    np.maximum.at(most, rows.indices, rows.values)
-    is_most = rows.values == most[rows.indices]
-    between = ~is_most & (rows.values != least[rows.indices])
+    np.minimum.at(least, rows.indices, rows.data)
+    np.maximum.at(most, rows.indices, rows.data)
+    is_most = rows.data == most[rows.indices]
+    between = ~is_most & (rows.data != least[rows.indices])
     is_flag = np.bincount(rows.indices[between], minlength=len(most)) == 0
     rows = rows.where(is_most & (features.is_category | (is_flag & (least < most)))[rows.indices])
     holders = np.bincount(rows.indices)[rows.indices]
