@@ -85,7 +85,7 @@ def baskets():
 
 def ratings():
     data = thali.read_ratings(data_path("movielens-1m/ratings.csv.gz"), names=data_path("movielens-1m/movies.dat"))
-    models = [thali.RatingModel(random_state=seed, effort="quick").fit(data) for seed in (0, 1)]
+    models = [thali.RatingModel(random_state=seed).fit(data) for seed in (0, 1)]
     rng = np.random.default_rng(0)
     newcomers = [dict(zip(rng.choice(models[0].items_, 5).tolist(), (5, 5, 4, 2, 1), strict=True)) for _ in range(400)]
     queries = {

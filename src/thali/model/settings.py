@@ -39,26 +39,29 @@ def check_value(
     most: float | None = None,
 ) -> None:
     """Raise InputError unless `value` fits `hint` (a plain type, a Literal or a union) and the bounds."""
-    allowed: list[str] = []
     for option in alternatives(hint):
         if get_origin(option) is Literal:
-            if isinstance(value, str) and value in get_args(option):
-                return
-            allowed += map(repr, get_args(option))
-            continue
-        kind, phrase = _KINDS[option]
-        fits = isinstance(value, kind)
-        if option in (int, float):
-            fits = fits and not isinstance(value, bool) and abs(value) < math.inf
-            fits = fits and (least is None or value >= least) and (above is None or value > above)
-            fits = fits and (most is None or value <= most)
-            bounds = {"at least": least, "above": above, "at most": most}
-            rules = [f"{words} {bound:,}" for words, bound in bounds.items() if bound is not None]
-            phrase += f" ({' and '.join(rules)})" if rules else ""
+            fits = isinstance(value, str) and value in get_args(option)
+        elif fits := isinstance(value, _KINDS[option][0]):
+            fits = option not in (int, float) or _is_within(value, least, above, most)
         if fits:
             return
-        allowed.append(phrase)
-    raise InputError(f"{name} must be {' or '.join(allowed)}, but got {shown(value)}.")
+    bounds = {"at least": least, "above": above, "at most": most}
+    rules = " and ".join(f"{words} {bound:,}" for words, bound in bounds.items() if bound is not None)
+    allowed = " or ".join(_phrase(option, rules) for option in alternatives(hint))
+    raise InputError(f"{name} must be {allowed}, but got {shown(value)}.")
+
+
+def _is_within(value: Any, least: float | None, above: float | None, most: float | None) -> bool:
+    if isinstance(value, bool) or not abs(value) < math.inf:
+        return False
+    return (least is None or value >= least) and (above is None or value > above) and (most is None or value <= most)
+
+
+def _phrase(option: Any, rules: str) -> str:
+    if get_origin(option) is Literal:
+        return " or ".join(map(repr, get_args(option)))
+    return _KINDS[option][1] + (f" ({rules})" if rules and option in (int, float) else "")
 
 
 def check_settings(model: Any) -> None:

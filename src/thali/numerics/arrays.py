@@ -114,11 +114,11 @@ class Rows:
 
     def owners(self) -> Array:
         """Return the row of every entry."""
-        return np.repeat(np.arange(len(self), dtype=np.int32), self.sizes)
+        return np.arange(len(self), dtype=np.int32).repeat(self.sizes)
 
     def places(self) -> Array:
         """Return the place of every entry in its row, from 0."""
-        return np.arange(len(self.indices)) - np.repeat(self.starts[:-1], self.sizes)
+        return np.arange(len(self.indices)) - self.starts[:-1].repeat(self.sizes)
 
     def keys(self) -> Array:
         """Return every entry's row and index, packed."""
@@ -144,7 +144,7 @@ class Rows:
         first = self.starts[rows]
         sizes = self.starts[rows + 1] - first
         starts = starts_of(sizes)
-        entries = np.repeat(first - starts[:-1], sizes)
+        entries = (first - starts[:-1]).repeat(sizes)
         entries += np.arange(starts[-1])
         return type(self)(starts, self.indices[entries], None if self.values is None else self.values[entries])
 

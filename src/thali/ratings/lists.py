@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thali.numerics.arrays import Array, Rows, joined, single, starts_of
+from thali.numerics.arrays import Array, Rows, joined, single
 from thali.numerics.linear import row_sums
 from thali.numerics.simd import LANES, padded
 from thali.numerics.threads import Workers, blocks
 from thali.ratings._lists import Askers, add_pair_terms, score_catalogue
 from thali.ratings.choice import POPULARITY_WEIGHT
-from thali.ratings.factors import Factors, as_partners
+from thali.ratings.factors import Factors
 from thali.ratings.record import RatingRecord, panels
 from thali.selection.lists import ListOptions, pick
 
@@ -21,13 +21,10 @@ BLOCK_PAIRS = 1 << 16
 
 class Lists(NamedTuple):
     sizes: Array
+    ranks: Array
     items: Array
     scores: Array
     ratings: Array
-
-    @property
-    def rows(self) -> Rows:
-        return Rows(starts_of(self.sizes), self.items)
 
 
 def expected_ratings(record: RatingRecord, factors: Factors, users: Array, items: Array) -> Array:
@@ -42,22 +39,22 @@ def expected_ratings(record: RatingRecord, factors: Factors, users: Array, items
 
 def log_scores(record: RatingRecord, factors: Factors, users: Array, histories: Rows, allowed: Array | None) -> Array:
     """Score every item for some rows of `factors`, with -inf for those that are rated, not allowed or padding."""
-    choice, n_items, spare = record.choice, len(record.items), (0, -len(users) % LANES)
+    choice, n_items, n_lines = record.choice, len(record.items), padded(len(users))
     weights = record.choice_weights(histories)
     rows = factors.users.rows[users]
-    margins = rows[:, 0] - factors.thresholds[users, record.scale.liked - 1]
-    totals = np.bincount(histories.owners(), weights, len(users))
+    margins, rows[:, 0] = rows[:, 0] - factors.thresholds[users, record.scale.liked - 1], 1
+    totals = np.bincount(histories.owners(), weights, n_lines)
     askers = Askers(
         panels(row_sums(histories.starts, histories.indices, choice.sources, weights)),
-        panels(np.column_stack([as_partners(rows), margins])),
-        single(np.pad(1 / (totals + POPULARITY_WEIGHT), spare)),
-        np.pad(factors.users.variances[users], spare),
+        panels(np.column_stack([rows, margins])),
+        single(1 / (totals + POPULARITY_WEIGHT)),
+        np.resize(factors.users.variances[users], n_lines),
     )
     bars = np.full(padded(n_items), -np.inf, np.float32)
     bars[:n_items] = 0 if allowed is None else np.where(allowed, 0, -np.inf)
-    scores = np.zeros((padded(len(users)), len(bars)), np.float32)
-    pairs = choice.pairs.starts, choice.pairs.indices, choice.pairs.values
-    add_pair_terms(histories.starts, histories.indices, weights, pairs, scores)  # type: ignore[arg-type]
+    scores = np.zeros((n_lines, len(bars)), np.float32)
+    pairs = choice.pairs.starts, choice.pairs.indices, choice.pairs.data
+    add_pair_terms(histories.starts, histories.indices, weights, pairs, scores)
     score_catalogue(askers, record.catalogue, bars, scores)
     return scores[: len(users)]
 
@@ -66,16 +63,18 @@ def lists_for(record: RatingRecord, factors: Factors, users: Array, histories: R
     scores = log_scores(record, factors, users, histories, options.allowed)
     best = pick(scores, replace(options, allowed=None), record.variety)
     ratings = expected_ratings(record, factors, users[best.owners()], best.indices)
-    return Lists(best.sizes, best.indices, np.exp(np.asarray(best.values, np.float64)), ratings)
+    return Lists(best.sizes, best.places() + 1, best.indices, np.exp(best.data, dtype=np.float64), ratings)
 
 
 def recommendations(users: Array, record: RatingRecord, options: ListOptions, n_jobs: int | None) -> Lists:
     """Return the lists of users in the record; -1 is a stranger."""
-    size = int(np.clip(_BLOCK_SCORES // len(record.items), 2 * LANES, 256)) // LANES * LANES
+    size = min(max(_BLOCK_SCORES // len(record.items), 2 * LANES), 256) // LANES * LANES
     _ = record.catalogue  # built once, not by every thread
 
     def block_lists(block: slice) -> Lists:
         return lists_for(record, record.factors, users[block], record.history_of(users[block]), options)
 
+    if len(users) <= size:
+        return block_lists(slice(None))
     with Workers(n_jobs) as workers:
-        return joined(workers.map(block_lists, blocks(len(users), size) or [slice(0)]))
+        return joined(workers.map(block_lists, blocks(len(users), size)))

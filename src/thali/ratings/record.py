@@ -8,7 +8,7 @@ import numpy as np
 
 from thali.data.features import Features
 from thali.data.ids import Vocabulary
-from thali.numerics.arrays import Array, Rows, aligned_zeros, expect
+from thali.numerics.arrays import Array, Rows, aligned_zeros, expect, starts_of
 from thali.numerics.simd import LANES, padded
 from thali.numerics.threads import blocks
 from thali.ratings._lists import Catalogue
@@ -25,7 +25,7 @@ _LIKENESS_RANK = 32
 def panels(rows: Array) -> Array:
     """Pad rows to a multiple of eight, and transpose each eight."""
     result = aligned_zeros((padded(len(rows)) // LANES, rows.shape[1], LANES))
-    for lane in range(LANES):
+    for lane in range(min(LANES, len(rows))):
         result[: len(rows[lane::LANES]), :, lane] = rows[lane::LANES]
     return result
 
@@ -55,7 +55,7 @@ class RatingRecord:
     def history_of(self, users: Array) -> Rows:
         """Return some users' ratings: none for a stranger."""
         rows = self.histories.take(users[users >= 0])
-        return replace(rows, starts=rows.starts[np.append(0, np.cumsum(users >= 0))])
+        return Rows(rows.starts[starts_of(users >= 0)], rows.indices, rows.values)
 
     def choice_weights(self, histories: Rows) -> Array:
         return np.where(histories.data >= self.scale.liked, np.float32(1), np.float32(_DISLIKED_WEIGHT))
