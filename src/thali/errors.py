@@ -1,14 +1,15 @@
 """The errors and the warning that thali raises, and the wording that they share."""
 
 import importlib
-import re
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass, replace
 from itertools import islice
 from types import FrameType, ModuleType
+from typing import Any, TypeAlias
 
 
 class InputError(ValueError):
@@ -31,14 +32,30 @@ class MissingExtraError(ImportError):
     """A feature needs an optional dependency that is not installed."""
 
 
-_FOLDER = re.compile(r"^(?:[A-Za-z]:)?[^:'\"]*[/\\](?=[^/\\]*?(?::| is | has ))")  # notes are passed round in models
-_NOTEBOOKS: ContextVar[tuple[list[str], ...]] = ContextVar("notebooks", default=())
+@dataclass(frozen=True)
+class Tally:
+    """A warning that counts something, in parts, so that those of a data set's pieces can be added up."""
+
+    start: str
+    count: int
+    noun: str
+    end: str = ""
+    example: str = ""
+    outcome: str = ""
+
+    def __str__(self) -> str:
+        example = f" ({self.example})" if self.example else ""
+        return f"{self.start} {counted(self.count, self.noun)}{self.end}{example}{self.outcome}."
+
+
+Note: TypeAlias = str | Tally
+_NOTEBOOKS: ContextVar[tuple[list[Note], ...]] = ContextVar("notebooks", default=())
 
 
 @contextmanager
-def collect_notes() -> Iterator[list[str]]:
-    """Gather the messages that this thread warns of. Unlike `warnings.catch_warnings`, it is thread-safe."""
-    notes: list[str] = []
+def collect_notes() -> Iterator[list[Note]]:
+    """Gather what this thread warns of. Unlike `warnings.catch_warnings`, it is thread-safe."""
+    notes: list[Note] = []
     token = _NOTEBOOKS.set((*_NOTEBOOKS.get(), notes))
     try:
         yield notes
@@ -46,15 +63,26 @@ def collect_notes() -> Iterator[list[str]]:
         _NOTEBOOKS.reset(token)
 
 
-def warn(message: str) -> None:
+def added_up(notes: Iterable[Note]) -> list[Note]:
+    """Give each note once. Tallies of one thing become one, with the first example."""
+    kinds: dict[Note, list[Any]] = {}
+    for note in notes:
+        kinds.setdefault(note if isinstance(note, str) else replace(note, count=0, example=""), []).append(note)
+    return [
+        kind if isinstance(kind, str) else replace(same[0], count=sum(note.count for note in same))
+        for kind, same in kinds.items()
+    ]
+
+
+def warn(note: Note) -> None:
     """Issue a DataWarning that points at the first caller outside thali."""
     for notes in _NOTEBOOKS.get():
-        notes.append(_FOLDER.sub("", message))
+        notes.append(note)
     frame: FrameType | None = sys._getframe()
     level = 1
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("thali", "contextlib"):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, DataWarning, stacklevel=level)
+    warnings.warn(str(note), DataWarning, stacklevel=level)
 
 
 def shown(value: object) -> str:

@@ -132,3 +132,26 @@ def test_bad_input_gets_one_message(run, line, message):
 def test_every_setting_has_a_flag(task):
     settings = {field.name for name in MODELS[task] for field in dataclasses.fields(model_class(name))}
     assert settings == {field.name for field in dataclasses.fields(fitting._OPTIONS[task][2])}
+
+
+def test_files_that_queries_read_take_the_readers_flags(run, write, shop, club):
+    write("Film#Wer\nRed Dust#ann\nPlus One#bob\n", "pairs.txt")
+    found = run("predict club.thali pairs.txt --sep # --user wer --item 1").frame
+    assert found["rating"].to_list() == club.predict(["ann", "bob"], ["Red Dust", "Plus One"]).tolist()
+    assert "--source does not apply to a model of ratings" in run("predict club.thali pairs.txt --source 1").err
+    write("Ware;Bon\npasta;7\ntea;8\n", "carts.csv")
+    found = run("complete shop.thali --baskets carts.csv --basket bon --item ware -n 1").frame
+    assert found["item"].to_list() == shop.complete_many([["pasta"], ["tea"]], n=1)["item"].to_list()
+    assert run("log-prob shop.thali carts.csv --basket bon --item ware").frame["basket"].to_list() == [7, 8]
+
+
+def test_update_takes_side_tables(run, write):
+    write("user,item,rating\nnewcomer,Red Dust,5\n", "new.csv")
+    samples.made_up_films().vstack(pl.DataFrame({"item": ["Sequel"], "genre": ["space"]})).write_csv("films.csv")
+    assert run("update club.thali new.csv --item-features films.csv -o new.thali").status == 0
+    assert "Sequel" in thali.load("new.thali").items_
+
+
+@pytest.mark.parametrize("output", ["out.xml", "nowhere/out.csv"])
+def test_a_bad_output_is_refused_before_any_work(run, output):
+    assert output in run(f"evaluate baskets missing.csv -o {output}").err

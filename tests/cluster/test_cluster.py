@@ -115,3 +115,11 @@ def test_the_command_starts_a_local_cluster(tmp_path):
     assert outcome.returncode == 0, outcome.stderr
     assert "shards" in outcome.stderr
     assert "chips" in thali.load(tmp_path / "m.thali").complete(["cola"], n=3)["item"]
+
+
+def test_the_pieces_notes_are_added_up_only_where_they_count(two_nodes, tmp_path):
+    frame = pl.DataFrame({"a": np.arange(30), "b": ["tea", "Tea"] * 15, "c": [None] * 4 + [1, 2] * 13})
+    with connect(two_nodes.address) as cluster:
+        notes = shard_ratings(cluster, spread(frame, tmp_path / "ratings")).reading.notes
+    expected = ["took user from column 1, item from column 2,", "left out 4 rows with no rating", "kept apart 2 ids"]
+    assert [text in note for text, note in zip(expected, notes, strict=True)] == [True] * 3

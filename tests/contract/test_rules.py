@@ -160,3 +160,16 @@ def test_a_job_too_large_for_memory_is_refused(kind, monkeypatch):
     monkeypatch.setattr("thali.numerics.memory.memory_limit", lambda: 1000)
     with pytest.raises(InputError, match="needs about"):
         model.fit(data_for(model))
+
+
+def test_notes_keep_files_names_and_not_their_folders(kind, tmp_path):
+    (folder := tmp_path / "o'neil: private").mkdir()
+    model, data = build(kind), frame(task_of(build(kind)))
+    pl.concat([data, data[:1]]).write_csv(folder / "data.csv")
+    (folder / "side.csv").write_text("id,kind\n0,a\n1,a\n2,b\n3,b\n")
+    model.fit(
+        folder / "data.csv", **{"node_features" if hasattr(model, "suggest") else "item_features": folder / "side.csv"}
+    )
+    told = "\n".join(model.info()["value"])
+    assert "\ndata.csv: merged 1" in told and "\nside.csv has no row for" in told
+    assert "private" not in told

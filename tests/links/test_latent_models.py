@@ -6,6 +6,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import thali
+from thali.data import samples
 from thali.data.links import read_links
 from thali.errors import DataWarning, InputError
 from thali.links import LFRM, MedLFRM
@@ -148,3 +149,14 @@ def test_the_papers_protocol_on_nips(real_data):
     links, test = drawn(linked, directed=True)
     scores = MedLFRM(symmetric=True).fit(links).predict(test["source"], test["target"])
     assert roc_auc_score(test["value"], scores) > 0.96
+
+
+@pytest.mark.parametrize("model", [thali.LinkModel(), thali.links.MedLFRM(rounds=4), thali.links.LFRM(sweeps=8)])
+def test_a_few_known_non_links_give_way_to_unlisted_pairs(model):
+    edges = samples.made_up_friendships(60)
+    plain = model.fit(edges).suggest("ann", n=4)
+    barred = plain["target"][0]
+    marked = edges.with_columns(value=1).vstack(pl.select(source=pl.lit("ann"), target=pl.lit(barred), value=0))
+    with pytest.warns(thali.DataWarning, match="only 1 known non-link, unlisted pairs stand in"):
+        model.fit(marked)
+    assert model.suggest("ann", n=3)["target"].to_list() == plain["target"][1:].to_list()

@@ -32,7 +32,7 @@ def test_held_out_data_adds_the_comparison_that_evaluate_gives(tmp_path):
         results = thali.evaluate(model, train, test=test)
         for name in type(model).__name__, baseline:
             _, _, value, error = results.filter(model=name, metric=metric).row(0)
-            assert f"{value:.3f} ± {error:.3f}" in page
+            assert f"{value:.4f} ± {error:.2g}" in page
         assert ('id="calibration"' in page) == (metric == "rmse")
         bars = thali.report.plot_comparison(results, metric).axes[0].patches
         assert [bar.get_width() for bar in bars] == results.filter(metric=metric)["value"].to_list()

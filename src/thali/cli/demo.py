@@ -15,34 +15,32 @@ def _show(question: str, call: str, answer: Any) -> None:
 def demo() -> None:
     """Fit three made-up data sets, and show what was found."""
     from thali.data import samples
-    from thali.model.progress import announcing_compilation
 
-    with announcing_compilation():
-        orders = thali.read_baskets(samples.made_up_orders())
-        print(f"== Baskets: a made-up shop, {orders.reading.facts['read']}", flush=True)
-        shop = thali.BasketModel().fit(orders)
-        _show("What completes a basket of pasta?", 'shop.complete(["pasta"], n=4)', shop.complete(["pasta"], n=4))
-        _show("What replaces cola?", 'shop.substitutes("cola")', shop.substitutes("cola"))
-        _show("What goes with cola?", 'shop.complements("cola")', shop.complements("cola"))
+    orders = thali.read_baskets(samples.made_up_orders())
+    print(f"== Baskets: a made-up shop, {orders.reading.facts['read']}", flush=True)
+    shop = thali.BasketModel().fit(orders)
+    _show("What completes a basket of pasta?", 'shop.complete(["pasta"], n=4)', shop.complete(["pasta"], n=4))
+    _show("What replaces cola?", 'shop.substitutes("cola")', shop.substitutes("cola"))
+    _show("What goes with cola?", 'shop.complements("cola")', shop.complements("cola"))
 
-        ratings = thali.read_ratings(samples.made_up_ratings())
-        print(f"\n== Ratings: a made-up film club, {ratings.reading.facts['read']}", flush=True)
-        club = thali.RatingModel().fit(ratings)
-        tastes = {"Orbit Zero": 5, "Red Dust": 5, "Wrong Wedding": 1}
-        _show("What should a newcomer watch?", f"club.recommend_for({tastes}, n=4)", club.recommend_for(tastes, n=4))
-        films = club.recommend("ann", n=3)
-        _show("And ann?", 'club.recommend("ann", n=3)', films)
-        _show(
-            "Why? Because she rated:",
-            f'club.explain("ann", "{films["item"][0]}", n=3)',
-            club.explain("ann", films["item"][0], n=3),
-        )
+    ratings = thali.read_ratings(samples.made_up_ratings())
+    print(f"\n== Ratings: a made-up film club, {ratings.reading.facts['read']}", flush=True)
+    club = thali.RatingModel().fit(ratings)
+    tastes = {"Orbit Zero": 5, "Red Dust": 5, "Wrong Wedding": 1}
+    _show("What should a newcomer watch?", f"club.recommend_for({tastes}, n=4)", club.recommend_for(tastes, n=4))
+    films = club.recommend("ann", n=3)
+    _show("And ann?", 'club.recommend("ann", n=3)', films)
+    _show(
+        "Why? Because she rated:",
+        f'club.explain("ann", "{films["item"][0]}", n=3)',
+        club.explain("ann", films["item"][0], n=3),
+    )
 
-        friendships = thali.read_links(samples.made_up_friendships(), directed=False)
-        print(f"\n== Links: made-up friendships, {friendships.reading.facts['read']}", flush=True)
-        friends = thali.LinkModel().fit(friendships)
-        people = friends.suggest("bob", n=3)
-        _show("Whom should bob meet?", 'friends.suggest("bob", n=3)', people)
-        first = people["target"][0]
-        _show("Why?", f'friends.explain("bob", "{first}", n=4)', friends.explain("bob", first, n=4))
+    friendships = thali.read_links(samples.made_up_friendships(), directed=False)
+    print(f"\n== Links: made-up friendships, {friendships.reading.facts['read']}", flush=True)
+    friends = thali.LinkModel().fit(friendships)
+    people = friends.suggest("bob", n=3)
+    _show("Whom should bob meet?", 'friends.suggest("bob", n=3)', people)
+    first = people["target"][0]
+    _show("Why?", f'friends.explain("bob", "{first}", n=4)', friends.explain("bob", first, n=4))
     print("\nNow try your own file: thali fit baskets|ratings|links FILE -o model.thali")

@@ -1,5 +1,6 @@
 """The commands that learn: `fit` and `evaluate`, each for the three tasks, and `update`."""
 
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -10,7 +11,7 @@ from typer import Argument, Option
 import thali
 from thali.catalogue import MODELS
 from thali.cli import reading, settings
-from thali.cli.options import Cluster, Count, ModelFile, Output
+from thali.cli.options import Cluster, Count, ModelFile, Output, writable
 from thali.cli.queries import open_model
 from thali.cli.reading import reader_arguments, table_arguments
 from thali.cli.settings import build_models
@@ -19,7 +20,9 @@ from thali.cli.terminal import note
 _DataFile = Annotated[
     Path, Argument(metavar="FILE", help="Text, JSON Lines, Parquet or a workbook; gzip too.", readable=False)
 ]
-_Destination = Annotated[Path, Option("-o", "--output", metavar="MODEL", help="The .thali file to write.")]
+_Destination = Annotated[
+    Path, Option("-o", "--output", metavar="MODEL", help="The .thali file to write.", callback=writable())
+]
 
 _OPTIONS: dict[str, tuple[type, type, type]] = {
     "baskets": (reading.BasketReading, reading.BasketTables, settings.BasketSettings),
@@ -60,16 +63,12 @@ def _fit(task: str) -> Callable[..., None]:
         cluster: Cluster = None,
     ) -> None:
         from thali.cluster.dataset import ParquetDataset, is_parquet
-        from thali.data.files import check_writable
-        from thali.model.progress import announcing_compilation
 
         start = time.perf_counter()
-        check_writable(output)
         (learner,) = build_models(task, [model], chosen)
         sharded = cluster is not None and task != "links" and is_parquet(file)
         data = ParquetDataset(file, **reader_arguments(reader)) if sharded else _read(task, file, reader)
-        with announcing_compilation():
-            learner.fit(data, **table_arguments(tables), checkpoint=checkpoint, cluster=cluster)
+        learner.fit(data, **table_arguments(tables), checkpoint=checkpoint, cluster=cluster)
         _say((learner._account.reading.facts if sharded else {}) | learner._account.facts)
         learner.save(output)
         note(f"Fitted {type(learner).__name__} in {time.perf_counter() - start:.1f} s and wrote {output}")
@@ -94,26 +93,30 @@ def _evaluate(task: str) -> Callable[..., None]:
         chosen: Any,
         output: Output = None,
     ) -> None:
-        from thali.cli.output import emit_comparison
+        from thali.cli.output import emit
+        from thali.evaluation.comparison import side_by_side
         from thali.evaluation.trials import read_like
-        from thali.model.progress import announcing_compilation
 
-        def results() -> Any:
-            models = build_models(task, model or [MODELS[task][0]], chosen)
-            data = _read(task, file, reader)
-            held_out = None if test is None else read_like(data, test, **reader_arguments(reader))
-            plan = {"split": split, "folds": folds, "test_size": test_size, "n": n, "random_state": chosen.random_state}
-            with announcing_compilation():
-                return thali.evaluate(models, data, test=held_out, fit_options=table_arguments(tables), **plan)
-
-        emit_comparison(results, output)
+        models = build_models(task, model or [MODELS[task][0]], chosen)
+        data = _read(task, file, reader)
+        held_out = None if test is None else read_like(data, test, **reader_arguments(reader))
+        plan = {"split": split, "folds": folds, "test_size": test_size, "n": n, "random_state": chosen.random_state}
+        results = thali.evaluate(models, data, test=held_out, fit_options=table_arguments(tables), **plan)
+        emit(side_by_side(results) if output is None and sys.stdout.isatty() else results, output)
 
     return _with_options(task, evaluate, f"Compare models of {task} with simple baselines.")
 
 
-def update(model_file: ModelFile, file: _DataFile, output: _Destination, reader: reading.RatingReading) -> None:
+def update(
+    model_file: ModelFile,
+    file: _DataFile,
+    output: _Destination,
+    reader: reading.RatingReading,
+    tables: reading.RatingTables,
+) -> None:
     """Take new ratings into a rating model, with no refit."""
-    open_model(model_file, "updated").updated(_read("ratings", file, reader)).save(output)
+    model = open_model(model_file, "updated")
+    model.updated(_read("ratings", file, reader), **table_arguments(tables)).save(output)
     note(f"Wrote {output}")
 
 

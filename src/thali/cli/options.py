@@ -10,10 +10,28 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
+from thali.data.files import check_writable
 from thali.errors import InputError
 
+
+def writable(*suffixes: str) -> Callable[[Path | None], Path | None]:
+    """Make the check of an output option, so that a bad path is refused before any work."""
+
+    def check(path: Path | None) -> Path | None:
+        if path is not None:
+            if suffixes and path.suffix.lower() not in suffixes:
+                raise InputError(f"Cannot tell which format {path} should have. End its name in {', '.join(suffixes)}.")
+            check_writable(path)
+        return path
+
+    return check
+
+
+_TABLE = writable(".csv", ".jsonl", ".ndjson", ".parquet")
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A .thali file.", readable=False)]
-Output = Annotated[Path | None, Option("-o", "--output", metavar="FILE", help="Write .csv, .jsonl or .parquet.")]
+Output = Annotated[
+    Path | None, Option("-o", "--output", metavar="FILE", help="Write .csv, .jsonl or .parquet.", callback=_TABLE)
+]
 Count = Annotated[int, Option("-n", "--n", help="The length of a list.")]
 Seed = Annotated[int, Option("--random-state", "--seed", help="The seed of all random draws.")]
 Cluster = Annotated[str | None, Option(metavar="ADDRESS", help="Run on Ray: 'local' or a cluster's address.")]
@@ -59,10 +77,13 @@ def expanded(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def call(**values: Any) -> None:
+        from thali.model.progress import announcing_compilation
+
         _protect_inputs(values)
         for name, group in groups.items():
             values[name] = group(**{field.name: values.pop(field.name) for field in dataclasses.fields(group)})
-        command(**values)
+        with announcing_compilation():
+            command(**values)
 
     call.__signature__ = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in parameters])  # type: ignore[attr-defined]
     call.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

@@ -2,7 +2,7 @@
 
 import sys
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO
 
@@ -10,7 +10,7 @@ import polars as pl
 
 from thali.cli.terminal import note, printable
 from thali.data.files import replacing
-from thali.errors import InputError, counted, examples
+from thali.errors import counted, examples
 
 _FORMULA = r"^[\t\r]|^\s*[=+\-@\uFF1D\uFF0B\uFF0D\uFF20]"
 _SIGNED_NUMBER = r"^[+-]\d+(\.\d+)?$"
@@ -27,19 +27,6 @@ def emit(results: pl.DataFrame | Iterable[pl.DataFrame], path: Path | None) -> N
     else:
         _write_csv(frames, sys.stdout.buffer)
         sys.stdout.flush()
-
-
-def emit_comparison(measure: Callable[[], pl.DataFrame], path: Path | None) -> None:
-    """Write an evaluation's results; on a terminal, with a column for each model. A bad path fails before the work."""
-    if path is not None or not sys.stdout.isatty():
-        return emit((measure() for _ in range(1)), path)
-    results = measure()
-    cells = [
-        (f"{value:,.0f}" if value.is_integer() and abs(value) > 1 else _cell(value))
-        + (f" ± {error:.2g}" if error else "")
-        for value, error in results.select("value", "standard_error").iter_rows()
-    ]
-    return print_table(results.with_columns(cell=pl.Series(cells)).pivot("model", index="metric", values="cell"))
 
 
 def print_table(frame: pl.DataFrame) -> None:
@@ -63,16 +50,9 @@ def _cell(value: object) -> str:
 
 
 def _write_file(frames: Iterable[pl.DataFrame], path: Path) -> None:
-    writers = {
-        ".csv": _write_spreadsheet_csv,
-        ".jsonl": _write_json,
-        ".ndjson": _write_json,
-        ".parquet": _write_parquet,
-    }
-    if path.suffix.lower() not in writers:
-        raise InputError(f"Cannot tell which format {path} should have. End its name in .csv, .jsonl or .parquet.")
+    write = {".csv": _write_spreadsheet_csv, ".parquet": _write_parquet}.get(path.suffix.lower(), _write_json)
     with replacing(path) as file:
-        writers[path.suffix.lower()](frames, file)
+        write(frames, file)
     note(f"Wrote {path}")
 
 

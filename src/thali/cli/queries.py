@@ -10,6 +10,7 @@ from typer import Argument, Option
 import thali
 from thali.catalogue import task_of
 from thali.cli.options import Cluster, Listing, ModelFile, Output, Relation, Unknown, given
+from thali.cli.reading import CartReading, PairReading, arguments_for, reader_arguments
 from thali.errors import InputError, shown
 
 _ROWS_IN_BATCH = 100_000
@@ -54,9 +55,9 @@ def _ids(model: Any, text: str) -> list[str]:
     return list(filter(str.strip, read_text(text).splitlines() if is_file(text) else text.split(",")))
 
 
-def _one_of(**choices: object) -> None:
+def _one_of(choices: dict[str, object]) -> None:
     if sum(map(bool, choices.values())) != 1:
-        raise InputError(f"Give exactly one of these: {', '.join(map(str, choices)).replace('_', '-')}.")
+        raise InputError(f"Give exactly one of these: {', '.join(choices)}.")
 
 
 def _batches(ask: Callable[..., Any], subjects: Sequence[Any], n: int, cluster: str | None) -> Iterator[Any]:
@@ -79,9 +80,9 @@ def complete(
     model_file: ModelFile,
     items: Annotated[list[str] | None, Argument(metavar="ITEM...", help="The basket: ids or names.")] = None,
     baskets: Annotated[Path | None, Option(metavar="FILE", help="Complete every basket of a file instead.")] = None,
-    layout: Annotated[Literal["lists", "order-lines", "one-hot"] | None, Option(help="That file's layout.")] = None,
     *,
     listing: Listing,
+    reader: CartReading,
     unknown: Unknown = "error",
     cluster: Cluster = None,
     output: Output = None,
@@ -89,6 +90,8 @@ def complete(
     """List the items that complete a basket."""
     if items and baskets:
         raise InputError("Give either ITEM... or --baskets, not both.")
+    if baskets is None and (spare := given(reader)):
+        raise InputError(f"--{min(spare)} says how to read the file of --baskets. Give a basket's items as ITEM...")
     model = open_model(model_file, "complete")
     options = _listing(model, listing)
     if baskets is None:
@@ -97,7 +100,7 @@ def complete(
 
     from thali.data.carts import numbered_carts
 
-    carts = numbered_carts(thali.read_baskets(baskets, layout=layout))
+    carts = numbered_carts(thali.read_baskets(baskets, **reader_arguments(reader)))
 
     def ask(rows: range) -> Any:
         return model.complete_many(carts._subset(np.array(rows)), cluster=cluster, **options)
@@ -121,7 +124,7 @@ def recommend(
     """List what users should see next."""
     if rated and users and all("=" in user for user in users):  # --rated A=5 B=1
         rated, users = rated + users, None
-    _one_of(**{"USER...": users, "--all": everyone, "--rated": rated})
+    _one_of({"USER...": users, "--all": everyone, "--rated": rated})
     model = open_model(model_file, "recommend")
     options = _listing(model, listing)
     if rated:
@@ -157,7 +160,7 @@ def suggest(
     output: Output = None,
 ) -> None:
     """List nodes' likeliest missing links."""
-    _one_of(**{"NODE...": nodes, "--all": everyone})
+    _one_of({"NODE...": nodes, "--all": everyone})
     model = open_model(model_file, "suggest")
     options = _listing(model, listing) | {"relation": relation, "side": side}
     if nodes and len(nodes) == 1:
@@ -181,19 +184,19 @@ def _about_an_item(query: str, summary: str) -> Callable[..., None]:
 
 
 def _about_pairs(query: str, summary: str) -> Callable[..., None]:
-    def command(model_file: ModelFile, pairs_file: _Pairs, output: Output = None) -> None:
+    def command(model_file: ModelFile, pairs_file: _Pairs, reader: PairReading, output: Output = None) -> None:
         import polars as pl
 
-        from thali.data.pairs import read_link_pairs, read_rating_pairs
+        from thali.data.pairs import read_pairs
 
         model = open_model(model_file, query)
-        is_graph = task_of(model) == "links"
-        pairs = (read_link_pairs if is_graph else read_rating_pairs)(pairs_file)
+        task = task_of(model)
+        pairs = read_pairs(pairs_file, task, **arguments_for(task, reader))
         answers = getattr(model, query)(*pairs)
         if query == "predict_proba":
             columns = {f"probability_{level:g}": answers[:, at] for at, level in enumerate(model.levels_)}
         else:
-            columns = {"score" if is_graph else "rating": answers}
+            columns = {"score" if task == "links" else "rating": answers}
         _emit(pairs.hstack(pl.DataFrame(columns)), output)
 
     command.__name__, command.__doc__ = query, summary
@@ -258,7 +261,7 @@ def marginals(model_file: ModelFile, given: _Given = None, output: Output = None
 def log_prob(
     model_file: ModelFile,
     baskets_file: Annotated[Path, Argument(metavar="BASKETS_FILE", help="The baskets to score.")],
-    layout: Annotated[Literal["lists", "order-lines", "one-hot"] | None, Option(help="That file's layout.")] = None,
+    reader: CartReading,
     output: Output = None,
 ) -> None:
     """Give each basket's log-probability."""
@@ -266,7 +269,7 @@ def log_prob(
 
     from thali.data.carts import numbered_carts
 
-    carts = numbered_carts(thali.read_baskets(baskets_file, layout=layout))
+    carts = numbered_carts(thali.read_baskets(baskets_file, **reader_arguments(reader)))
     values, errors = open_model(model_file, "log_prob").log_prob(carts, return_error=True)
     _emit(pl.DataFrame({"basket": carts.ids, "log_prob": values, "standard_error": errors}), output)
 

@@ -1,12 +1,13 @@
 """The readers' options and the side tables, as flags."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from typer import Option
 
 from thali.cli.options import Encoding, given
+from thali.errors import InputError
 
 
 def _column(role: str) -> Any:
@@ -18,17 +19,14 @@ def _table(content: str) -> Any:
 
 
 @dataclass(kw_only=True)
-class _Reading:
-    time: Annotated[str | None, _column("times (a name, a number from 1, or 'none', as for every column)")] = None
-    names: Annotated[str | None, Option(metavar="FILE", help="A file of ids and names, or a column of names.")] = None
+class _Text:
     sep: Annotated[str | None, Option(help="The separator, if it is not found.")] = None
     encoding: Encoding = None
     header: Annotated[bool | None, Option(help="Whether the first row is a header, if it is not found.")] = None
-    day_first: Annotated[bool | None, Option(help="Whether 01/02/2026 is 1 February.")] = None
 
 
 @dataclass(kw_only=True)
-class BasketReading(_Reading):
+class CartReading(_Text):
     basket: Annotated[str | None, _column("orders, or customers")] = None
     item: Annotated[str | None, _column("items")] = None
     quantity: Annotated[str | None, _column("quantities; 0 or less is no purchase")] = None
@@ -36,22 +34,63 @@ class BasketReading(_Reading):
 
 
 @dataclass(kw_only=True)
-class RatingReading(_Reading):
+class _RatingPairs(_Text):
     user: Annotated[str | None, _column("users")] = None
     item: Annotated[str | None, _column("items")] = None
+
+
+@dataclass(kw_only=True)
+class _LinkPairs(_Text):
+    source: Annotated[str | None, _column("sources")] = None
+    target: Annotated[str | None, _column("targets")] = None
+    relation: Annotated[str | None, _column("relations")] = None
+
+
+@dataclass(kw_only=True)
+class _Ratings(_RatingPairs):
     rating: Annotated[str | None, _column("ratings")] = None
 
 
 @dataclass(kw_only=True)
-class LinkReading(_Reading):
-    source: Annotated[str | None, _column("sources")] = None
-    target: Annotated[str | None, _column("targets")] = None
-    relation: Annotated[str | None, _column("relations")] = None
+class _Links(_LinkPairs):
     value: Annotated[str | None, _column("1 (a link), 0 or -1 (none) and blank (unknown)")] = None
+
+
+@dataclass(kw_only=True)
+class _Learning:
+    time: Annotated[str | None, _column("times")] = None
+    day_first: Annotated[bool | None, Option(help="Whether 01/02/2026 is 1 February.")] = None
+    names: Annotated[str | None, Option(metavar="FILE", help="A file of ids and names, or a column of names.")] = None
+
+
+@dataclass(kw_only=True)
+class BasketReading(_Learning, CartReading):
+    pass
+
+
+@dataclass(kw_only=True)
+class RatingReading(_Learning, _Ratings):
+    pass
+
+
+@dataclass(kw_only=True)
+class LinkReading(_Learning, _Links):
     directed: Annotated[bool | None, Option(help="Whether links have a direction.")] = None
     bipartite: Annotated[bool | None, Option(help="Whether sources and targets are two kinds of node.")] = None
 
 
+# A command that opens a model learns its task only then, so it has the flags of each.
+@dataclass(kw_only=True)
+class PairReading(_LinkPairs, _RatingPairs):
+    pass
+
+
+@dataclass(kw_only=True)
+class HeldOutReading(_Links, _Ratings, CartReading):
+    pass
+
+
+_OF_TASK = {"baskets": BasketReading, "ratings": RatingReading, "links": LinkReading}
 _COLUMNS = {"basket", "item", "quantity", "user", "rating", "source", "target", "relation", "value", "time", "names"}
 
 
@@ -59,11 +98,18 @@ def _position(text: str) -> str | int:
     return int(text) - 1 if text.isdecimal() and int(text) else text
 
 
-def reader_arguments(reading: _Reading) -> dict[str, Any]:
+def reader_arguments(reading: _Text) -> dict[str, Any]:
     arguments = given(reading)
     for name in _COLUMNS & arguments.keys():
         arguments[name] = False if arguments[name] == "none" else _position(arguments[name])
     return arguments
+
+
+def arguments_for(task: str, reading: _Text) -> dict[str, Any]:
+    """Like `reader_arguments`, but a flag of another task is an error."""
+    if spare := given(reading).keys() - {field.name for field in fields(_OF_TASK[task])}:
+        raise InputError(f"--{min(spare)} does not apply to a model of {task}.")
+    return reader_arguments(reading)
 
 
 @dataclass(kw_only=True)

@@ -6,7 +6,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 import thali
-from thali.cli.options import Count, Encoding, ModelFile, Output, Seed
+from thali.catalogue import task_of
+from thali.cli.options import Count, Encoding, ModelFile, Output, Seed, writable
+from thali.cli.reading import HeldOutReading, arguments_for
 from thali.cli.terminal import note
 
 
@@ -56,13 +58,20 @@ def summarize(
 
 def report(
     model_file: ModelFile,
-    output: Annotated[Path, Option("-o", "--output", metavar="FILE.html", help="The page to write.")],
+    output: Annotated[
+        Path,
+        Option("-o", "--output", metavar="FILE.html", help="The page to write.", callback=writable(".html", ".htm")),
+    ],
     test: Annotated[Path | None, Option(metavar="FILE", help="Held-out data, to compare with baselines.")] = None,
+    *,
+    reader: HeldOutReading,
 ) -> None:
     """Write one page on what a model learned."""
-    if output.suffix.lower() not in (".html", ".htm"):
-        raise thali.InputError(f"The report is a web page, so end the name {output} in .html.")
-    thali.report.write(thali.load(model_file), output, test=test)
+    from thali.evaluation.trials import read_held_out
+
+    model = thali.load(model_file)
+    held_out = None if test is None else read_held_out(model, test, **arguments_for(task_of(model), reader))
+    thali.report.write(model, output, test=held_out)
     note(f"Wrote {output}")
 
 

@@ -52,6 +52,8 @@ class Piece:
 
 
 class _PieceSheet(FrameSheet):
+    is_piece = True
+
     def __init__(self, frame: pl.DataFrame, piece: Piece) -> None:
         super().__init__(frame, piece.dataset, "Parquet", is_file=True)
         self._piece = piece

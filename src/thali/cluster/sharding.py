@@ -2,10 +2,10 @@
 of the user or basket, so that each one's rows meet in one shard. The driver sees only ids and counts."""
 
 import math
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import reduce
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,12 +20,12 @@ from thali.data.ids import Vocabulary, id_series
 from thali.data.names import name_role, with_names
 from thali.data.ratings import read_ratings
 from thali.data.sheet import FrameSheet
-from thali.errors import NoDataError, collect_notes, counted, warn
+from thali.data.values import note_lookalikes
+from thali.errors import NoDataError, Note, added_up, collect_notes, counted, warn
 from thali.numerics.arrays import Array, Rows, starts_of
 from thali.numerics.keys import pack
 
 _SHARD_ROWS = 4_000_000
-_COUNT = re.compile(r"(?<=\s)(\d[\d,]*) (\w+?)s?\b")
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +44,8 @@ class _Found(NamedTuple):
     """What the driver learns of a piece or a shard."""
 
     ids: Vocabulary
-    reading: Reading
+    facts: dict[str, str]
+    notes: list[Note]
     n_rows: int = 0
     item_counts: Array = np.zeros(0, np.int64)
     fingerprint: int = 0
@@ -89,30 +90,31 @@ def _shard(cluster: Cluster, data: Any, reader: Callable[..., Any]) -> Sharded:
     built = [cluster.submit(_build, reader, shared, *(hands[at] for hands in dealt), results=2) for at in range(count)]
     shards = [pair for pair in zip(built, cluster.get([found for _, found in built]), strict=True) if pair[1].n_rows]
     summaries = [found for _, found in shards]
+    users = Vocabulary(tuple(id_series("", [user for found in summaries for user in found.ids])))
     with collect_notes() as notes:
-        for note in _merged(
-            [note for found in read + summaries for note in found.reading.notes if note not in earlier]
-        ):
+        for note in added_up(note for found in read + summaries for note in found.notes):
             warn(note)
+        for ids in (users, items) if isinstance(data, ParquetDataset) else ():
+            note_lookalikes(Path(data.path).name, ids)
         items = with_names(items, names, options.get("encoding"))
-    users = id_series("", [user for found in summaries for user in found.ids])
-    facts = next(found.reading.facts for found in read if len(found.ids)) | {"shards": str(len(shards))}
+    facts = next(found.facts for found in read if len(found.ids)) | {"shards": str(len(shards))}
     return Sharded(
         rows=Shards(cluster, [rows for (rows, _), _ in shards], starts_of([found.n_rows for found in summaries])),
         items=items,
         item_counts=np.sum([found.item_counts for found in summaries], axis=0),
-        reading=Reading(facts, (*earlier, *notes)),
+        reading=Reading(facts, earlier).noting(notes, names),
         fingerprint=[found.fingerprint for found in summaries],
-        users=Vocabulary(tuple(users)),
+        users=users,
     )
 
 
 def _deal(piece: Any, number: int, reader: Callable[..., Any], options: dict[str, Any], count: int) -> list[Any]:
     """Read one piece, and return its clean rows for each shard, then what the driver needs to know."""
     try:
-        data: Baskets | Ratings = reader(piece.open(), **options) if isinstance(piece, Piece) else piece
+        with collect_notes() as notes:
+            data: Baskets | Ratings = reader(piece.open(), **options) if isinstance(piece, Piece) else piece
     except NoDataError as error:
-        return [None] * count + [_Found(Vocabulary(()), Reading(notes=(f"Left out part of the data. {error}",)))]
+        return [None] * count + [_Found(Vocabulary(()), {}, [f"Left out part of the data. {error}"])]
     if isinstance(data, Ratings):
         frame = data.to_frame()
     else:
@@ -120,33 +122,21 @@ def _deal(piece: Any, number: int, reader: Callable[..., Any], options: dict[str
         frame = pl.DataFrame({"basket": ids.gather(data.sets.owners()), "item": data.items.decode(data.sets.indices)})
     shard = frame.to_series().cast(pl.String).hash() % count
     hands = frame.with_columns(shard=shard).partition_by("shard", as_dict=True, include_key=False)
-    return [hands.get((at,)) for at in range(count)] + [_Found(data.items, data.reading)]
+    return [hands.get((at,)) for at in range(count)] + [_Found(data.items, data.reading.facts, notes)]
 
 
 def _build(reader: Callable[..., Any], items: Vocabulary, *hands: pl.DataFrame | None) -> tuple[Rows | None, _Found]:
     if not (frames := [hand for hand in hands if hand is not None]):
-        return None, _Found(Vocabulary(()), Reading())
+        return None, _Found(Vocabulary(()), {}, [])
     frame = pl.concat(frames, how="diagonal_relaxed")
-    data = reader(FrameSheet(frame, "Across its files", "a frame"))
+    sheet = FrameSheet(frame, "Across its files", "a frame")
+    sheet.is_piece = True
+    with collect_notes() as notes:
+        data = reader(sheet)
     positions = data.items.positions_in(items)
     if isinstance(data, Ratings):
         rows, users = Rows.from_pairs(data.user, positions[data.item], len(data.users), data.rating), data.users
     else:
         rows, users = Rows.from_pairs(data.sets.owners(), positions[data.sets.indices], len(data)), Vocabulary(())
     counts = np.bincount(rows.indices, minlength=len(items))
-    return rows, _Found(users, data.reading, len(rows), counts, int(frame.hash_rows().to_numpy().sum()))
-
-
-def _merged(notes: list[str]) -> list[str]:
-    """Make one note of those that differ only in their count and their example."""
-    kinds: dict[str, list[str]] = {}
-    for note in notes:
-        kinds.setdefault(re.sub(r"\(.*", "", _COUNT.sub("", note, count=1)), []).append(note)
-    merged = []
-    for first, *others in kinds.values():
-        if others and (match := _COUNT.search(first)):
-            counts = [found[1] for note in (first, *others) if (found := _COUNT.search(note))]
-            total = sum(int(count.replace(",", "")) for count in counts)
-            first = first[: match.start()] + counted(total, match[2]) + first[match.end() :]
-        merged.append(first)
-    return merged
+    return rows, _Found(users, {}, notes, len(rows), counts, int(frame.hash_rows().to_numpy().sum()))

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from thali.data import headers
-from thali.data.containers import Baskets, compact, described
+from thali.data.containers import Baskets, Reading, compact
 from thali.data.entries import Entries
 from thali.data.layouts import LAYOUTS, Layout, from_sheet
 from thali.data.names import name_role, with_names
 from thali.data.one_hot import from_matrix
 from thali.data.roles import Column, Role
 from thali.data.sources import is_sparse, open_sheet
-from thali.errors import InputError, NoDataError, collect_notes, counted, shown, warn
+from thali.errors import InputError, NoDataError, Tally, collect_notes, counted, shown, warn
 from thali.numerics.arrays import Rows, starts_of
 from thali.numerics.keys import pack, run_starts, unpack
 
@@ -61,7 +61,7 @@ def read_baskets(
             baskets = replace(baskets, items=with_names(baskets.items, names, encoding))
     size = f"{counted(len(baskets), 'basket')} of {counted(len(baskets.items), 'item')}"
     facts = entries.facts | {"read": f"{size}, {len(baskets.sets.indices) / len(baskets):.1f} items a basket"}
-    return described(baskets, data, facts, notes)
+    return replace(baskets, reading=Reading.of(data, facts).noting(notes, data, names))
 
 
 def assemble(entries: Entries) -> Baskets:
@@ -74,8 +74,8 @@ def assemble(entries: Entries) -> Baskets:
     first = run_starts(keys)
     if not first.all():
         example = shown(items.ids[unpack(keys[~first])[1][0]])
-        repeats = counted(int((~first).sum()), "repeat")
-        warn(f"{entries.source}: merged {repeats} of an item within its basket (such as {example}); it counts once.")
+        repeats = Tally(f"{entries.source}: merged", int((~first).sum()), "repeat", " of an item within its basket")
+        warn(replace(repeats, example=f"such as {example}", outcome="; it counts once"))
         keys = keys[first]
     sets = Rows.from_keys(keys, int(entries.basket.max()) + 1)
     kept = np.flatnonzero(sets.sizes)

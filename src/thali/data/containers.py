@@ -1,25 +1,40 @@
 """Baskets, ratings and links as the readers return them: integer arrays beside their vocabularies."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
 from thali.data.ids import Id, Vocabulary
-from thali.errors import counted
+from thali.errors import Note, counted
 from thali.numerics.arrays import Array, Rows
 
 
 @dataclass(frozen=True)
 class Reading:
-    """How data was read: what was found (layout, columns, counts), and the warnings about it."""
+    """How data was read: what was found (layout, columns, counts), and the warnings about it.
+
+    Models are passed round, so it keeps files' names and not their folders.
+    """
 
     facts: dict[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, data: object, facts: dict[str, str]) -> Self:
+        return cls({"file": Path(data).name} | facts if isinstance(data, str | os.PathLike) else facts)
+
+    def noting(self, notes: Iterable[Note], *inputs: object) -> Self:
+        """Add the notes on some inputs, any of which may be a path."""
+        texts = list(map(str, notes))
+        for path in (os.fspath(each) for each in inputs if isinstance(each, str | os.PathLike)):
+            texts = [Path(path).name + text[len(path) :] if text.startswith(path) else text for text in texts]
+        return replace(self, notes=(*self.notes, *texts))
 
 
 def compact(vocabulary: Vocabulary, positions: Array) -> tuple[Vocabulary, Array]:
@@ -150,13 +165,3 @@ class Links:
         """Keep the given cells, which must ascend. Every node stays, in its place."""
         columns = {name: _take(getattr(self, name), rows) for name in ("source", "target", "relation", "value", "time")}
         return replace(self, **columns, reading=Reading())
-
-
-Container = TypeVar("Container", Baskets, Ratings, Links)
-
-
-def described(container: Container, data: object, facts: dict[str, str], notes: list[str]) -> Container:
-    """Attach how the data was read. Models are passed round, so only the file's name is kept, not its folder."""
-    if isinstance(data, str | os.PathLike):
-        facts = {"file": Path(data).name} | facts
-    return replace(container, reading=Reading(facts, tuple(notes)))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from thali.data.ids import Vocabulary
-from thali.errors import counted, warn
+from thali.errors import Tally, warn
 from thali.numerics.arrays import Array
 
 
@@ -24,4 +24,4 @@ class Entries:
 
 def note_empty(source: str, count: int) -> None:
     if count:
-        warn(f"{source}: left out {counted(count, 'empty basket')}.")
+        warn(Tally(f"{source}: left out", count, "empty basket"))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from thali.data import headers
-from thali.data.containers import Links, compact, described
+from thali.data.containers import Links, Reading, compact
 from thali.data.graphs import Graph, as_graph
 from thali.data.ids import Vocabulary
 from thali.data.names import with_names
@@ -60,7 +60,8 @@ def read_links(
         links = _named(_merge_cells(table, links, rows, day_first), names, encoding)
     kind = "bipartite" if links.bipartite else "directed" if links.directed else "undirected"
     relations = f", {counted(len(links.relations), 'relation')}" if links.relations else ""
-    return described(links, data, table.facts() | {"graph": kind + relations, "read": repr(links)[1:-1]}, notes)
+    facts = table.facts() | {"graph": kind + relations, "read": repr(links)[1:-1]}
+    return replace(links, reading=Reading.of(data, facts).noting(notes, data, names))
 
 
 def _named(links: Links, names: Any, encoding: str | None) -> Links:

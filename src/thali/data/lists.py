@@ -30,7 +30,8 @@ def _from_cells(sheet: Sheet, sizes: Array, cells: pl.Series, ids: pl.Series | N
     if cells.dtype.is_nested():
         raise InputError(f"{sheet.name}: an item must be text or an integer, but a basket holds {shown(cells[0])}.")
     items, item = factorize(cells)
-    note_lookalikes(sheet.name, items)
+    if not sheet.is_piece:
+        note_lookalikes(sheet.name, items)
     basket = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)[item >= 0]
     if not sheet.is_file and len(basket):
         note_empty(sheet.name, len(sizes) - 1 - int(np.count_nonzero(np.diff(basket))))

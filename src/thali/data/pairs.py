@@ -5,23 +5,29 @@ from typing import Any
 import polars as pl
 
 from thali.data import headers
-from thali.data.roles import Role, Roles, locate
+from thali.data.roles import Column, Role, locate
 from thali.data.sources import open_sheet
 from thali.data.table import Table
 
-
-def read_rating_pairs(data: Any) -> pl.DataFrame:
-    return _read(data, {"user": Role(None, headers.USER, True), "item": Role(None, headers.ITEM, True)})
-
-
-def read_link_pairs(data: Any) -> pl.DataFrame:
-    ends = {"source": Role(None, headers.SOURCE, True), "target": Role(None, headers.TARGET, True)}
-    return _read(data, ends | {"relation": Role(None, headers.RELATION)})
+_ROLES = {
+    "ratings": {"user": headers.USER, "item": headers.ITEM},
+    "links": {"source": headers.SOURCE, "target": headers.TARGET, "relation": headers.RELATION},
+}
 
 
-def _read(data: Any, roles: Roles) -> pl.DataFrame:
-    sheet = open_sheet(data)
-    table = Table(sheet, roles, locate(sheet, roles, None))
+def read_pairs(
+    data: Any,
+    task: str,
+    *,
+    sep: str | None = None,
+    encoding: str | None = None,
+    header: bool | None = None,
+    **given: Column,
+) -> pl.DataFrame:
+    """Return a column for each role of the task that the data has. `given` names their columns."""
+    roles = {name: Role(given.get(name), usual, required=name != "relation") for name, usual in _ROLES[task].items()}
+    sheet = open_sheet(data, sep=sep, encoding=encoding)
+    table = Table(sheet, roles, locate(sheet, roles, header))
     columns = {role: table.ids(role) for role in roles if role in table}
     keep = table.complete_rows({role: positions >= 0 for role, (_, positions) in columns.items()})
     return pl.DataFrame({role: ids.decode(positions[keep]) for role, (ids, positions) in columns.items()})

@@ -7,13 +7,13 @@ import numpy as np
 import polars as pl
 
 from thali.data import headers
-from thali.data.containers import Ratings, compact, described
+from thali.data.containers import Ratings, Reading, compact
 from thali.data.names import name_role, named_by_column, with_names
 from thali.data.roles import Column, Role, Roles, locate
 from thali.data.sheet import FrameSheet, Sheet
 from thali.data.sources import is_sparse, open_sheet
 from thali.data.table import Table
-from thali.errors import collect_notes, counted, warn
+from thali.errors import Tally, collect_notes, counted, warn
 from thali.numerics.arrays import Array
 from thali.numerics.keys import run_starts
 from thali.numerics.sorting import reordered, stable_sort
@@ -57,7 +57,7 @@ def read_ratings(
     size = f"{counted(len(ratings), 'rating')} by {counted(len(ratings.users), 'user')}"
     scale = f"{ratings.rating.min():g} to {ratings.rating.max():g}"
     facts = table.facts() | {"read": f"{size} of {counted(len(ratings.items), 'item')}", "scale": scale}
-    return described(ratings, data, facts, notes)
+    return replace(ratings, reading=Reading.of(data, facts).noting(notes, data, names))
 
 
 def _open_sheet(data: Any, roles: Roles, sep: str | None, encoding: str | None) -> Sheet:
@@ -117,6 +117,6 @@ def _latest(table: Table, rows: Array, first: Array, time: pl.Series | None) -> 
         ranks = time.gather(rows[shared]).rank("dense").fill_null(0).to_numpy()
         rows[shared] = rows[shared][np.lexsort((ranks, np.cumsum(first[shared])))]
     rule = "the last in the data" if time is None else "the latest"
-    count = counted(len(repeated), "rating")
-    warn(f"{table.name}: merged {count} of pairs that were already rated ({table.example(repeated)}); {rule} stands.")
+    repeats = Tally(f"{table.name}: merged", len(repeated), "rating", " of pairs that were already rated")
+    warn(replace(repeats, example=table.example(repeated), outcome=f"; {rule} stands"))
     return rows[last]

@@ -26,6 +26,7 @@ class Sheet:
     header: list[str] | None = None  # column names that the input states apart from its rows
     comment: Sequence[str] = ()  # the cells of the last opening comment, which may be a header
     is_file = False  # only a file can have titles, or a header that passes for data
+    is_piece = False  # of a larger data set, whose ids are looked over once they have all been read
 
     def columns(self, first: int) -> list[pl.Series]:
         """Return the rows from `first` on, as columns of one length."""

@@ -11,7 +11,7 @@ from thali.data.roles import Roles, filled, is_number, match_roles
 from thali.data.sheet import Sheet
 from thali.data.times import TimeError, parse_times
 from thali.data.values import factorize, note_lookalikes, parse_number, parse_numbers
-from thali.errors import InputError, NoDataError, counted, examples, shown, warn
+from thali.errors import InputError, NoDataError, Tally, counted, examples, shown, warn
 from thali.numerics.arrays import Array
 
 
@@ -147,7 +147,8 @@ class Table:
             if self[role].dtype.is_nested() or self[role].dtype == pl.Binary:
                 raise InputError(f"{self.name}: the {role} column must hold text or integers, not {self[role].dtype}.")
         ids, positions = factorize(*(self[role] for role in roles))
-        note_lookalikes(self.name, ids)
+        if not self.sheet.is_piece:
+            note_lookalikes(self.name, ids)
         return ids, positions
 
     def numbers(self, role: str, remedy: str = "Correct it or leave it blank") -> Array:
@@ -197,7 +198,7 @@ class Table:
 
     def leave_out(self, rows: Array, why: str) -> None:
         if len(rows):
-            warn(f"{self.name}: left out {counted(len(rows), 'row')} {why} ({self.example(rows)}).")
+            warn(Tally(f"{self.name}: left out", len(rows), "row", f" {why}", self.example(rows)))
 
     def example(self, rows: Array) -> str:
         cells = [self.columns[at][int(rows[0])] for at in sorted(self.found.values())[:4]]

@@ -84,6 +84,15 @@ def as_table(folds: list[dict[str, Scores]]) -> pl.DataFrame:
     return pl.DataFrame(rows, schema, orient="row")
 
 
+def side_by_side(results: pl.DataFrame) -> pl.DataFrame:
+    """Turn results into text for a person: a row for each metric, and a column for each model."""
+    cells = [
+        (f"{value:,.0f}" if metric == "fallbacks" else f"{value:.4f}") + (f" ± {error:.2g}" if error else "")
+        for _, metric, value, error in results.iter_rows()
+    ]
+    return results.with_columns(cell=pl.Series(cells)).pivot("model", index="metric", values="cell").fill_null("")
+
+
 def _named(models: Any) -> dict[str, Any]:
     if isinstance(models, Mapping):
         named = {str(name): model for name, model in models.items()}

@@ -34,10 +34,10 @@ def read_like(train: Any, test: Any, **options: Any) -> Any:
     return (read_baskets if isinstance(train, Baskets) else read_ratings)(test, **options)
 
 
-def read_held_out(model: Any, test: Any) -> Any:
+def read_held_out(model: Any, test: Any, **options: Any) -> Any:
     """Read held-out data for a fitted model."""
     task = task_of(model)
-    return read_like(model._record.cells(), test) if task == "links" else READERS[task](test)
+    return read_like(model._record.cells(), test, **options) if task == "links" else READERS[task](test, **options)
 
 
 def trial_of(model: Any, train: Any, test: Any, n: int, rng: np.random.Generator) -> Trial:

@@ -10,21 +10,21 @@ import polars as pl
 from thali.data.files import PathLike
 from thali.data.ids import Id, Ids, Unknown, Vocabulary
 from thali.data.links import read_links
-from thali.errors import InputError, counted, examples, warn
+from thali.errors import InputError, collect_notes, counted, examples, warn
 from thali.links.cells import Cells
 from thali.links.graph import IN, OUT, Graph
 from thali.links.latent import LatentFeatures
-from thali.links.reasons import node_reasons
+from thali.links.reasons import node_reasons, strongest
 from thali.links.record import LinkRecord
 from thali.links.scorer import LatentScorer, Scorer
 from thali.links.sides import Side, SideName
 from thali.links.task import Task
 from thali.model.base import Model
 from thali.model.run import Run
-from thali.model.settings import check_value
-from thali.numerics.arrays import Array, Rows
+from thali.model.settings import check_settings, check_value
+from thali.numerics.arrays import Array
 from thali.numerics.threads import Workers
-from thali.selection.lists import ListOptions, pick_among
+from thali.selection.lists import ListOptions
 from thali.selection.variety import Variety
 
 _BYTES_FOR_LINK, _BYTES_FOR_NODE = 100, 900  # at the peak of a fit
@@ -43,7 +43,7 @@ class LinkBase(Model[LinkRecord]):
         node_features: Any = None,
         target_features: Any = None,
         pair_features: Any = None,
-        categorical: Any = None,
+        categorical: Any = (),
         checkpoint: PathLike | None = None,
         cluster: str | None = None,
     ) -> Self:
@@ -53,7 +53,10 @@ class LinkBase(Model[LinkRecord]):
         pair. `target_features` describes the targets of a bipartite graph, where one table cannot serve both sides.
         `categorical` names the columns whose numbers are codes. A fit that was stopped resumes from `checkpoint`.
         """
-        task = Task.of(read_links(data), node_features, target_features, pair_features, categorical)
+        check_settings(self)
+        links, tables = read_links(data), (node_features, target_features, pair_features)
+        with collect_notes() as notes:
+            task = Task.of(links, *tables, categorical)
         links = task.links
 
         def train(run: Run) -> LinkRecord:
@@ -61,12 +64,12 @@ class LinkBase(Model[LinkRecord]):
                 warn("Link models are fitted on one machine, so this fit does not use the cluster. suggest can use it.")
             run.need(_BYTES_FOR_LINK * len(links) + _BYTES_FOR_NODE * links.n_nodes)
             graph = task.graph()
-            scorer, vectors = self._learn(task, graph, run)
+            scorer, vectors = self._learn(task.for_training(), graph, run)
             features = task.node_features
             variety = Variety.of(vectors, features, None if features is None else features.ids)
             return LinkRecord(links.nodes, links.targets, links.relations, graph, task.known(), scorer, variety)
 
-        return self._fit(train, links.reading, task.inputs(), checkpoint)
+        return self._fit(train, links.reading.noting(notes, *tables), task.inputs(), checkpoint)
 
     def _learn(self, task: Task, graph: Graph, run: Run) -> tuple[Scorer, Array]:
         """Return the scorer, and vectors that point the same way for like nodes."""
@@ -180,16 +183,7 @@ class LinkBase(Model[LinkRecord]):
         features, support = record.scorer.feature_support(record.graph, ends[0], ends[1], self._relation(relation))
 
         scores = np.concatenate([weights, support * (candidates is None)])
-        if options.allowed is not None:
-            scores[: len(nodes)] *= options.allowed[nodes]
-        best = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores > 0)]
-        if diversity and len(ranked := best[best < len(nodes)]):
-            shortlist = Rows(np.array([0, len(ranked)]), nodes[ranked].astype(np.int32), np.log(scores[ranked]))
-            picked = pick_among(shortlist, options, record.variety).indices
-            best[np.flatnonzero(best < len(nodes))[: len(picked)]] = ranked[
-                (picked[:, None] == nodes[ranked]).argmax(axis=1)
-            ]
-        best = best[:n]
+        best = strongest(scores, nodes, options, record.variety)[:n]
         is_node, subjects = best < len(nodes), np.concatenate([nodes - side.first, features])[best]
         positions = np.where(is_node, subjects, 0)
         return pl.DataFrame(

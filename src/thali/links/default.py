@@ -9,7 +9,7 @@ from thali.links.pair_table import PairTable
 from thali.links.relational import RelationalScorer
 from thali.links.scorer import Scorer
 from thali.links.task import Task
-from thali.links.variational import fit_latent
+from thali.links.variational import Plan, fit_latent
 from thali.model.run import Run
 from thali.numerics.arrays import Array
 
@@ -32,7 +32,7 @@ class LinkModel(LinkBase):
         by_relation = task.n_relations > 1 and graph.n_links >= LEAST_LINKS
         if by_relation and (task.links.value is not None or graph.n_links > _DENSE * graph.n_pairs):
             run.fact("scores", "latent features shared by the relations")
-            return latent_scorer(fit_latent(task.cells(), run))
+            return latent_scorer(fit_latent(task.cells(), run, Plan()))
         table = task.pair_features
         pairs = None if table is None else PairTable.of(table, graph.n_nodes, graph.symmetric, _MOST_PAIR_COLUMNS)
         scorer = learn(graph, task.graph(-1), task.node_features, pairs, run)

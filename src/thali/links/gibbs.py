@@ -9,7 +9,7 @@ import numpy as np
 from thali.links._latent import Regression, Scorer, augment, draw_coefficients, draw_features, draw_weights
 from thali.links.cells import Batch, Cells
 from thali.links.latent import LatentFeatures
-from thali.links.training import State, cells_per_call, clustered, kept_steps, node_batches, prepare
+from thali.links.training import STAGE, State, cells_per_call, clustered, kept_steps, node_batches, prepare
 from thali.model.run import Run
 from thali.numerics.arrays import starts_of
 from thali.numerics.streams import generator, key_of
@@ -19,7 +19,6 @@ PRIOR_VARIANCE = 4.0
 BIAS_SCALE = 2.5  # the bias's prior is this much wider, since links are rare
 _SETTLING = 10  # draws of the weights before the features may move
 _DRAWS = 50
-_STAGE = "latent features"
 
 
 def sample_latent(cells: Cells, run: Run, *, max_features: int, concentration: float, sweeps: int) -> LatentFeatures:
@@ -36,10 +35,10 @@ def sample_latent(cells: Cells, run: Run, *, max_features: int, concentration: f
     batch = batch.take(np.argsort(batch.relations, kind="stable"))
     relations = [(r, batch.take(slice(starts[r], starts[r + 1]))) for r in range(cells.n_relations)]
 
-    state = run.resume(_STAGE, State) or _start(cells, max_features, generator(run.seed, 1))
+    state = run.resume(STAGE, State) or _start(cells, max_features, generator(run.seed, 1))
     n_steps = _SETTLING + sweeps
     kept = kept_steps(state, _SETTLING + sweeps // 4, n_steps, _DRAWS)
-    with run.stage(f"Sampling {_STAGE}", n_steps) as advance:
+    with run.stage(f"Sampling {STAGE}", n_steps) as advance:
         advance(state.step)
         while state.step < n_steps:
             if state.step >= _SETTLING:
@@ -49,7 +48,7 @@ def sample_latent(cells: Cells, run: Run, *, max_features: int, concentration: f
             if state.step in kept:
                 state.keep_draw()
             state.step += 1
-            run.keep(_STAGE, state, done=state.step == n_steps)
+            run.keep(STAGE, state, done=state.step == n_steps)
             advance(1)
     return state.record(cells, run, shift=shift)
 

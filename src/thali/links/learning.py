@@ -24,7 +24,6 @@ from thali.numerics.streams import generator
 Result = TypeVar("Result")
 
 LEAST_LINKS = 50  # fewer cannot teach the ranker more than a formula knows
-_LEAST_NON_LINKS = 20  # with fewer known non-links, unlisted pairs stand in for them
 _FOLDS = 10
 HIDDEN_SHARE = 1 / _FOLDS  # a score is the log-odds that a pair is one of this share of the links, missing
 _NODES = 8000  # practised on, over all folds
@@ -54,9 +53,7 @@ def learn(
         run.fact("scores", f"{formula} (a plain formula)")
         return NeighbourhoodScorer(describe(graph, _FOLDS, latent=False), formula)
 
-    known = non_links if non_links.n_links >= _LEAST_NON_LINKS else None
-    if known is None and non_links.n_links:
-        warn(f"With fewer than {_LEAST_NON_LINKS} known non-links, unlisted pairs stand in for them in the fit.")
+    known = non_links if non_links.n_links else None
     examples = _stage(run, "Practising on hidden links", Examples, lambda: _practise(graph, known, describe, run))
     ranker = _stage(run, "Weighing the evidence", Ranker, lambda: _choose_ranker(examples, run))
     latent = len(ranker.floors) == examples.columns.shape[1]

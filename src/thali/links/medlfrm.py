@@ -41,4 +41,4 @@ class MedLFRM(LatentLinkModel):
                 raise InputError("symmetric=False needs a directed graph. Read it with directed=True.")
             cells = cells.undirected()
         plan = Plan(int(self.max_features), self.concentration, self.margin, self.cost, int(self.rounds))
-        return fit_latent(cells, run, plan=plan)
+        return fit_latent(cells, run, plan)

@@ -4,7 +4,9 @@ import numpy as np
 
 from thali.links._paths import HUB
 from thali.links.graph import Graph
-from thali.numerics.arrays import Array
+from thali.numerics.arrays import Array, Rows
+from thali.selection.lists import ListOptions, pick_among
+from thali.selection.variety import Variety
 
 
 def node_reasons(graph: Graph, source: int, target: int) -> tuple[list[str], Array, Array]:
@@ -16,6 +18,19 @@ def node_reasons(graph: Graph, source: int, target: int) -> tuple[list[str], Arr
     if graph.directed and graph.has_links(np.array([target]), np.array([source]))[0]:
         return ["reverse link", *kinds], np.append(target, nodes), np.append(1.0, weights)
     return kinds, nodes, weights
+
+
+def strongest(scores: Array, nodes: Array, options: ListOptions, variety: Variety) -> Array:
+    """Order the eligible reasons, of which the first are these nodes. The dial moves nodes only among their places."""
+    eligible = scores > 0
+    if options.allowed is not None:
+        eligible[: len(nodes)] &= options.allowed[nodes]
+    order = np.flatnonzero(eligible)[np.argsort(-scores[eligible], kind="stable")]
+    places = np.flatnonzero(order < len(nodes))
+    if options.diversity and len(ranked := order[places]):
+        picked = pick_among(Rows.one(nodes[ranked].astype(np.int32), np.log(scores[ranked])), options, variety).indices
+        order[places[: len(picked)]] = ranked[(picked[:, None] == nodes[ranked]).argmax(axis=1)]
+    return order
 
 
 def _shared_neighbours(graph: Graph, source: int, target: int) -> tuple[Array, Array]:

@@ -15,7 +15,7 @@ from thali.links.latent import LatentFeatures
 from thali.links.learning import HIDDEN_SHARE
 from thali.links.neighbourhood import NeighbourhoodScorer
 from thali.links.scorer import Scorer, Search
-from thali.links.variational import fit_latent
+from thali.links.variational import Plan, fit_latent
 from thali.model.run import Run
 from thali.numerics.arrays import Array, Rows, expect
 from thali.numerics.keys import pack, unpack
@@ -42,7 +42,7 @@ class RelationalScorer(Scorer):
         rows = np.concatenate([cells.relations, cells.relations + cells.n_relations * (not cells.symmetric)])
         keys, counts = np.unique(pack(rows, ends), return_counts=True)
         usual = heaviest(*unpack(keys), counts, 2 * cells.n_relations, _USUAL)
-        kinds = fit_latent(_among_linked(cells, generator(run.seed)), run)
+        kinds = fit_latent(_among_linked(cells, generator(run.seed)), run, Plan())
         return cls(any_link, kinds, float(np.log(HIDDEN_SHARE * repeats)), usual)
 
     def score(self, graph: Graph, sources: Array, targets: Array, relations: Array) -> Array:

@@ -16,6 +16,8 @@ from thali.links.graph import BOTH, IN, NON_LINK, OUT, RELATION, Graph
 from thali.links.sides import Sides
 from thali.numerics.arrays import Array, Rows, joined
 
+_LEAST_NON_LINKS = 20
+
 
 @dataclass(frozen=True, eq=False)
 class Task:
@@ -75,6 +77,14 @@ class Task:
         codes = np.concatenate([cells + way for way in ways], dtype=np.int32)
         ends = np.concatenate([links.source, links.target]), np.concatenate([links.target, links.source])
         return Rows.from_pairs(*ends, links.n_nodes, codes)
+
+    def for_training(self) -> Self:
+        """Leave out known non-links that are too few to learn from. Every unlisted pair then stands in for them."""
+        value = self.links.value
+        if value is None or (count := int((value < 0).sum())) >= min(_LEAST_NON_LINKS, 0.4 * (value > 0).sum()):
+            return self
+        warn(f"With only {counted(count, 'known non-link')}, unlisted pairs stand in for non-links in the fit.")
+        return replace(self, links=replace(self.links._subset(np.flatnonzero(value > 0)), value=None))
 
     def cells(self) -> Cells:
         """Return the data as the latent feature trainers take it."""

@@ -15,6 +15,7 @@ from thali.numerics.linear import orthonormal
 from thali.numerics.simd import padded
 from thali.numerics.threads import balanced_blocks, blocks
 
+STAGE = "latent features"
 _KEPT_NUMBERS = 1 << 25  # in all the draws that a model keeps
 _CALL_WORK = 1 << 28  # multiplications in one kernel call
 _POWER_STEPS = 6

@@ -10,7 +10,7 @@ import numpy as np
 from thali.links._latent import Machine, move_features, separate
 from thali.links.cells import Batch, Cells
 from thali.links.latent import LatentFeatures
-from thali.links.training import State, cells_per_call, clustered, kept_steps, node_batches, prepare
+from thali.links.training import STAGE, State, cells_per_call, clustered, kept_steps, node_batches, prepare
 from thali.model.run import Run
 from thali.numerics.arrays import Array, aligned_zeros
 from thali.numerics.buffet import Sticks
@@ -34,18 +34,17 @@ class Plan:
     rounds: int = 20
 
 
-def fit_latent(cells: Cells, run: Run, *, stage: str = "latent features", plan: Plan | None = None) -> LatentFeatures:
+def fit_latent(cells: Cells, run: Run, plan: Plan) -> LatentFeatures:
     """Alternate between the weights, the buffet's sticks and the memberships, and keep the later rounds."""
-    plan = plan or Plan()
     n_sampled = min(300_000 + 20_000 * cells.n_relations, 1_000_000, 100_000_000 // (1 + cells.attributes.width()))
     cells = prepare(cells, plan.max_features, n_sampled, run)
-    state = run.resume(stage, State) or _start(cells, plan, generator(run.seed))
+    state = run.resume(STAGE, State) or _start(cells, plan, generator(run.seed))
     kept = kept_steps(state, plan.rounds // 3, plan.rounds, _DRAWS)
     # Links are rare, so they cost more; equal totals for the two classes would overdo it.
     odds = (cells.n_known - cells.n_links) / cells.n_links
     link_cost = plan.margin * (1.0 if plan.cost is None else plan.cost)
     costs = np.array([link_cost / max(odds / 4, odds**0.5), link_cost], np.float32)
-    with run.stage(f"Learning {stage}", plan.rounds) as advance:
+    with run.stage(f"Learning {STAGE}", plan.rounds) as advance:
         advance(state.step)
         while state.step < plan.rounds:
             rng = generator(run.seed, state.step)
@@ -57,7 +56,7 @@ def fit_latent(cells: Cells, run: Run, *, stage: str = "latent features", plan: 
             if state.step in kept:
                 state.keep_draw()
             state.step += 1
-            run.keep(stage, state, done=state.step == plan.rounds)
+            run.keep(STAGE, state, done=state.step == plan.rounds)
             advance(1)
     run.fact("prior variance of the weights", state.prior_variance * plan.margin**2)
     return state.record(cells, run, scale=_LOG_ODDS)

@@ -94,7 +94,7 @@ class Model(Generic[Record]):
                 saved = Checkpoint(checkpoint, settings, digest(flatten(inputs)))
             run = Run(int(self.random_state), workers, visible=visible, checkpoint=saved)
             record = train(run)
-        self._fitted = (record, replace(run.account, reading=reading, notes=tuple(notes)))
+        self._fitted = (record, replace(run.account, reading=reading, notes=tuple(map(str, notes))))
         return self
 
     def _with_record(self, record: Record, **facts: str) -> Self:

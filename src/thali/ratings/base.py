@@ -88,7 +88,7 @@ class RatingBase(Model[RatingRecord]):
             tables = {"user_features": (user_features, source.users), "item_features": (item_features, source.items)}
             with collect_notes() as notes:
                 features = read_side_tables(tables, categorical)
-            reading = replace(source.reading, notes=(*source.reading.notes, *notes))
+            reading = source.reading.noting(notes, user_features, item_features)
             inputs = source.fingerprint, features
             return self._fit(lambda run: self._build(source, features, run), reading, inputs, checkpoint)
 
@@ -193,9 +193,8 @@ class RatingBase(Model[RatingRecord]):
                 size = min(_CLUSTER_BLOCK, -(-len(positions) // connection.cores))
                 tasks = [positions[block] for block in blocks(len(positions), size)]
                 lists = joined(connection.map(recommendations, tasks, replace(record), options, 1))
-        rows = lists.rows
-        owners = record.users.echo(users, positions, rows.owners())
-        return pl.DataFrame({"user": owners, "rank": rows.places() + 1, **self._columns(lists)})
+        owners = record.users.echo(users, positions, np.arange(len(positions)).repeat(lists.sizes))
+        return pl.DataFrame({"user": owners, "rank": lists.ranks, **self._columns(lists)})
 
     def recommend_for(
         self,

@@ -6,13 +6,11 @@ import warnings
 from importlib.resources import files
 from typing import Any
 
-import polars as pl
-
 import thali
 from thali.catalogue import task_of
 from thali.data.files import PathLike, check_writable, replacing
 from thali.errors import import_extra
-from thali.evaluation.comparison import as_table
+from thali.evaluation.comparison import as_table, side_by_side
 from thali.evaluation.trials import measure, read_held_out, trial_of
 from thali.numerics.streams import generator
 from thali.report import findings, plots
@@ -48,11 +46,7 @@ def _comparison(model: Any, test: Any) -> dict[str, Any]:
     trial, task = trial_of(model, None, test, 10, generator(0)), task_of(model)
     results = as_table([{type(model).__name__: measure(trial, model), **dict(trial.baselines())}])
     figures = [plots.plot_comparison(results, metric) for metric in _HEADLINES[task] if metric in results["metric"]]
-    cells = [
-        f"{value:,.0f}" if metric == "fallbacks" else f"{value:.3f}" + (f" ± {error:.3f}" if error else "")
-        for _, metric, value, error in results.iter_rows()
-    ]
-    table = results.with_columns(cell=pl.Series(cells)).pivot("model", index="metric", values="cell").fill_null("")
+    table = side_by_side(results)
     return {
         "held_out": test.reading.facts.get("read", ""),
         "pictures": list(map(_picture, figures)),

@@ -17,14 +17,12 @@ def run(path: Path, host: str, port: int, say: Callable[[str], None]) -> None:
     """Serve until interrupted. The port opens only once the model is loaded and its kernels are warm."""
     uvicorn = import_extra("uvicorn", "serve")
     import_extra("fastapi", "serve")
-    from thali.model.progress import announcing_compilation
     from thali.serve.app import create_app
     from thali.serve.watched import WatchedModel
 
     warnings.simplefilter("ignore", DataWarning)  # each response carries its own
     token = os.environ.get("THALI_TOKEN", "").strip() or None
-    with announcing_compilation():
-        watched = WatchedModel(path, say)
+    watched = WatchedModel(path, say)
     try:
         family, kind, protocol, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         listener = socket.socket(family, kind, protocol)

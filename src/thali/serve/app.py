@@ -103,7 +103,7 @@ def _answer(model: Any, name: str, query: Query) -> Response:
     except InputError as error:
         status = 404 if isinstance(error, UnknownIdError) else 422
         return refusal(status, ["body", *_fields_at_fault(str(error), query)], str(error))
-    return _respond(results, notes)
+    return _respond(results, list(map(str, notes)))
 
 
 def _fields_at_fault(message: str, query: Query) -> list[str]:

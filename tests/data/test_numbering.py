@@ -1,0 +1,40 @@
+"""Numbering ids and sorting rows, across the blocks and threads that large tables are cut into."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+from thali.data import distinct
+from thali.data.values import factorize
+from thali.numerics import threads
+from thali.numerics.sorting import reordered, stable_sort
+
+
+@pytest.fixture(params=[1, 2, 5], autouse=True)
+def small_pieces(request, monkeypatch):
+    monkeypatch.setattr(threads, "usable_cores", lambda: request.param)
+    monkeypatch.setattr(threads, "_LEAST_SHARE", 10)
+    monkeypatch.setattr(distinct, "BLOCK", 300)
+
+
+@pytest.mark.parametrize("spell", [int, str, "a rather long name for item {}".format])
+def test_ids_are_numbered_in_their_own_order(spell):
+    rng = np.random.default_rng(0)
+    numbers = rng.integers(3000, size=5000).tolist()
+    cells = [None if number % 50 == 0 else spell(number) for number in numbers]
+    ids, positions = factorize(pl.concat([pl.Series(cells[:1234]), pl.Series(cells[1234:])], rechunk=False))
+    assert list(ids) == sorted(set(cells) - {None}, key=int if spell is str else None)
+    assert [ids.ids[at] if at >= 0 else None for at in positions] == cells
+
+
+def test_spellings_of_one_id_meet_across_pieces():
+    ids, positions = factorize(pl.Series(["caf\u00e9"] * 40 + [" "] * 40 + [" cafe\u0301 "] * 40))
+    assert (ids.ids, positions.tolist()) == (("caf\u00e9",), [0] * 40 + [-1] * 40 + [0] * 40)
+
+
+@pytest.mark.parametrize("most", [50, 2**62])
+def test_the_sort_is_stable(most):
+    keys = np.random.default_rng(0).integers(most, size=1003)
+    order, ordered = stable_sort(keys.copy())
+    assert order.tolist() == np.argsort(keys, kind="stable").tolist()
+    assert ordered.tolist() == reordered(keys, order).tolist() == sorted(keys)
