@@ -4,36 +4,89 @@ Run this module to save the fixtures that are missing for the current format ver
 """
 
 import json
+import re
 from pathlib import Path
+from typing import get_args
 
+import numpy as np
+import polars as pl
 import pytest
 
 import thali
-from tests.contract.cases import KINDS, fitted, main_list
+from tests.contract.cases import KINDS, build, fitted, frame, main_list
+from thali.catalogue import model_class
 from thali.model.archive import FORMAT_VERSION
+from thali.model.records import field_types
 
 SAVED = Path(__file__).parent / "saved"
+NAMES = {at: f"name {at}" for at in range(400)}
+
+
+def graph_model(kind, edges, *, tables=False, **reading):
+    nodes = pl.DataFrame({"node": np.arange(90), "club": (np.arange(90) % 6).astype(str), "age": np.arange(90) % 7})
+    pairs = edges[::3].with_columns(calls=pl.int_range(pl.len()) % 5)
+    options = {"node_features": nodes, "pair_features": pairs} if tables else {}
+    return build(kind).fit(thali.read_links(edges, names=NAMES, **reading), **options)
+
+
+def sparse_relations():
+    ends = np.arange(150).repeat(2)
+    return pl.DataFrame({"source": ends, "target": (ends + np.tile([1, 2], 150)) % 150, "relation": ends % 2})
+
+
+# Beside the plain fit of each kind, these hold the records and the evidence that only some data calls for.
+CASES = {kind: lambda kind=kind: fitted(kind) for kind in KINDS} | {
+    "LinkModel-directed-with-tables": lambda: graph_model("LinkModel", frame("links"), tables=True, directed=True),
+    "LinkModel-bipartite": lambda: graph_model("LinkModel", frame("baskets")[:300] % 90, bipartite=True),
+    "LinkModel-relations": lambda: graph_model("LinkModel", sparse_relations()),
+    "LinkModel-formula": lambda: graph_model("LinkModel", frame("links")[:30]),
+    "MedLFRM-with-tables": lambda: graph_model("MedLFRM", frame("links"), tables=True),
+}
+
+
+def ask(model, **options):
+    relations = getattr(model, "relations_", ())
+    subject = 0 if not hasattr(model, "nodes_") else model.nodes_[0]
+    return main_list(model, subject, **options, **({"relation": relations[0]} if relations else {}))
 
 
 def scores(model):
     """Score the same ids, however near-ties fall on this processor."""
-    results = main_list(model, n=1000).sort("item")
+    results = ask(model, n=1000).sort("item")
     return results["probability" if "probability" in results else "score"].to_list()
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-@pytest.mark.parametrize("kind", KINDS)
-def test_saved_models_give_their_old_answers(kind, version):
-    path = SAVED / f"v{version}" / f"{kind}.thali"
+@pytest.mark.parametrize("case", CASES)
+def test_saved_models_give_their_old_answers(case, version):
+    path = SAVED / f"v{version}" / f"{case}.thali"
     model = thali.load(path)
-    assert type(model).__name__ == kind
+    assert type(model).__name__ == case.partition("-")[0]
     assert scores(model) == pytest.approx(json.loads(path.with_suffix(".json").read_text()), rel=1e-3, abs=1e-5)
-    assert main_list(model, diversity=0.5)["name"].str.starts_with("name ").all()
+    assert ask(model, diversity=0.5)["name"].str.starts_with("name ").all()
+
+
+def record_names(hint):
+    for part in get_args(hint):
+        yield from record_names(part)
+    if isinstance(hint, type) and hint.__module__.startswith("thali."):
+        yield from [hint.__name__] * bool(field_types(hint))
+        for part in (*field_types(hint).values(), *hint.__subclasses__()):
+            if not (isinstance(part, type) and issubclass(hint, part)):
+                yield from record_names(part)
+
+
+def test_every_kind_of_record_is_in_a_fixture():
+    content = b"".join(path.read_bytes() for path in (SAVED / f"v{FORMAT_VERSION}").glob("*.thali"))
+    stored = {name.decode() for name in re.findall(rb'"\$record":"(\w+)"', content)}
+    possible = {name for kind in KINDS for name in record_names(model_class(kind)._record_type)}
+    assert possible == stored - {"Account", "Reading"}
 
 
 if __name__ == "__main__":
-    for kind in KINDS:
-        if not (path := SAVED / f"v{FORMAT_VERSION}" / f"{kind}.thali").exists():
+    for case, make in CASES.items():
+        if not (path := SAVED / f"v{FORMAT_VERSION}" / f"{case}.thali").exists():
             path.parent.mkdir(parents=True, exist_ok=True)
-            fitted(kind).save(path)
-            path.with_suffix(".json").write_text(json.dumps([float(f"{score:.6g}") for score in scores(fitted(kind))]))
+            make().save(path)
+            answers = scores(thali.load(path))
+            path.with_suffix(".json").write_text(json.dumps([float(f"{score:.6g}") for score in answers]))
