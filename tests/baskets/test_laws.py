@@ -7,7 +7,7 @@ from itertools import combinations
 import numpy as np
 import pytest
 from scipy import stats
-from scipy.special import expit, logsumexp
+from scipy.special import expit, logsumexp, softmax
 
 from thali.baskets.determinantal import Dpp
 from thali.baskets.flic import Flic
@@ -68,9 +68,21 @@ def truth(kind):
     values = HOLDS @ model.utilities.astype(float) + (weights.max(axis=1) - weights.sum(axis=1)) @ model.signs
     if model.log_size_law is None:
         return values - logsumexp(values)
-    both = HOLDS[:, model.pairs.owners()] & HOLDS[:, model.pairs.indices]
-    values += both @ model.pairs.values / 2 / np.maximum(SIZES - 1, 1) ** model.pair_damping
-    return values + (model.log_size_law - [logsumexp(values[size == SIZES]) for size in range(N + 1)])[SIZES]
+    terms = np.zeros((N, N))
+    terms[model.pairs.owners(), model.pairs.indices] = model.pairs.values
+    pair_sums, place = ((HOLDS @ terms) * HOLDS).sum(axis=1) / 2, {frozenset(s): at for at, s in enumerate(SUBSETS)}
+
+    @cache
+    def step(before, size):
+        others = [item for item in range(N) if item not in before]
+        after = [place[before | {item}] for item in others]
+        return dict(zip(others, softmax(values[after] + pair_sums[after] / max(size - 1, 1) ** 0.5), strict=True))
+
+    @cache
+    def reach(items, size):
+        return sum(reach(items - {last}, size) * step(items - {last}, size)[last] for last in items) if items else 1
+
+    return model.log_size_law[SIZES] + np.log([reach(frozenset(subset), len(subset)) for subset in SUBSETS])
 
 
 def conditional(kind, size, given):
@@ -101,7 +113,8 @@ every_law = pytest.mark.parametrize(("kind", "law"), [*LAWS, pytest.param("dpp",
 def test_log_probabilities(kind, law):
     values, errors = law(made_up(kind)).log_prob(ALL)
     assert np.all(np.abs(values - truth(kind)) <= 4 * errors + 1e-5)
-    assert errors[SIZES <= 4].max() < 0.02 if law is SizedLaw else not errors.any()
+    assert not errors[(6 if law is SizedLaw else N) >= SIZES].any()
+    assert errors.max() < 0.5
 
 
 @every_law
@@ -148,22 +161,25 @@ def test_annealing_takes_over_where_the_exact_walk_is_slow():
     assert abs(value + exact) < 4 * error < 0.1
 
 
-def test_the_filter_finds_rare_items_that_go_together():
-    utilities = np.append(np.zeros(3998), [-8, -8])  # the last two are all but absent alone, and half of all pairs
-    pairs = Rows.from_pairs(np.array([3998, 3999]), np.array([3999, 3998]), 4000, np.float32([32, 32]))
-    flic = replace(flic_of(utilities, np.zeros((4000, 0)), []), pairs=pairs, log_size_law=np.full(4001, -np.log(4001)))
-    (value,), (error,) = SizedLaw(flic).log_prob(Rows(np.array([0, 2]), positions([0, 1])))
-    assert value == pytest.approx(-np.log(4001) - np.log(3998 * 3997 / 2 + np.exp(16)), abs=0.05)
-    assert error < 0.05
+def test_a_given_item_brings_the_partner_that_usually_comes_before_it():
+    utilities = np.append(np.zeros(3998), [0, -6])  # the last is all but absent, unless the one before it came first
+    pairs = Rows.from_pairs(np.array([3998, 3999]), np.array([3999, 3998]), 4000, np.float32([7, 7]))
+    log_size_law = np.where(np.arange(4001) == 2, 0.0, -100)
+    law = SizedLaw(replace(flic_of(utilities, np.zeros((4000, 0)), []), pairs=pairs, log_size_law=log_size_law))
+    rare, lift = np.exp(-6), np.exp(7)
+    together = rare * lift / (3998 + rare * lift) + rare * lift / (3998 + lift)
+    apart = 3998 * (rare / (3998 + rare) + rare / (3998 + lift))
+    assert law.marginals(positions([3999]))[3998] == pytest.approx(together / (together + apart), abs=0.02)
 
 
 def test_an_estimated_probability_does_not_depend_on_the_batch():
     law = SizedLaw(made_up("sized"))
-    alone = law.log_prob(ALL.take(np.array([50])))[0]
-    assert alone == law.log_prob(ALL)[0][50] == SizedLaw(made_up("sized")).log_prob(ALL)[0][50]
+    alone = law.log_prob(ALL.take(np.array([480])))[0]
+    assert SIZES[480] == 7  # too many for the exact sum
+    assert alone == law.log_prob(ALL)[0][480] == SizedLaw(made_up("sized")).log_prob(ALL)[0][480]
 
 
-@pytest.mark.parametrize("kind", ["flid", "sized", "dpp"])
+@pytest.mark.parametrize("kind", ["flid", "dpp"])
 def test_stepwise_completion_multiplies_the_one_item_conditionals(kind):
     def step(context, item):
         logs = {

@@ -2,7 +2,8 @@
 
     F(S) = sum_i utility_i + sum_d sign_d (max_i weight_id - sum_i weight_id) + pair_scale(|S|) sum_{i<j} pair_ij
 
-with i and j in S. Without a size law, P(S) is proportional to exp F(S). With one, P(S) = p(|S|) exp F(S) / Z_|S|.
+with i and j in S. Without a size law, P(S) is proportional to exp F(S). With one, a set grows by its gains
+to a size drawn from that law: see inference/sized.py.
 """
 
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from thali.baskets.ragged import Ragged
 from thali.numerics.arrays import Array, Rows, expect, expect_array
 from thali.numerics.kernel import kernel
 from thali.numerics.simd import LANES, load, minimum, splat, total
+from thali.numerics.threads import balanced_blocks
 
 _LARGEST = 1e6  # keeps every sum of parameters finite in float32
 
@@ -26,6 +28,7 @@ class Flic:
     pairs: Rows  # each item's partners, ascending, with the pair terms; symmetric
     pair_damping: float = 0.0  # non-zero only beside a size law
     log_size_law: Array | None = None  # log p(size), for sizes from 0 to the number of items
+    usage: Array | None = None  # what the size law's baskets are calibrated to: see `usage_in`
 
     @classmethod
     def without_pairs(cls, utilities: Array, weights: Array, signs: Array) -> Self:
@@ -39,7 +42,7 @@ class Flic:
     def gains(self, contexts: Rows) -> Array:
         """Score every item as the one that completes each context (contexts x items).
 
-        A score is log P(context + item) up to a constant of the context. Those of its own items mean nothing.
+        A score is F(context + item) up to a constant of the context. Those of its own items mean nothing.
         """
         gains = np.empty((len(contexts), len(self.utilities)), np.float32)
         _dimension_gains(self.utilities, self.weights, self.signs, contexts.starts, contexts.indices, gains)
@@ -60,6 +63,47 @@ class Flic:
         if self.log_size_law is not None:
             expect_array(self.log_size_law, "size law", np.float64, (n_items + 1,))
             expect(abs(np.logaddexp.reduce(self.log_size_law)) < 1e-6, "size law")
+        if self.usage is not None:
+            expect_array(self.usage, "usage", np.float64, (3, n_items))
+            expect(self.log_size_law is not None and (np.abs(self.usage[1]) <= self.usage[0]).all(), "usage")
+
+
+def usage_in(sets: Rows, flic: Flic) -> Array:
+    """Add up three things over each item's baskets (3 x items): one, the size's rank, and the item's pull.
+
+    The pull is what pair terms add to its gain, on average, when the basket's items come in a random order.
+    """
+    assert flic.log_size_law is not None
+    usage, sizes = np.zeros((3, len(flic.utilities))), sets.sizes
+    ranks, scales = size_ranks(flic.log_size_law)[sizes], flic.pair_scale(sizes) / 2
+    for part in balanced_blocks(sets.starts, 500_000):
+        starts = sets.starts[part.start : part.stop + 1]
+        _add_usage(Ragged.of(flic.pairs), starts, sets.indices, ranks[part], scales[part], usage)
+    return usage
+
+
+def size_ranks(log_size_law: Array) -> Array:
+    """Place each size between -1 and 1, by the share of all purchases that are made in smaller baskets."""
+    purchases = np.exp(log_size_law) * np.arange(len(log_size_law))
+    return np.clip((2 * purchases.cumsum() - purchases) / max(purchases.sum(), 1e-300) - 1, -1, 1)
+
+
+@kernel
+def _add_usage(pairs: Ragged, starts: Array, items: Array, ranks: Array, scales: Array, usage: Array) -> None:
+    held = np.zeros(usage.shape[1], np.float32)
+    for row in range(len(ranks)):
+        basket = items[starts[row] : starts[row + 1]]
+        for item in basket:
+            held[item] = 1
+        for item in basket:
+            pull = np.float32(0)
+            for pair in range(pairs.starts[item], pairs.starts[item + 1]):
+                pull += pairs.values[pair] * held[pairs.indices[pair]]
+            usage[0, item] += 1
+            usage[1, item] += ranks[row]
+            usage[2, item] += scales[row] * pull
+        for item in basket:
+            held[item] = 0
 
 
 @kernel

@@ -7,7 +7,7 @@ falling, and then a little longer with those included.
 
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -29,8 +29,8 @@ from thali.baskets._completion import (
 )
 from thali.baskets.cooccurrence import count_pairs
 from thali.baskets.corpus import Corpus
-from thali.baskets.executors import OnCluster
-from thali.baskets.flic import Flic
+from thali.baskets.executors import OnCluster, summed
+from thali.baskets.flic import Flic, usage_in
 from thali.baskets.pair_terms import PairTerms
 from thali.baskets.replicas import Stretch, copied, held_out_loss, merged, train_replica
 from thali.model.run import Run
@@ -116,7 +116,7 @@ class _Trainer:
         run.fact("pair terms", f"{len(self.terms.ties) // 2:,}")
         run.fact("epochs", state.epoch)
         table = state.average.table[:-1]
-        return Flic(
+        flic = Flic(
             utilities=table[:, UTILITY].copy(),
             weights=np.pad(table[:, FIELDS:], ((0, 0), (0, FIELDS))),
             signs=np.pad(signs[FIELDS:], (0, FIELDS)),
@@ -124,6 +124,8 @@ class _Trainer:
             pair_damping=PAIR_DAMPING,
             log_size_law=log_size_law(self.corpus.census.sizes),
         )
+        shared = self.executor.share(flic)
+        return replace(flic, usage=summed(self.executor, usage_in, [(shard, shared) for shard in self.corpus.shards]))
 
     def _layout(self) -> Layout:
         signs = np.zeros(self.width, np.float32)

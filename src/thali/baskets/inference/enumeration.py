@@ -4,6 +4,7 @@ import numpy as np
 
 from thali.baskets.flic import Flic
 from thali.baskets.inference.law import shares
+from thali.baskets.inference.sized import SizedLaw, log_reach
 from thali.baskets.inference.weights import log_weights
 from thali.numerics.arrays import Array, Rows, starts_of
 
@@ -17,11 +18,12 @@ class Enumerated:
         n_items = len(flic.utilities)
         self._holds = (np.arange(2**n_items)[:, None] >> np.arange(n_items) & 1).astype(bool)
         self._sizes = self._holds.sum(axis=1)
-        values = log_weights(flic, Rows(starts_of(self._sizes), np.nonzero(self._holds)[1].astype(np.int32)))
-        if flic.log_size_law is not None:
-            by_size = np.full(n_items + 1, -np.inf)
-            np.logaddexp.at(by_size, self._sizes, values)
-            values += (flic.log_size_law - by_size)[self._sizes]
+        if flic.log_size_law is None:
+            values = log_weights(flic, Rows(starts_of(self._sizes), np.nonzero(self._holds)[1].astype(np.int32)))
+        else:
+            law, values, everything = SizedLaw(flic), flic.log_size_law[self._sizes], np.arange(n_items)[None]
+            for size in range(n_items + 1):
+                values += np.where(self._sizes == size, log_reach(law.at_size(size), everything, size)[0], 0)
         self._log_probs = values - np.logaddexp.reduce(values)
 
     def log_prob(self, sets: Rows) -> tuple[Array, Array]:

@@ -20,7 +20,7 @@ from thali.model.settings import check_value
 from thali.numerics.arrays import Array
 from thali.numerics.streams import generator
 
-# A law remembers its normalisers for as long as its record lives, without becoming part of the model.
+# A law remembers its normaliser or calibration for as long as its record lives, without becoming part of the model.
 _LAWS: WeakKeyDictionary[SetRecord, Law] = WeakKeyDictionary()
 
 
@@ -71,7 +71,7 @@ class SetInference(FittedSets):
         """Draw n sets, each a list that starts with the given items. With no `random_state`, every call differs.
 
         `stepwise=True` instead fills each set up to `size` one item at a time, by the probabilities of `complete`.
-        That is quicker, and a different distribution: no choice allows for those that follow it.
+        That is quicker, and a different distribution: it continues from the given items as if they came first.
         """
         check_value("n", n, int, least=0)
         check_value("random_state", random_state, int | None, least=0)

@@ -1,102 +1,279 @@
-"""Inference for a FLIC with a size law, P(S) = p(|S|) exp F(S) / Z_|S|, by the particle filter."""
+"""The law of a FLIC with a size law: draw a size, then grow the basket by the softmax of the gains.
+
+    P(S) = p(|S|) sum over the orders of S of prod_t q(item_t | the items before it, |S|)
+
+Every factor is normalised, so there is no partition function, and a clique is only as likely as a way into it.
+"""
 
 from collections.abc import Iterator
-from functools import partial
-from itertools import islice
+from dataclasses import replace
 
 import numpy as np
 
-from thali.baskets.flic import Flic
-from thali.baskets.inference.growth import Generation, draw_sets, generations
-from thali.baskets.inference.law import log_mean, shares
-from thali.baskets.inference.search import Search
-from thali.baskets.inference.weights import log_weights
+from thali.baskets.flic import Flic, size_ranks
+from thali.baskets.inference.growth import draw_columns, next_items, stratified
+from thali.baskets.inference.law import log_mean, shares, with_given
+from thali.baskets.inference.sequences import Sequences
+from thali.baskets.ragged import Ragged
 from thali.numerics.arrays import Array, Rows
 from thali.numerics.streams import generator
+from thali.numerics.threads import blocks
+from thali.selection.lists import top_n
 
-_CHEAP_SIZES = 100
-_FINALISTS = 3  # sizes whose best sets get a local search
+_BLOCK_CELLS = 2**18
+_WORK = 2**28  # chances computed for one answer
+_LEAST_ROW = 512  # what a step costs in a small catalogue, counted in items
+_LEAST_BASKETS = 64
+_CALIBRATION_ROUNDS = 12
+_MOST_EXACT = 6  # items; the sum over orders takes a step for each subset
+_WIDEST_BEAM = 256
+_LEAST_SIGHTINGS = 5
+_CLIQUE_PULL = 4  # nats
+_FLATTENING = 0.2  # orders that keep a likely item for later weigh much, and must be drawn often enough
+_HOPELESS = 10  # nats below the best set, at which larger sizes are given up
+_SHRINKAGE = 5  # baskets of the middle size added to each item's
 
 
 class SizedLaw:
     def __init__(self, flic: Flic) -> None:
         assert flic.log_size_law is not None
-        self._flic = flic
-        self._log_size_law = flic.log_size_law
-        self._known: tuple[Array, Array] = (np.zeros(1), np.zeros(1))
+        self._flic, self._log_size_law = flic, flic.log_size_law
+        self._n_items = len(flic.utilities)
+        self._n_orders = int(np.clip(2**14 // self._n_items, 16, 256))
+        self._columns = np.ascontiguousarray(flic.weights.T)
+        self._ranks = size_ranks(flic.log_size_law).astype(np.float32)
+        # In a basket of k items, an item's utility is its level plus its slope times the rank of k.
+        self._levels, self._slopes = flic.utilities.copy(), np.zeros_like(flic.utilities)
+        self._boosts = np.ones_like(flic.utilities)  # factors on the pair terms that lead to each item
+        if flic.usage is not None:
+            self._calibrate(*flic.usage)
+
+    def at_size(self, size: int) -> Flic:
+        """Return the record whose gains grow the baskets of one size."""
+        flic = self._flic
+        factors = self._boosts[flic.pairs.indices] * np.float32(flic.pair_scale(size))
+        pairs = replace(flic.pairs, values=factors * Ragged.of(flic.pairs).values)
+        return Flic(self._levels + self._ranks[size] * self._slopes, flic.weights, flic.signs, pairs)
 
     def log_prob(self, sets: Rows) -> tuple[Array, Array]:
-        sizes = sets.sizes
-        log_totals, errors = self._log_totals(int(sizes.max(initial=0)))
-        # Z_k is at least the weight of any one set, whatever the filter made of it.
-        within_size = np.minimum(log_weights(self._flic, sets) - log_totals[sizes], 0)
-        return self._log_size_law[sizes] + within_size, errors[sizes]
+        values, errors = self._log_size_law[sets.sizes], np.zeros(len(sets))
+        for size in np.unique(sets.sizes).tolist():
+            rows = np.flatnonzero(sets.sizes == size)
+            members = np.sort(sets.take(rows).indices.reshape(len(rows), size), axis=1)
+            flic = self.at_size(size)
+            steps = 2**size if size <= _MOST_EXACT else self._n_orders
+            for part in blocks(len(rows), _BLOCK_CELLS // (steps * self._n_items)):
+                if size <= _MOST_EXACT:
+                    values[rows[part]] += log_reach(flic, members[part], size)[:, -1]
+                else:
+                    estimates, errors[rows[part]] = self._over_some_orders(members[part])
+                    values[rows[part]] += np.minimum(estimates, 0)
+        return values, errors
 
     def marginals(self, given: Array) -> Array:
-        marginals, log_mass = np.zeros(len(self._flic.utilities)), -np.inf
-        for generation, log_share in self._weighted_generations(given, generator(0)):
-            log_mass = np.logaddexp(log_mass, log_share)
-            marginals += (generation.marginals - marginals) * np.exp(log_share - log_mass)
-        return marginals
+        return np.clip(self._moments(given, _WORK, generator(0))[0], 0, 1)
 
     def sample(self, n: int, size: int | None, given: Array, rng: np.random.Generator) -> list[Array]:
-        found: Iterator[Generation] = generations(self._flic, given, rng)
-        if size is not None:
-            added = np.full(n, size - len(given))
-        elif len(given) == 0:
-            added = rng.choice(len(self._log_size_law), n, p=shares(self._log_size_law))
+        if len(given) and n:
+            sizes, log_weights = self._sizes(size, given, 4 * n, min(_WORK, n * _WORK // 100), rng)
         else:
-            weighted = [
-                (generation._replace(marginals=np.zeros(0)), log_share)  # kept, they would be sizes x items
-                for generation, log_share in self._weighted_generations(given, rng)
-            ]
-            added = rng.choice(len(weighted), n, p=shares(np.array([log_share for _, log_share in weighted])))
-            found = (generation for generation, _ in weighted)
-        samples: dict[int, Array] = {}
-        for count, generation in enumerate(islice(found, added.max(initial=0) + 1)):
-            places = np.flatnonzero(added == count).tolist()
-            samples.update(zip(places, draw_sets(self._flic, given, generation, len(places), rng), strict=True))
-        return [samples[place] for place in range(n)]
+            sizes = rng.choice(self._n_items + 1, n, p=shares(self._log_size_law)) if size is None else np.full(n, size)
+            sizes, log_weights = np.sort(sizes)[::-1], np.zeros(n)
+        pool: list[Array] = []
+        for sets, logs, _ in self._grown(sizes, log_weights, given, rng):
+            log_weights[len(pool) : len(pool) + len(sets)] = logs
+            pool += sets
+        chosen = stratified(shares(log_weights), n, rng) if len(given) and n else np.arange(n)
+        return [np.setdiff1d(pool[at], given) for at in rng.permutation(chosen)]
 
     def best_set(self, size: int | None, given: Array) -> Array:
-        search = Search(self._flic.gains, partial(log_weights, self._flic), given)
-        if size is not None:
-            return search.best(size)
-
-        def log_prob(items: Array) -> float:
-            size = len(given) + len(items)
-            return self._log_size_law[size] + min(search.value(items) - self._log_totals(size)[0][size], 0)
-
-        found, best = [], -np.inf
-        for items in islice(search.by_size(), self._horizon(len(given)) - len(given) + 1):
-            if self._log_size_law[len(given) + len(items) :].max() <= best:  # no set is likelier than its size
+        best, best_value = given[:0], -np.inf
+        for reached in range(len(given), self._n_items + 1) if size is None else [size]:
+            if self._log_size_law[reached:].max() <= best_value:  # no set is likelier than its size
                 break
-            found.append(items)
-            best = max(best, log_prob(items))
-        return max(map(search.improved, sorted(found, key=log_prob, reverse=True)[:_FINALISTS]), key=log_prob)
+            beam = self._beam(given, reached)
+            finalists = beam[: max(_WORK // 16 // (self._n_orders * max(reached, 1) * self._n_items), 1)]
+            values = self.log_prob(with_given(given, finalists))[0]
+            if values.max() > best_value:
+                best, best_value = finalists[values.argmax()], values.max()
+            elif values.max() < best_value - _HOPELESS and reached >= self._log_size_law.argmax():
+                break
+        return best
 
-    def _log_totals(self, largest: int) -> tuple[Array, Array]:
-        """Return log Z_k and its error for each size up to at least `largest`.
+    def _calibrate(self, counts: Array, rank_sums: Array, pull_sums: Array) -> None:
+        """Make each item as frequent as in the data, in baskets as large, and as often after its partners."""
+        rng, wanted = generator(0), (counts + 0.5) / (counts + 0.5).sum()
+        # Simulating much more than the data holds would only match its noise more closely.
+        work = int(min(_WORK // 8, max(counts.sum(), 4096) * max(self._n_items, _LEAST_ROW)))
+        # The pull on an item is underestimated unless the simulation meets it, and so its partners, several times.
+        trust = np.clip(wanted * work / max(self._n_items, _LEAST_ROW) / _LEAST_SIGHTINGS - 1, 0, 1)
+        # Completion splits the evidence among a clique's items, so the first of them pulls too weakly. Elsewhere,
+        # boosts cost more likelihood than they gain.
+        real_pulls = np.maximum(pull_sums, 0) / (counts + 0.5)
+        trust *= real_pulls > _CLIQUE_PULL
+        for done in range(_CALIBRATION_ROUNDS):
+            found, ranks, pulls = self._moments(np.zeros(0, np.int32), work, rng, with_pulls=True)
+            found += 1e-30
+            # Steps shrink, to average the noise out. They are bounded: a rare clique is met too often or not at all.
+            rate, leanings = min(1, 3 / (done + 2)), ranks / found
+            tilts = rate * np.clip(2 * (rank_sums / (counts + _SHRINKAGE) - leanings), -1, 1)
+            self._slopes += tilts
+            doubt, pulls = 1 + _SHRINKAGE / (counts + 0.5), np.maximum(pulls / found, 0)
+            shortfalls = (real_pulls + doubt) / (pulls + doubt)
+            boosts = np.clip(self._boosts * shortfalls ** (trust * rate / 2), 1, 4).astype(np.float32)
+            self._levels -= np.clip((boosts - self._boosts) * pulls, 0, 1)
+            self._boosts = boosts
+            self._levels += rate * np.clip(np.log(wanted * found.sum() / found), -1.5, 1.5) - tilts * leanings
 
-        One seed serves every run, so a set's answer does not depend on what else has been asked.
+    def _moments(self, given: Array, work: int, rng: np.random.Generator, *, with_pulls: bool = False) -> Array:
+        """Estimate the mean usage of a basket that holds `given`: see `usage_in`. The first row is the marginals."""
+        total, log_mass = np.zeros((3, self._n_items)), -np.inf
+        for sets, log_weights, tallies in self._grown(*self._sizes(None, given, 0, work, rng), given, rng, with_pulls):
+            log_share, weights = np.logaddexp.reduce(log_weights), shares(log_weights)
+            log_mass = np.logaddexp(log_mass, log_share)
+            ranked = weights * self._ranks[list(map(len, sets))]
+            parts = zip(np.array([weights, ranked, weights], np.float32), (tallies[0], *tallies), strict=True)
+            total += ([np.einsum("i,ij->j", *part) for part in parts] - total) * np.exp(log_share - log_mass)
+        return total
+
+    def _start(self, sizes: Array) -> Sequences:
+        return Sequences(
+            self._flic, self._columns, self._levels + self._ranks[sizes, None] * self._slopes, self._boosts, sizes
+        )
+
+    def _beam(self, given: Array, size: int) -> Array:
+        """Return the likeliest sets to grow after `given` up to a size, best first, adding up the ways to each."""
+        gains, beam, values = self.at_size(size).gains, np.zeros((1, 0), np.int32), np.zeros(1)
+        for added in range(1, size - len(given) + 1):
+            width = int(np.clip(4 * _BLOCK_CELLS // self._n_items // added, 1, _WIDEST_BEAM))
+            with np.errstate(divide="ignore"):
+                logs = np.log(next_items(gains, with_given(given, beam))[0])
+            logs += (values - values.max()).astype(np.float32)[:, None]
+            ways = top_n(logs.reshape(1, -1), 4 * width).indices
+            parents, items = np.divmod(ways, self._n_items)
+            children = np.sort(np.column_stack([beam[parents], items]), axis=1)
+            beam, places = np.unique(children, axis=0, return_inverse=True)
+            values = np.full(len(beam), -np.inf)
+            np.logaddexp.at(values, places.reshape(-1), logs[parents, items])
+            kept = np.argsort(-values, kind="stable")[:width]
+            beam, values = beam[kept], values[kept]
+        return beam
+
+    def _over_some_orders(self, members: Array) -> tuple[Array, Array]:
+        """Estimate the log of the sum over each row's orders, drawing each next item among the row's own."""
+        rng, size = generator(0), members.shape[1]
+        repeated = np.repeat(members, self._n_orders, axis=0)
+        rows, logs = np.arange(len(repeated)), np.zeros(len(repeated))
+        baskets = self._start(np.full(len(rows), size))
+        for _ in range(size):
+            own = np.take_along_axis(baskets.chances(len(rows)), repeated, axis=1)
+            flattened = own**_FLATTENING
+            sums = flattened.sum(axis=1)
+            # Every set gets the same draws, so that its answer does not depend on the batch.
+            drawn = draw_columns(flattened, rows, np.tile(rng.random(self._n_orders), len(members)) * sums)
+            logs += np.log(sums * (own[rows, drawn] / flattened[rows, drawn]))
+            baskets.add(repeated[rows, drawn])
+        by_set = logs.reshape(-1, self._n_orders)
+        values, errors = log_mean(by_set)
+        # Where one order outweighs the rest, the usual error stops at 1. The spread of the logs does not.
+        spreads = by_set.var(axis=1, ddof=1)
+        return values, np.maximum(errors, spreads / 2 / np.sqrt(self._n_orders + spreads))
+
+    def _sizes(
+        self, size: int | None, given: Array, least: int, work: int, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        """Draw as many sizes as the work allows, largest first. Return them with their log importance weights."""
+        sizes = np.arange(len(given), self._n_items + 1) if size is None else np.array([size])
+        # A large basket is likelier to hold the given items.
+        tilts = min(len(given), 1) * np.log(np.maximum(sizes, 1)) / 2
+        chances = shares(self._log_size_law[sizes] + tilts)
+        count = int(work / max(self._n_items, _LEAST_ROW) / max(chances @ sizes, 1))
+        drawn = stratified(chances, max(count, least, _LEAST_BASKETS), rng)[::-1]
+        return sizes[drawn], -tilts[drawn]
+
+    def _grown(
+        self, sizes: Array, log_weights: Array, given: Array, rng: np.random.Generator, with_pulls: bool = False
+    ) -> Iterator[tuple[list[Array], Array, Array]]:
+        """Grow baskets of falling sizes that hold `given`, in blocks.
+
+        Yield the baskets, their log importance weights, and each item's chances summed over a basket's steps: an
+        estimate of its marginal that is far steadier than whether it was drawn. Under those lie its summed pulls.
         """
-        known = self._known
-        if largest >= len(known[0]):
-            found = generations(self._flic, np.zeros(0, np.int32), generator(0))
-            count = max(largest + 1, len(known[0]) * 3 // 2)
-            self._known = known = log_mean(np.array([generation.log_totals for generation in islice(found, count)]))
-        return known
+        lifts = self._lifts(given)
+        for part in blocks(len(sizes), _BLOCK_CELLS // self._n_items):
+            wanted, logs = sizes[part], log_weights[part].copy()
+            baskets = self._start(wanted)
+            items = np.zeros((len(wanted), wanted[0]), np.int32)
+            tallies = np.zeros((2, len(wanted), self._n_items), np.float32)
+            missing = np.ones((len(wanted), len(given)), bool)
+            pull = lifts ** np.float32(self._flic.pair_scale(wanted[len(wanted) // 2]))
+            for step in range(wanted[0]):
+                count = int((wanted > step).sum())
+                chances, rows = baskets.chances(count), np.arange(count)
+                steered = np.flatnonzero(missing[:count].any(axis=1))
+                if len(steered):
+                    natural = chances[steered]
+                    chances[steered] = _steer(natural, given, missing[steered], wanted[steered] - step, pull)
+                drawn = items[:count, step] = draw_columns(chances, rows, rng.random(count))
+                if len(steered):
+                    logs[steered] += np.log(natural[rows[: len(steered)], drawn[steered]])
+                    logs[steered] -= np.log(chances[steered, drawn[steered]])
+                    missing[:count] &= drawn[:, None] != given
+                    # The weight depends on a steered draw, so the draw counts, not its chances.
+                    chances[steered] = 0
+                    chances[steered, drawn[steered]] = 1
+                tallies[0, :count] += chances
+                if with_pulls:
+                    tallies[1, :count] += chances * baskets.pulls[:count]
+                baskets.add(drawn)
+            yield [row[:size] for row, size in zip(items, wanted, strict=True)], logs, tallies
 
-    def _weighted_generations(self, given: Array, rng: np.random.Generator) -> Iterator[tuple[Generation, float]]:
-        """Yield each size's sets that hold `given`, with the log of their total probability."""
-        last = self._horizon(len(given))
-        log_chances = np.append(self._log_size_law[:last], np.logaddexp.reduce(self._log_size_law[last:]))
-        for size, generation in zip(range(len(given), last + 1), generations(self._flic, given, rng), strict=False):
-            log_share = log_mean(generation.log_totals)[0] - self._log_totals(last)[0][size] if len(given) else 0.0
-            yield generation, log_chances[size] + min(log_share, 0.0)
+    def _lifts(self, given: Array) -> Array:
+        """Return the factor by which each item's pair term raises each given item's odds (given x items)."""
+        pairs, lifts = self._flic.pairs.take(given), np.ones((len(given), self._n_items), np.float32)
+        assert pairs.values is not None
+        lifts[pairs.owners(), pairs.indices] = np.exp(
+            np.clip(pairs.values * self._boosts[given][pairs.owners()], 0, 30)
+        )
+        return lifts
 
-    def _horizon(self, n_given: int) -> int:
-        """Return the size at which sums over the sizes stop. It stands for the larger ones too."""
-        reached = shares(self._log_size_law[n_given:]).cumsum()
-        needed, wanted = np.searchsorted(reached, [0.99, 0.9999])
-        return n_given + int(max(needed, min(wanted, _CHEAP_SIZES)))
+
+def _steer(chances: Array, given: Array, missing: Array, room: Array, lifts: Array) -> Array:
+    """Tilt the next item's chances by a guess at how likely each makes it that the missing given items still come."""
+    later = (room - missing.sum(axis=1)).astype(np.float32)[:, None]  # places to spare
+    own = chances[:, given]
+    tilted, odds = chances.copy(), np.zeros(own.shape)
+    for place in range(len(given)):
+        rows, partners = np.flatnonzero(missing[:, place]), np.flatnonzero(lifts[place] > 1)
+        rate, spare = own[rows, place, None].astype(np.float64), np.maximum(later[rows], 1)
+        # The item comes by itself, or after a partner, which may come now or later.
+        after = -np.expm1(-rate * lifts[place, partners] * np.minimum(spare, 4))
+        rate = rate + (chances[np.ix_(rows, partners)] * after).sum(axis=1, keepdims=True)
+        anyway = -np.expm1(-rate * spare)
+        cells = np.ix_(rows, partners)
+        tilted[cells] = np.maximum(tilted[cells], chances[cells] * (1 + after * (1 - anyway) / anyway))
+        odds[rows, place] = own[rows, place] / anyway[:, 0]
+    tilted *= later > 0
+    tilted[:, given] = np.where(missing, np.maximum(odds, 1e-30), 0)
+    return tilted / tilted.sum(axis=1, keepdims=True)
+
+
+def log_reach(flic: Flic, members: Array, largest: int) -> Array:
+    """Return the log probability that a growing basket passes through each subset of each row of items.
+
+    Subset number s holds the row's item i if bit i of s is set. Those of more than `largest` items get -inf.
+    """
+    count, size = members.shape
+    holds = (np.arange(2**size)[:, None] >> np.arange(size) & 1).astype(bool)
+    logs = np.full((count, 2**size), -np.inf)
+    logs[:, 0] = 0
+    for held in range(largest):
+        subsets = np.flatnonzero(holds.sum(axis=1) == held)
+        contexts = members[:, np.nonzero(holds[subsets])[1]].reshape(count * len(subsets), held)
+        chances = next_items(flic.gains, with_given(members[0, :0], contexts))[0].reshape(count, len(subsets), -1)
+        steps = np.log(np.take_along_axis(chances, members[:, None], axis=2).astype(np.float64) + 1e-300)
+        for place in range(size):
+            lacking = ~holds[subsets, place]
+            parents, children = subsets[lacking], subsets[lacking] | 1 << place
+            logs[:, children] = np.logaddexp(logs[:, children], logs[:, parents] + steps[:, lacking, place])
+    return logs

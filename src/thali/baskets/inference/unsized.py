@@ -1,13 +1,12 @@
 """Inference for FLID and the modular model, P(S) = exp F(S) / Z."""
 
 from functools import cached_property, partial
-from itertools import islice
 
 import numpy as np
 
 from thali.baskets.flic import Flic
 from thali.baskets.inference.gibbs import Gibbs
-from thali.baskets.inference.growth import draw_sets, generations
+from thali.baskets.inference.growth import draw_sets
 from thali.baskets.inference.partition import exact_inference
 from thali.baskets.inference.search import Search
 from thali.baskets.inference.weights import log_weights
@@ -29,8 +28,7 @@ class UnsizedLaw:
 
     def sample(self, n: int, size: int | None, given: Array, rng: np.random.Generator) -> list[Array]:
         if size is not None:
-            generation = next(islice(generations(self._flic, given, rng), size - len(given), None))
-            return list(draw_sets(self._flic, given, generation, n, rng))
+            return list(draw_sets(self._flic, given, size - len(given), n, rng))
         if self._flic.weights.any():
             return Gibbs(self._flic, given, rng).sample(n)
         chances = self.marginals(given)  # the items are independent

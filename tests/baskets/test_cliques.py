@@ -1,0 +1,51 @@
+"""BasketModel's joint law on a large catalogue in which some rare items only ever come together."""
+
+import numpy as np
+import pytest
+
+from thali.baskets import BasketModel
+
+N_COMMON, N_CLIQUES, CLIQUE = 1000, 10, 8
+
+
+@pytest.fixture(scope="module")
+def baskets():
+    rng = np.random.default_rng(0)
+    popularity = 1 / (np.arange(N_COMMON) + 5)
+    draws = rng.choice(N_COMMON, (6000, 20), p=popularity / popularity.sum())
+    baskets = [set(row[: rng.integers(1, 21)].tolist()) for row in draws]
+    for place in range(30 * N_CLIQUES):  # each clique is in one basket in 200
+        first = N_COMMON + place % N_CLIQUES * CLIQUE
+        baskets[place] = {*draws[place, :4].tolist(), *range(first, first + CLIQUE)}
+    return [sorted(basket) for basket in baskets]
+
+
+@pytest.fixture(scope="module")
+def model(baskets):
+    return BasketModel(n_jobs=1).fit(baskets)
+
+
+def frequencies(baskets):
+    return np.bincount(np.concatenate(baskets), minlength=N_COMMON + N_CLIQUES * CLIQUE) / len(baskets)
+
+
+def test_marginals_are_the_frequencies(model, baskets):
+    items, chances = model.marginals().to_numpy().T
+    assert np.abs(chances - frequencies(baskets)[items.astype(int)]).max() < 0.015
+
+
+def test_samples_hold_cliques_as_rarely_as_the_data(model, baskets):
+    found, real = frequencies(model.sample(4000, random_state=0)), frequencies(baskets)
+    assert found.sum() == pytest.approx(real.sum(), rel=0.05)
+    assert found[N_COMMON:].sum() == pytest.approx(real[N_COMMON:].sum(), rel=0.3)
+
+
+def test_one_item_of_a_clique_brings_the_others_and_no_other_clique(model):
+    chances = dict(model.marginals(given=[N_COMMON]).iter_rows())
+    assert min(chances[N_COMMON + place] for place in range(CLIQUE)) > 0.6
+    assert max(chances[item] for item in range(N_COMMON + CLIQUE, N_COMMON + N_CLIQUES * CLIQUE)) < 0.05
+
+
+def test_a_clique_alone_is_no_likelier_than_its_baskets(model):
+    cliques = N_COMMON + np.arange(N_CLIQUES * CLIQUE).reshape(N_CLIQUES, CLIQUE)
+    assert np.exp(model.log_prob(cliques.tolist())).max() < 1 / 200
