@@ -11,12 +11,12 @@ import thali
 from benchmarks.common import clock, main, run_python, show
 from benchmarks.links import as_rows, graph_of, hide_tenth, reciprocal_ranks
 from thali.data.links import read_links
-from thali.links import _communities, _dense
 from thali.links._paths import HUB
-from thali.links._shortlist import FRONTIER
-from thali.links.communities import Communities
-from thali.links.evidence import Evidence, by_popularity
 from thali.links.graph import OUT, Graph
+from thali.links.neighbourhood import _communities, _dense
+from thali.links.neighbourhood._shortlist import FRONTIER
+from thali.links.neighbourhood.communities import Communities
+from thali.links.neighbourhood.evidence import Evidence, by_popularity
 from thali.links.paths import path_sums
 from thali.links.plain import plain_lists
 from thali.links.scorer import Search

@@ -5,9 +5,11 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.common import clock, main, show
 from thali.numerics.linear import sum_rows, widened
-from thali.ratings import _lists, _probit, _rows
+from thali.ratings import _rows
 from thali.ratings.grouped import Block
+from thali.ratings.queries import _lists
 from thali.ratings.record import panels
+from thali.ratings.sampling import _probit
 
 WIDTH, RANK, ROWS, LENGTH, PARTNERS = 32, 96, 160, 192, 4000  # about a block of MovieLens 1M
 

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from thali.links._paths import COMMON, HUB, LONG
-from thali.links.communities import Communities
-from thali.links.evidence import Evidence, by_popularity
-from thali.links.factors import spectral_factors
 from thali.links.graph import IN, OUT, Graph
+from thali.links.neighbourhood.communities import Communities
+from thali.links.neighbourhood.evidence import Evidence, by_popularity
+from thali.links.neighbourhood.factors import spectral_factors
 from thali.links.paths import path_sums
 from thali.links.plain import PLAIN_SCORES, plain_lists, plain_scores
 from thali.links.scorer import Search

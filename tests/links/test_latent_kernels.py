@@ -8,11 +8,11 @@ import pytest
 from scipy.special import expit, log_expit, logit
 from sklearn.svm import LinearSVC
 
-from thali.links import gibbs
-from thali.links._latent import Machine, Scorer, move_features, separate
-from thali.links.attributes import Attributes
-from thali.links.cells import Cells
-from thali.links.latent import LatentFeatures
+from thali.links.latent import gibbs
+from thali.links.latent._kernels import Bilinear, Machine, move_features, separate
+from thali.links.latent.attributes import Attributes
+from thali.links.latent.cells import Cells
+from thali.links.latent.record import LatentFeatures
 from thali.links.pair_table import PairTable
 from thali.model.run import Run
 from thali.numerics.threads import Workers
@@ -119,8 +119,8 @@ def test_a_membership_follows_the_slope_of_the_hinge_loss():
     expected = expit(-0.5 - (loss(1e-6) - loss(-1e-6)) / 2e-6)
     visits = cells.visit(np.array([3], np.int32), rng)
     offsets, costs = (np.full(visits.starts[-1], value, np.float32) for value in (0.25, 0.7))
-    scorer = Scorer(features, weights, weights.transpose(0, 2, 1).copy())
-    move_features(visits, offsets, costs, scorer, np.array([-0.5], np.float32), 1.0)
+    bilinear = Bilinear(features, weights, weights.transpose(0, 2, 1).copy())
+    move_features(visits, offsets, costs, bilinear, np.array([-0.5], np.float32), 1.0)
     assert features[3, 0] == pytest.approx(expected, abs=1e-4)
 
 

@@ -5,7 +5,8 @@ import pytest
 import thali
 from thali.model.run import Run
 from thali.numerics import memory
-from thali.ratings import rows, sampler
+from thali.ratings import rows
+from thali.ratings.sampling import sampler
 
 pytestmark = pytest.mark.filterwarnings("ignore::thali.DataWarning", "error::RuntimeWarning")
 

@@ -6,8 +6,8 @@ from scipy import optimize, special
 
 from thali.numerics.arrays import Rows
 from thali.numerics.threads import Workers
-from thali.ratings import folding
 from thali.ratings.factors import pair_scores
+from thali.ratings.queries import folding
 
 
 def log_masses(scores, cuts, levels, spreads):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from thali.ratings._hinge import Block, Hinge, collapse_items, collapse_users
+from thali.ratings._hinge import Hinge, Scored, collapse_items, collapse_users
 
 LEVELS = np.array([0, 2, 1, 2], np.uint8)
 PRIOR_MEAN, PRIOR_PRECISION = np.array([-1.0, 1.0]), np.array([[1.0, -0.5], [-0.5, 0.8]])
@@ -17,7 +17,7 @@ def test_the_chain_matches_a_posterior_summed_on_a_grid(item_side):
     weights, pulls = np.empty((2, n_users, 4), np.float32)
     rng = np.random.default_rng(0)
     for sweep in range(60):
-        block = Block(starts, levels, (offsets + fixed).ravel(), weights.ravel(), pulls.ravel())
+        block = Scored(starts, levels, (offsets + fixed).ravel(), weights.ravel(), pulls.ravel())
         collapse_users(block, thresholds, hinge, sweep, 0)
         if item_side:
             collapse_items(block, np.repeat(np.arange(n_users, dtype=np.int32), 4), thresholds, hinge, 99 + sweep, 0)

@@ -12,10 +12,11 @@ from scipy.special import entr
 from thali.model.run import Run
 from thali.numerics.arrays import Rows
 from thali.numerics.threads import Workers
-from thali.ratings import BPMF, IPM3F, M3F, PMF, ipm3f, m3f, margins, pmf
-from thali.ratings._ipm3f import Buffet, draw_users, settle_users
+from thali.ratings import BPMF, IPM3F, M3F, PMF, ipm3f, m3f, pmf
 from thali.ratings._rows import Terms
-from thali.ratings.alternation import Estimate, blended_after_turning
+from thali.ratings.alternating import margins
+from thali.ratings.alternating._ipm3f import Buffet, draw_users, settle_users
+from thali.ratings.alternating.loop import Estimate, blended_after_turning
 from thali.ratings.observed import Observed
 
 pytestmark = pytest.mark.filterwarnings("ignore::thali.errors.DataWarning")
@@ -71,7 +72,9 @@ def above_thresholds(estimate):
 
 def test_bpmf_samples_its_posterior(monkeypatch):
     rng, sides = np.random.default_rng(0), []
-    monkeypatch.setattr("thali.ratings.priors._MEAN_WEIGHT", 1.0)  # a vaguer prior would seldom draw near the data
+    monkeypatch.setattr(
+        "thali.ratings.sampling.priors._MEAN_WEIGHT", 1.0
+    )  # a vaguer prior would seldom draw near the data
     for count in (3, 2):
         roots = np.linalg.inv(rng.normal(size=(N_PRIOR, 2, 2)))  # of covariances whose inverses are Wishart
         sides.append((rng.normal(size=(N_PRIOR, 1, 2)) + rng.normal(size=(N_PRIOR, count, 2))) @ roots.swapaxes(1, 2))

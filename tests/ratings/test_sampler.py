@@ -7,11 +7,11 @@ from scipy import special, stats
 from thali.numerics.arrays import Rows, single
 from thali.numerics.linear import widened
 from thali.numerics.threads import Workers
-from thali.ratings._probit import NOISE_SHAPE
 from thali.ratings.factors import Normal
 from thali.ratings.grouped import Local
-from thali.ratings.priors import Group, RowPrior, draw_normal_wishart
-from thali.ratings.steps import PROBIT, Given
+from thali.ratings.sampling._probit import NOISE_SHAPE
+from thali.ratings.sampling.priors import Group, RowPrior, draw_normal_wishart
+from thali.ratings.sampling.steps import PROBIT, Given
 
 CHAINS = 4000
 PARTNERS = widened(np.array([[0.3, 1.0], [-0.4, -0.8], [0.0, 0.5], [0.6, 1.5], [-0.2, -0.1], [0.1, 0.7]]))

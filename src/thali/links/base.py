@@ -11,9 +11,9 @@ from thali.data.files import PathLike
 from thali.data.ids import Id, Ids, Unknown, Vocabulary
 from thali.data.links import read_links
 from thali.errors import InputError, collect_notes, counted, examples, warn
-from thali.links.cells import Cells
 from thali.links.graph import IN, OUT, Graph
-from thali.links.latent import LatentFeatures
+from thali.links.latent.cells import Cells
+from thali.links.latent.record import LatentFeatures
 from thali.links.reasons import node_reasons, strongest
 from thali.links.record import LinkRecord
 from thali.links.scorer import LatentScorer, Scorer

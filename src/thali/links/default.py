@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from thali.links.base import LinkBase, latent_scorer
 from thali.links.graph import Graph
-from thali.links.learning import LEAST_LINKS, learn, likeness
+from thali.links.latent.variational import Plan, fit_latent
+from thali.links.neighbourhood.learning import LEAST_LINKS, learn, likeness
 from thali.links.pair_table import PairTable
 from thali.links.relational import RelationalScorer
 from thali.links.scorer import Scorer
 from thali.links.task import Task
-from thali.links.variational import Plan, fit_latent
 from thali.model.run import Run
 from thali.numerics.arrays import Array
 

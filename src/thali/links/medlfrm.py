@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from thali.errors import InputError
 from thali.links.base import LatentLinkModel
-from thali.links.cells import Cells
-from thali.links.latent import LatentFeatures
-from thali.links.variational import Plan, fit_latent
+from thali.links.latent.cells import Cells
+from thali.links.latent.record import LatentFeatures
+from thali.links.latent.variational import Plan, fit_latent
 from thali.model.run import Run
 from thali.model.settings import setting
 

@@ -8,14 +8,14 @@ from typing import Self
 
 import numpy as np
 
-from thali.links.cells import Cells
-from thali.links.communities import heaviest
 from thali.links.graph import IN, OUT, Graph
-from thali.links.latent import LatentFeatures
-from thali.links.learning import HIDDEN_SHARE
-from thali.links.neighbourhood import NeighbourhoodScorer
+from thali.links.latent.cells import Cells
+from thali.links.latent.record import LatentFeatures
+from thali.links.latent.variational import Plan, fit_latent
+from thali.links.neighbourhood.communities import heaviest
+from thali.links.neighbourhood.learning import HIDDEN_SHARE
+from thali.links.neighbourhood.scorer import NeighbourhoodScorer
 from thali.links.scorer import Scorer, Search
-from thali.links.variational import Plan, fit_latent
 from thali.model.run import Run
 from thali.numerics.arrays import Array, Rows, expect
 from thali.numerics.keys import pack, unpack

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from thali.links.graph import IN, RELATION, Graph
-from thali.links.latent import LatentFeatures
+from thali.links.latent.record import LatentFeatures
 from thali.numerics.arrays import Array, Rows, starts_of
 from thali.numerics.threads import blocks
 from thali.selection.lists import ListOptions, top_n

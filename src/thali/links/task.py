@@ -10,9 +10,9 @@ from thali.data.features import Features, PairFeatures
 from thali.data.ids import Vocabulary
 from thali.data.side import read_pair_features, read_side_tables
 from thali.errors import InputError, counted, examples, warn
-from thali.links.attributes import Attributes
-from thali.links.cells import Cells
 from thali.links.graph import BOTH, IN, NON_LINK, OUT, RELATION, Graph
+from thali.links.latent.attributes import Attributes
+from thali.links.latent.cells import Cells
 from thali.links.sides import Sides
 from thali.numerics.arrays import Array, Rows, joined
 

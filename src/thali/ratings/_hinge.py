@@ -25,7 +25,7 @@ class Hinge(NamedTuple):
     sampling: bool  # if not, the Gaussian term bounds the loss and thresholds move to their mode
 
 
-class Block(NamedTuple):
+class Scored(NamedTuple):
     """The ratings of some rows. Each is turned into exp(pull * score - weight * score^2 / 2)."""
 
     starts: Array  # int64, from 0
@@ -44,7 +44,7 @@ def _precision(hinge: Hinge, shortfall: Any, deviate: Any, chance: Any) -> Any:
 
 
 @kernel
-def collapse_users(block: Block, thresholds: Array, hinge: Hinge, key: int, first_row: int) -> None:
+def collapse_users(block: Scored, thresholds: Array, hinge: Hinge, key: int, first_row: int) -> None:
     """Update the thresholds (float32) of a block of users, and write their ratings' weights and pulls."""
     longest = 0
     for user in range(len(thresholds)):
@@ -82,7 +82,7 @@ def collapse_users(block: Block, thresholds: Array, hinge: Hinge, key: int, firs
 
 
 @kernel
-def collapse_items(block: Block, users: Array, thresholds: Array, hinge: Hinge, key: int, first_row: int) -> None:
+def collapse_items(block: Scored, users: Array, thresholds: Array, hinge: Hinge, key: int, first_row: int) -> None:
     """Draw fresh weights and pulls for a block of items. Each rating's user picks its row of `thresholds`."""
     half, margin = np.float32(hinge.cost / 2), np.float32(hinge.margin)
     stream = new_stream(key, first_row)

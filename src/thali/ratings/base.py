@@ -22,10 +22,10 @@ from thali.numerics.streams import generator
 from thali.numerics.threads import Workers, blocks
 from thali.ratings.choice import Choice
 from thali.ratings.factors import Factors
-from thali.ratings.lists import BLOCK_PAIRS, Lists, expected_ratings, lists_for, recommendations
-from thali.ratings.newcomers import newcomer, with_ratings
 from thali.ratings.observed import Observed
-from thali.ratings.reasons import contributions, likenesses
+from thali.ratings.queries.lists import BLOCK_PAIRS, Lists, expected_ratings, lists_for, recommendations
+from thali.ratings.queries.newcomers import newcomer, with_ratings
+from thali.ratings.queries.reasons import contributions, likenesses
 from thali.ratings.record import RatingRecord
 from thali.ratings.spectrum import Spectrum
 from thali.ratings.training import Source, Training, open_ratings

@@ -8,9 +8,9 @@ from thali.model.run import Run
 from thali.numerics.simd import padded
 from thali.ratings.base import ChoicePlan, RatingBase
 from thali.ratings.factors import Factors
-from thali.ratings.sampler import Plan, sample_factors
+from thali.ratings.sampling.sampler import Plan, sample_factors
+from thali.ratings.sampling.steps import MAX_MARGIN, PROBIT
 from thali.ratings.spectrum import Spectrum
-from thali.ratings.steps import MAX_MARGIN, PROBIT
 from thali.ratings.training import Training
 from thali.ratings.unrated import dense_features
 

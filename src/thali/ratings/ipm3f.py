@@ -11,9 +11,9 @@ from thali.model.settings import setting
 from thali.numerics.arrays import Array
 from thali.numerics.buffet import Sticks
 from thali.numerics.streams import generator, key_of
-from thali.ratings._ipm3f import Buffet, draw_users, settle_users
 from thali.ratings._rows import Terms
-from thali.ratings.alternation import (
+from thali.ratings.alternating._ipm3f import Buffet, draw_users, settle_users
+from thali.ratings.alternating.loop import (
     Estimate,
     alternate,
     blended,
@@ -23,9 +23,9 @@ from thali.ratings.alternation import (
     update_side,
     warn_if_collapsed,
 )
+from thali.ratings.alternating.margins import Margins
 from thali.ratings.base import RatingBase
 from thali.ratings.factors import Factors
-from thali.ratings.margins import Margins
 from thali.ratings.observed import Observed
 from thali.ratings.rows import block_of, row_blocks
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from thali.model.run import Run
 from thali.model.settings import setting
-from thali.ratings.alternation import (
+from thali.ratings.alternating.loop import (
     Estimate,
     alternate,
     draw_key,
@@ -14,9 +14,9 @@ from thali.ratings.alternation import (
     update_side,
     warn_if_collapsed,
 )
+from thali.ratings.alternating.margins import Margins
 from thali.ratings.base import RatingBase
 from thali.ratings.factors import Factors
-from thali.ratings.margins import Margins
 from thali.ratings.observed import Observed
 
 # A factor's prior variance for each unit of slack. A mode overfits where an average does not, so it is held tighter.

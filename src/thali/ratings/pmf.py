@@ -9,7 +9,7 @@ from thali.model.run import Run
 from thali.model.settings import setting
 from thali.numerics.arrays import Array
 from thali.numerics.streams import generator
-from thali.ratings.alternation import (
+from thali.ratings.alternating.loop import (
     Estimate,
     alternate,
     crowding,
@@ -22,7 +22,7 @@ from thali.ratings.alternation import (
 from thali.ratings.base import RatingBase
 from thali.ratings.factors import Factors, Normal
 from thali.ratings.observed import Observed
-from thali.ratings.priors import draw_normal_wishart
+from thali.ratings.sampling.priors import draw_normal_wishart
 
 _PENALTY = 0.55  # for each unit of crowding
 _BIAS_PENALTY = 4.0

@@ -11,9 +11,9 @@ from thali.data.ids import Vocabulary
 from thali.numerics.arrays import Array, Rows, aligned_zeros, expect, starts_of
 from thali.numerics.simd import LANES, padded
 from thali.numerics.threads import blocks
-from thali.ratings._lists import Catalogue
 from thali.ratings.choice import Choice
 from thali.ratings.factors import Factors, Side, second_moments
+from thali.ratings.queries._lists import Catalogue
 from thali.ratings.scale import Scale
 from thali.ratings.unrated import choice_with_unrated, dense_features, with_unrated
 from thali.selection.variety import Variety

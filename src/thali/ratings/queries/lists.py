@@ -9,9 +9,9 @@ from thali.numerics.arrays import Array, Rows, joined, single
 from thali.numerics.linear import row_sums
 from thali.numerics.simd import LANES, padded
 from thali.numerics.threads import Workers, blocks
-from thali.ratings._lists import Askers, add_pair_terms, score_catalogue
 from thali.ratings.choice import POPULARITY_WEIGHT
 from thali.ratings.factors import Factors
+from thali.ratings.queries._lists import Askers, add_pair_terms, score_catalogue
 from thali.ratings.record import RatingRecord, panels
 from thali.selection.lists import ListOptions, pick
 

@@ -8,9 +8,9 @@ from thali.numerics.arrays import Array, single
 from thali.numerics.streams import generator
 from thali.ratings.factors import Normal, thresholds_of
 from thali.ratings.grouped import Block, Grouped
-from thali.ratings.priors import Group, RowPrior
+from thali.ratings.sampling.priors import Group, RowPrior
+from thali.ratings.sampling.steps import Likelihood
 from thali.ratings.spectrum import Spectrum, damping
-from thali.ratings.steps import Likelihood
 
 _SCORE_SPREAD = 1.25  # the usual deviation of score + noise, in units of the noise
 _FACTOR_SPREAD = 0.3

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from thali.links.attributes import Attributes
+from thali.links.latent.attributes import Attributes
 from thali.numerics.arrays import Array, expect, expect_array
 from thali.numerics.threads import blocks
 

@@ -7,9 +7,9 @@ import numpy as np
 from thali.numerics.arrays import Array, Rows, joined, single
 from thali.numerics.linear import row_sums
 from thali.numerics.threads import Workers
-from thali.ratings._newton import Rated, expand, step_thresholds
 from thali.ratings._rows import Terms, dot_rows, solve_rows
 from thali.ratings.factors import Side
+from thali.ratings.queries._newton import Rated, expand, step_thresholds
 from thali.ratings.record import RatingRecord
 from thali.ratings.rows import block_of, row_blocks
 

@@ -6,12 +6,11 @@ import numpy as np
 
 from thali.numerics.arrays import Array
 from thali.numerics.simd import padded
-from thali.ratings import _probit
-from thali.ratings._hinge import Block as HingeBlock
-from thali.ratings._hinge import Hinge, collapse_items, collapse_users
+from thali.ratings._hinge import Hinge, Scored, collapse_items, collapse_users
 from thali.ratings._rows import Terms, dot_rows, solve_rows
 from thali.ratings.factors import Normal, as_partners
 from thali.ratings.grouped import Block, Step
+from thali.ratings.sampling import _probit
 
 _OVERSHOOT = 0.5  # a row lands this far beyond its conditional mean, which speeds mixing (Adler's over-relaxation)
 # In units in which the hinge's predictions have the probit's noise.
@@ -102,14 +101,14 @@ def probit_items(block: Block, given: Given, rows: Array, shifts: Array, roots: 
     return *_redraw(block, given, terms[0], terms[1], rows, shifts), roots
 
 
-def _hinge_terms(block: Block, given: Given, rows: Array) -> tuple[HingeBlock, Hinge]:
+def _hinge_terms(block: Block, given: Given, rows: Array) -> tuple[Scored, Hinge]:
     scores = _scores(block, given, rows) + given.offsets[block.partners]
     mean, precision = (
         array.astype(np.float64) for array in (given.threshold_prior.mean, given.threshold_prior.precision)
     )
     # A rating pays at every threshold, so on a finer scale each must cost less.
     cost = _HINGE_COST * min(4 / len(mean), 2)
-    terms = HingeBlock(block.starts, block.levels, scores, np.empty_like(scores), np.empty_like(scores))
+    terms = Scored(block.starts, block.levels, scores, np.empty_like(scores), np.empty_like(scores))
     return terms, Hinge(cost, _HINGE_MARGIN, mean, precision, True)
 
 

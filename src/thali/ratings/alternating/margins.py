@@ -5,8 +5,8 @@ import numpy as np
 from thali.model.run import Run
 from thali.numerics.arrays import Array
 from thali.numerics.streams import generator, key_of
-from thali.ratings._hinge import Block, Hinge, collapse_users
-from thali.ratings.alternation import Estimate, crowding
+from thali.ratings._hinge import Hinge, Scored, collapse_users
+from thali.ratings.alternating.loop import Estimate, crowding
 from thali.ratings.factors import Factors
 from thali.ratings.observed import Observed
 from thali.ratings.rows import block_of, row_blocks
@@ -49,7 +49,7 @@ class Margins:
 
         def collapse(users: slice) -> None:
             starts, own = block_of(ratings, users)
-            block = Block(starts, self.levels[own], scores[own], weights[own], pulls[own])
+            block = Scored(starts, self.levels[own], scores[own], weights[own], pulls[own])
             collapse_users(block, estimate.thresholds[users], hinge, key, users.start)
 
         self.run.workers.map(collapse, row_blocks(ratings))

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from thali.links.attributes import Attributes
+from thali.links.latent.attributes import Attributes
 from thali.numerics.arrays import Array, Rows, joined, starts_of
 from thali.numerics.keys import find
 

@@ -9,13 +9,13 @@ from thali.model.run import Run
 from thali.numerics.arrays import Array, single
 from thali.numerics.normal import normal_cdf
 from thali.numerics.streams import generator, key_of
-from thali.ratings.averages import Averages
-from thali.ratings.chain import Chain, start_chain
 from thali.ratings.factors import Factors, Normal, pair_scores
 from thali.ratings.grouped import Block, Grouped, partner_sums
-from thali.ratings.priors import Group, draw_normal_wishart
+from thali.ratings.sampling.averages import Averages
+from thali.ratings.sampling.chain import Chain, start_chain
+from thali.ratings.sampling.priors import Group, draw_normal_wishart
+from thali.ratings.sampling.steps import Given, Likelihood
 from thali.ratings.spectrum import Spectrum
-from thali.ratings.steps import Given, Likelihood
 
 _CALM_SWEEPS = 2  # at first, rows go to their conditional means and priors hold still
 _STAGE = "sampling"

@@ -6,10 +6,10 @@ from typing import Self
 import numpy as np
 
 from thali.numerics.arrays import Array, single
-from thali.ratings.chain import Chain, Draw
 from thali.ratings.factors import Factors, Fitted, Normal, ordered, score_variances
-from thali.ratings.priors import Group
-from thali.ratings.steps import Likelihood
+from thali.ratings.sampling.chain import Chain, Draw
+from thali.ratings.sampling.priors import Group
+from thali.ratings.sampling.steps import Likelihood
 
 _USED_VARIANCE = 0.004  # a dimension counts as used if it moves scores by this share of the noise's variance
 

@@ -7,8 +7,8 @@ import numpy as np
 from thali.numerics.arrays import Array, Rows, single
 from thali.numerics.threads import Workers
 from thali.ratings.factors import Factors, Side
-from thali.ratings.folding import Folded, fold_block, fold_in, prior_means
 from thali.ratings.observed import transposed
+from thali.ratings.queries.folding import Folded, fold_block, fold_in, prior_means
 from thali.ratings.record import RatingRecord, likeness_vectors
 from thali.selection.variety import Variety
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from thali.links.cells import Batch, Visits
+from thali.links.latent.cells import Batch, Visits
 from thali.numerics.arrays import Array
 from thali.numerics.augmentation import polya_gamma
 from thali.numerics.buffet import LOGIT_LIMIT, draw_membership
@@ -16,7 +16,7 @@ from thali.numerics.streams import new_stream, normal, restart
 _CLEAR = 1e4  # a margin at which a padding cell costs nothing
 
 
-class Scorer(NamedTuple):
+class Bilinear(NamedTuple):
     """The bilinear part of the scores."""
 
     features: Array  # nodes x features
@@ -45,7 +45,7 @@ def _dot(row: Array, features: Array, node: int) -> float:
 
 
 @kernel
-def _gather(visits: Visits, visit: int, offsets: Array, scorer: Scorer, slopes: Array, margins: Array) -> int:
+def _gather(visits: Visits, visit: int, offsets: Array, bilinear: Bilinear, slopes: Array, margins: Array) -> int:
     """Write the signed score of each of a node's cells, and its slope in each feature. Return their padded number."""
     node, cells, first = visits.nodes[visit], visits.cells, visits.starts[visit]
     count, row = visits.starts[visit + 1] - first, np.empty(len(slopes), np.float32)
@@ -53,8 +53,10 @@ def _gather(visits: Visits, visit: int, offsets: Array, scorer: Scorer, slopes: 
         cell = first + place
         outgoing = cells.sources[cell] == node
         other = cells.targets[cell] if outgoing else cells.sources[cell]
-        _through(scorer.features, other, scorer.transposed if outgoing else scorer.weights, cells.relations[cell], row)
-        margins[place] = cells.signs[cell] * (offsets[cell] + _dot(row, scorer.features, node))
+        _through(
+            bilinear.features, other, bilinear.transposed if outgoing else bilinear.weights, cells.relations[cell], row
+        )
+        margins[place] = cells.signs[cell] * (offsets[cell] + _dot(row, bilinear.features, node))
         for k in range(len(row)):
             slopes[k, place] = cells.signs[cell] * row[k]
     while count % LANES:
@@ -74,17 +76,17 @@ def _room(visits: Visits) -> int:
 
 
 @kernel
-def move_features(visits: Visits, offsets: Array, costs: Array, scorer: Scorer, logits: Array, step: float) -> None:
+def move_features(visits: Visits, offsets: Array, costs: Array, bilinear: Bilinear, logits: Array, step: float) -> None:
     """Move each visited node's memberships, one at a time, by `step` towards the sub-gradient's fixed point.
 
     `logits` are the prior's, for the features that are not padding. The margin is 1.
     """
-    features, room = scorer.features, _room(visits)
+    features, room = bilinear.features, _room(visits)
     slopes = np.empty((features.shape[1], room), np.float32)
     margins, own_costs = np.empty(room, np.float32), np.zeros(room, np.float32)
     for visit in range(len(visits.nodes)):
         node, first = visits.nodes[visit], visits.starts[visit]
-        count = _gather(visits, visit, offsets, scorer, slopes, margins)
+        count = _gather(visits, visit, offsets, bilinear, slopes, margins)
         for place in range(visits.starts[visit + 1] - first):
             own_costs[place] = costs[first + place]
         for k in range(len(logits)):
@@ -160,16 +162,16 @@ def _log_loss(margin: Lanes) -> Lanes:
 
 
 @kernel
-def draw_features(visits: Visits, offsets: Array, scorer: Scorer, holders: Array, share: float, key: int) -> None:
+def draw_features(visits: Visits, offsets: Array, bilinear: Bilinear, holders: Array, share: float, key: int) -> None:
     """Gibbs-update each visited node's binary features under the logistic likelihood, keeping `holders` counted."""
-    features, room = scorer.features, _room(visits)
+    features, room = bilinear.features, _room(visits)
     slopes, margins = np.empty((features.shape[1], room), np.float32), np.empty(room, np.float32)
     losses, flipped = np.empty(room, np.float32), np.empty(room, np.float32)
     stream = new_stream(key, 0)
     for visit in range(len(visits.nodes)):
         node = visits.nodes[visit]
         restart(stream, key, node)
-        count = _gather(visits, visit, offsets, scorer, slopes, margins)
+        count = _gather(visits, visit, offsets, bilinear, slopes, margins)
         for place in range(0, count, LANES):
             store(losses, place, _log_loss(load(margins, place)))
         for k in range(len(holders)):
@@ -198,13 +200,13 @@ class Regression(NamedTuple):
 
 
 @kernel
-def augment(regression: Regression, offsets: Array, scorer: Scorer, key: int) -> float:
+def augment(regression: Regression, offsets: Array, bilinear: Bilinear, key: int) -> float:
     """Draw the cells' precisions and set their gradients. Return the sum of their logistic losses."""
-    cells, row = regression.cells, np.empty(scorer.features.shape[1], np.float32)
+    cells, row = regression.cells, np.empty(bilinear.features.shape[1], np.float32)
     stream, loss = new_stream(key, 0), 0.0
     for cell in range(len(offsets)):
-        _through(scorer.features, cells.sources[cell], scorer.weights, cells.relations[cell], row)
-        score = offsets[cell] + _dot(row, scorer.features, cells.targets[cell])
+        _through(bilinear.features, cells.sources[cell], bilinear.weights, cells.relations[cell], row)
+        score = offsets[cell] + _dot(row, bilinear.features, cells.targets[cell])
         regression.precisions[cell] = polya_gamma(stream, score)
         regression.gradients[cell] = cells.signs[cell] / 2 - regression.precisions[cell] * score
         loss += total(_log_loss(splat(cells.signs[cell] * score))) / LANES

@@ -6,9 +6,9 @@ from typing import Self
 import numpy as np
 
 from thali.errors import InputError, warn
-from thali.links._latent import Scorer
-from thali.links.cells import Batch, Cells
-from thali.links.latent import LatentFeatures
+from thali.links.latent._kernels import Bilinear
+from thali.links.latent.cells import Batch, Cells
+from thali.links.latent.record import LatentFeatures
 from thali.model.run import Run
 from thali.numerics.arrays import Array, aligned_zeros, starts_of
 from thali.numerics.linear import orthonormal
@@ -43,8 +43,8 @@ class State:
         linear = np.zeros((cells.n_relations, 1 + cells.attributes.width(cells.symmetric)), np.float32)
         return cls(wide, weights, linear, prior_variance, 0, [], [], [])
 
-    def scorer(self) -> Scorer:
-        return Scorer(self.features, self.weights, self.weights.transpose(0, 2, 1).copy())
+    def bilinear(self) -> Bilinear:
+        return Bilinear(self.features, self.weights, self.weights.transpose(0, 2, 1).copy())
 
     def offsets(self, cells: Cells, batch: Batch) -> Array:
         """Return the part of each cell's score that the features leave alone."""

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from thali.links._paths import ADAMIC_ADAR, ALLOCATION, COMMON, LONG, LONG_IN, LONG_OUT, TURNS, WAY, WIDTH
-from thali.links._shortlist import Request, find_shortlists
-from thali.links.communities import Communities
-from thali.links.factors import BANDS, Factors
 from thali.links.graph import IN, OUT, Graph
+from thali.links.neighbourhood._shortlist import Request, find_shortlists
+from thali.links.neighbourhood.communities import Communities
+from thali.links.neighbourhood.factors import BANDS, Factors
+from thali.links.neighbourhood.traits import Traits
 from thali.links.pair_table import PairTable
 from thali.links.paths import path_sums
 from thali.links.scorer import Search
-from thali.links.traits import Traits
 from thali.numerics.arrays import Array, Rows, starts_of
 
 N_LATENT = 1 + len(BANDS)  # the last columns of the evidence, where latent features are used

@@ -6,10 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from thali.links._latent import Regression, Scorer, augment, draw_coefficients, draw_features, draw_weights
-from thali.links.cells import Batch, Cells
-from thali.links.latent import LatentFeatures
-from thali.links.training import STAGE, State, cells_per_call, clustered, kept_steps, node_batches, prepare
+from thali.links.latent._kernels import Bilinear, Regression, augment, draw_coefficients, draw_features, draw_weights
+from thali.links.latent.cells import Batch, Cells
+from thali.links.latent.record import LatentFeatures
+from thali.links.latent.training import STAGE, State, cells_per_call, clustered, kept_steps, node_batches, prepare
 from thali.model.run import Run
 from thali.numerics.arrays import starts_of
 from thali.numerics.streams import generator, key_of
@@ -43,7 +43,7 @@ def sample_latent(cells: Cells, run: Run, *, max_features: int, concentration: f
         while state.step < n_steps:
             if state.step >= _SETTLING:
                 _draw_features(state, cells, max_features, concentration, run.seed)
-            losses = run.workers.map(partial(_draw_relation, state, cells, state.scorer(), run.seed), relations)
+            losses = run.workers.map(partial(_draw_relation, state, cells, state.bilinear(), run.seed), relations)
             run.trace("logistic loss", state.step, sum(losses) / len(batch.signs))
             if state.step in kept:
                 state.keep_draw()
@@ -61,14 +61,14 @@ def _start(cells: Cells, n_features: int, rng: np.random.Generator) -> State:
 
 
 def _draw_features(state: State, cells: Cells, n_features: int, concentration: float, seed: int) -> None:
-    rng, key, scorer = generator(seed, state.step, 0), key_of(seed, state.step, 1), state.scorer()
+    rng, key, bilinear = generator(seed, state.step, 0), key_of(seed, state.step, 1), state.bilinear()
     holders = state.features[:, :n_features].sum(axis=0, dtype=np.float64)
     for nodes in node_batches(cells, state, rng):
         visits = cells.visit(nodes, rng)
-        draw_features(visits, state.offsets(cells, visits.cells), scorer, holders, concentration / n_features, key)
+        draw_features(visits, state.offsets(cells, visits.cells), bilinear, holders, concentration / n_features, key)
 
 
-def _draw_relation(state: State, cells: Cells, scorer: Scorer, seed: int, task: tuple[int, Batch]) -> float:
+def _draw_relation(state: State, cells: Cells, bilinear: Bilinear, seed: int, task: tuple[int, Batch]) -> float:
     """Draw one relation's weights and linear terms. Return the logistic loss of its cells before the draw."""
     relation, batch = task
     count, width = len(batch.signs), state.features.shape[1]
@@ -78,7 +78,7 @@ def _draw_relation(state: State, cells: Cells, scorer: Scorer, seed: int, task: 
     offsets, loss = state.offsets(cells, batch), 0.0
     for block in blocks(count, cells_per_call(state)):
         part = regression._replace(cells=batch.take(block), precisions=precisions[block], gradients=gradients[block])
-        loss += augment(part, offsets[block], scorer, keys[0] + block.start)
+        loss += augment(part, offsets[block], bilinear, keys[0] + block.start)
 
     design = np.full((state.linear.shape[1], count), BIAS_SCALE, np.float32)
     design[1:] = cells.attributes.columns(batch.sources, batch.targets, cells.symmetric).T

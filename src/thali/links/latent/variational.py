@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from thali.links._latent import Machine, move_features, separate
-from thali.links.cells import Batch, Cells
-from thali.links.latent import LatentFeatures
-from thali.links.training import STAGE, State, cells_per_call, clustered, kept_steps, node_batches, prepare
+from thali.links.latent._kernels import Machine, move_features, separate
+from thali.links.latent.cells import Batch, Cells
+from thali.links.latent.record import LatentFeatures
+from thali.links.latent.training import STAGE, State, cells_per_call, clustered, kept_steps, node_batches, prepare
 from thali.model.run import Run
 from thali.numerics.arrays import Array, aligned_zeros
 from thali.numerics.buffet import Sticks
@@ -73,11 +73,11 @@ def _cell_costs(batch: Batch, costs: Array) -> Array:
 
 
 def _update_features(state: State, cells: Cells, costs: Array, plan: Plan, rng: np.random.Generator) -> None:
-    logits, scorer = Sticks.given(state.features[:, : plan.max_features], plan.concentration).logits, state.scorer()
+    logits, bilinear = Sticks.given(state.features[:, : plan.max_features], plan.concentration).logits, state.bilinear()
     for nodes in node_batches(cells, state, rng, _VISITED):
         visits = cells.visit(nodes, rng)
         offsets = state.offsets(cells, visits.cells)
-        move_features(visits, offsets, _cell_costs(visits.cells, costs), scorer, logits, _FEATURE_STEP)
+        move_features(visits, offsets, _cell_costs(visits.cells, costs), bilinear, logits, _FEATURE_STEP)
 
 
 def _update_weights(state: State, cells: Cells, batch: Batch, costs: Array, rng: np.random.Generator) -> float:

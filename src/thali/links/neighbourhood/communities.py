@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from thali.links._communities import SLOTS, Partition, Shares, move_groups, open_shares, update_shares
 from thali.links.graph import Graph
+from thali.links.neighbourhood._communities import SLOTS, Partition, Shares, move_groups, open_shares, update_shares
 from thali.numerics.arrays import Array, Rows, expect, expect_array, starts_of
 from thali.numerics.threads import Workers, balanced_blocks
 

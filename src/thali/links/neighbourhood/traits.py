@@ -6,10 +6,10 @@ from typing import Any, Self
 import numpy as np
 
 from thali.data.features import Features
-from thali.links._dense import WIDE
-from thali.links.communities import heaviest
-from thali.links.factors import Factors
 from thali.links.graph import IN, OUT, Graph
+from thali.links.neighbourhood._dense import WIDE
+from thali.links.neighbourhood.communities import heaviest
+from thali.links.neighbourhood.factors import Factors
 from thali.numerics.arrays import Array, Rows, expect_array
 from thali.numerics.keys import find
 from thali.numerics.threads import blocks

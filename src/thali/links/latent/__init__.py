@@ -1,0 +1,1 @@
+"""Binary latent features: the record, and its variational fit and sampler."""

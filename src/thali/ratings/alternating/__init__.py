@@ -1,0 +1,1 @@
+"""The papers' way to fit: update all users, then all items."""

@@ -1,0 +1,1 @@
+"""RatingModel's way to fit: a Gibbs sampler with learned priors."""
