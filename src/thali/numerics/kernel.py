@@ -41,6 +41,8 @@ class _Cache(FunctionCache):  # type: ignore[misc]
         super().__init__(function)
         stamp = (_digest(Path(function.__code__.co_filename)), numba.config.BOUNDSCHECK)
         self._cache_file = IndexDataCacheFile(self._cache_path, self._impl.filename_base, stamp)
+        # Only the version is compared before the index is unpickled, which fails if it names a class that has gone.
+        self._cache_file._version = (numba.__version__, stamp)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         # Numba would first load its whole compiler, which takes longer than all the rest of a query from the command.
