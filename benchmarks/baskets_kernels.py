@@ -5,12 +5,15 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.baskets import load
 from benchmarks.common import clock, main, show
-from thali.baskets import FLID, _completion, _nce, cooccurrence
+from thali.baskets import FLID
+from thali.baskets.completion import _kernels as _completion
+from thali.baskets.completion.replicas import copied
+from thali.baskets.completion.trainer import _Trainer
+from thali.baskets.contrast import _kernels as _nce
 from thali.baskets.corpus import Corpus
+from thali.baskets.counts import cooccurrence
 from thali.baskets.flic import Flic
-from thali.baskets.flic_training import _Trainer
 from thali.baskets.modular import log_odds
-from thali.baskets.replicas import copied
 from thali.model.run import Run
 from thali.numerics.arrays import Rows
 from thali.numerics.threads import Workers

@@ -11,7 +11,7 @@ from thali.links import LinkModel, MedLFRM
 from thali.links.graph import OUT, Graph
 from thali.links.plain import plain_lists, plain_scores
 from thali.numerics.arrays import Rows
-from thali.selection.lists import ranks, top_n
+from thali.selection.lists import top_n
 
 FORMULAS = ("Adamic-Adar", "resource allocation", "L3")
 
@@ -45,7 +45,7 @@ def reciprocal_ranks(lists, hidden, nodes):
     wanted = hidden.one_way(OUT).take(nodes)
     hits = np.isin(*(rows.owners().astype(np.int64) << 32 | rows.indices for rows in (lists, wanted)))
     best = np.zeros(len(nodes))
-    np.maximum.at(best, lists.owners(), hits / ranks(lists))
+    np.maximum.at(best, lists.owners(), hits / (lists.places() + 1))
     return best
 
 

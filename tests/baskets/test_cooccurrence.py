@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from thali.baskets import cooccurrence, corpus
-from thali.baskets.pair_terms import PairTerms
+from thali.baskets import corpus
+from thali.baskets.completion.pair_terms import PairTerms
+from thali.baskets.counts import cooccurrence
 from thali.model.run import Run
 from thali.numerics.arrays import Rows
 from thali.numerics.threads import Workers

@@ -10,10 +10,10 @@ import pytest
 import thali
 from benchmarks.baskets import fit_ease, fitted, load, mrr
 from benchmarks.baskets_scale import made_up_baskets
-from thali.baskets import _completion as completion
+from thali.baskets.completion import _kernels as completion
+from thali.baskets.completion.replicas import copied, held_out_loss, merged
+from thali.baskets.completion.trainer import log_size_law
 from thali.baskets.flic import Flic
-from thali.baskets.flic_training import log_size_law
-from thali.baskets.replicas import copied, held_out_loss, merged
 from thali.numerics.arrays import Rows
 
 N_ITEMS = 11

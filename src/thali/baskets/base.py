@@ -8,18 +8,18 @@ import polars as pl
 
 from thali.baskets.completing import complete, complete_on_cluster, log_lifts
 from thali.baskets.corpus import Corpus, open_baskets
+from thali.baskets.counts.relations import Relations
 from thali.baskets.fitted import Distribution, SetRecord
 from thali.baskets.inference.queries import SetInference
-from thali.baskets.relations import Relations
 from thali.data.carts import read_carts
 from thali.data.files import PathLike
-from thali.data.ids import Id, Ids, Unknown, is_one
+from thali.data.ids import Id, Ids, Unknown
 from thali.data.side import read_side_tables
-from thali.errors import InputError
+from thali.errors import InputError, collect_notes
 from thali.model.run import Run
-from thali.model.settings import check_settings, check_value
+from thali.model.settings import check_settings
 from thali.numerics.arrays import Array, Rows
-from thali.selection.lists import ListOptions, pick, pick_among, ranks
+from thali.selection.lists import ListOptions, pick, pick_among
 from thali.selection.variety import Variety
 
 _LEAST_LOG_LIFT = 0.05  # an explanation's item raises the probability by at least 5%
@@ -57,13 +57,14 @@ class SetModel(SetInference):
 
         def train(run: Run) -> SetRecord:
             items, corpus = source.items, source.corpus(run)
-            (features,) = read_side_tables({"item_features": (item_features, items)}, categorical)
             distribution = self._train(corpus, run)
             relations = Relations.of(corpus, run)
             return SetRecord(items, distribution, relations, Variety.of(relations.vectors(run.seed), features, items))
 
         with open_baskets(data, cluster) as source:
-            return self._fit(train, source.reading, source.inputs, checkpoint)
+            with collect_notes() as notes:
+                (features,) = read_side_tables({"item_features": (item_features, source.items)}, categorical)
+            return self._fit(train, source.reading.noting(notes, item_features), source.inputs, checkpoint)
 
     def _train(self, corpus: Corpus, run: Run) -> Distribution:
         raise NotImplementedError
@@ -85,7 +86,7 @@ class SetModel(SetInference):
         record = self._record
         options = ListOptions.of(record.items, n, candidates, exclude, diversity)
         context = self._context(basket, unknown)
-        lists = complete(Rows(np.array([0, len(context)]), context), record.distribution, record.variety, options)
+        lists = complete(Rows.one(context), record.distribution, record.variety, options)
         return self._table(lists, "probability")
 
     def complete_many(
@@ -106,7 +107,9 @@ class SetModel(SetInference):
             lists = complete(contexts, record.distribution, record.variety, options, self.n_jobs)
         else:
             lists = complete_on_cluster(contexts, record, options, cluster)
-        return self._table(lists, "probability", basket=ids.gather(lists.owners().astype(np.uint32)), rank=ranks(lists))
+        return self._table(
+            lists, "probability", basket=ids.gather(lists.owners().astype(np.uint32)), rank=lists.places() + 1
+        )
 
     def substitutes(
         self,
@@ -187,29 +190,21 @@ class SetModel(SetInference):
             return self._frame(subject, score=np.zeros(0))
         context = context[context != subject[0]]
         lifts = log_lifts(self._record, context, subject[0])
-        return self._supported(
-            Rows(np.array([0, len(context)]), context, lifts).where(lifts > _LEAST_LOG_LIFT), options
-        )
+        return self._supported(Rows.one(context, lifts).where(lifts > _LEAST_LOG_LIFT), options)
 
     def _subject(self, item: Id, unknown: Unknown) -> Array:
         """Return the position of the item that a query is about, or none if it is unknown and that is allowed."""
-        check_value("unknown", unknown, Unknown)
-        items = self._record.items
-        if unknown == "error" or not is_one(item):
-            return np.array([items.require(item, "item")], np.int32)
-        positions = items.lookup(item, "item", "answered with a fallback")
-        return positions[positions >= 0]
+        position = self._record.items.resolve_one(item, "item", unknown, "answered with a fallback")
+        return np.array([position] * (position >= 0), np.int32)
 
     def _supported(self, shortlist: Rows, options: ListOptions) -> pl.DataFrame:
         """Pick from at most one row of items with positive scores."""
-        assert shortlist.values is not None
-        logs = Rows(shortlist.starts, shortlist.indices, np.log(shortlist.values))
+        logs = Rows(shortlist.starts, shortlist.indices, np.log(shortlist.data))
         return self._table(pick_among(logs, options, self._record.variety), "score")
 
     def _table(self, lists: Rows, measure: str, **leading: Any) -> pl.DataFrame:
         """Show lists whose values are the logarithms of a measure."""
-        assert lists.values is not None
-        return self._frame(lists.indices, leading, **{measure: np.exp(lists.values, dtype=np.float64)})
+        return self._frame(lists.indices, leading, **{measure: np.exp(lists.data, dtype=np.float64)})
 
     def _frame(self, positions: Array, leading: dict[str, Any] | None = None, **measures: Array) -> pl.DataFrame:
         items = self._record.items

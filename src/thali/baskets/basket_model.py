@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from thali.baskets.base import SetModel
+from thali.baskets.completion.trainer import train_flic
 from thali.baskets.corpus import Corpus
 from thali.baskets.flic import Flic
-from thali.baskets.flic_training import train_flic
 from thali.model.run import Run
 
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from thali.baskets._cooccurrence import LONGEST_PIECE
-from thali.baskets.cooccurrence import Partners, find_partners
+from thali.baskets.counts._cooccurrence import LONGEST_PIECE
+from thali.baskets.counts.cooccurrence import Partners, find_partners
 from thali.baskets.executors import Executor, OnCluster, OnThreads, summed
 from thali.data.baskets import read_baskets
 from thali.data.containers import Reading

@@ -5,13 +5,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from thali.baskets.counts.relations import Relations
 from thali.baskets.determinantal import Dpp
 from thali.baskets.flic import Flic
-from thali.baskets.relations import Relations
 from thali.data.carts import read_carts
-from thali.data.ids import Id, Ids, Unknown, Vocabulary, as_list
+from thali.data.ids import Id, Ids, Unknown, Vocabulary
 from thali.model.base import Model
-from thali.model.settings import check_value
 from thali.numerics.arrays import Array, Rows, expect
 from thali.selection.variety import Variety
 
@@ -50,11 +49,7 @@ class FittedSets(Model[SetRecord]):
 
     def _context(self, basket: Ids, unknown: Unknown) -> Array:
         """Return the positions of a basket's known items, ascending. It is an error if it has only unknown ones."""
-        check_value("unknown", unknown, Unknown)
-        items, ids = self._record.items, as_list(basket)
-        if ids and unknown == "error" and (items.encode(ids) < 0).all():
-            raise items.unknown_error(ids[0], "item")
-        positions = items.lookup(ids, "item", "left out of the basket")
+        positions = self._record.items.resolve_set(basket, "item", unknown, "left out of the basket")
         return np.unique(positions[positions >= 0])
 
     def _contexts(self, baskets: Any) -> Rows:

@@ -6,7 +6,7 @@ with i and j in S. Without a size law, P(S) is proportional to exp F(S). With on
 to a size drawn from that law: see inference/sized.py.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -32,8 +32,7 @@ class Flic:
 
     @classmethod
     def without_pairs(cls, utilities: Array, weights: Array, signs: Array) -> Self:
-        no_pairs = Rows(np.zeros(len(utilities) + 1, np.int64), np.zeros(0, np.int32), np.zeros(0, np.float32))
-        return cls(utilities, weights, signs, no_pairs)
+        return cls(utilities, weights, signs, replace(Rows.empty(len(utilities)), values=np.zeros(0, np.float32)))
 
     def pair_scale(self, size: Array | int) -> Array:
         """Return the factor on the pair terms of a set: the more items it holds, the less each pair says."""

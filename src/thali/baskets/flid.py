@@ -6,11 +6,11 @@ from typing import Literal
 
 import numpy as np
 
-from thali.baskets._nce import JITTER, JITTERS, Noise, Parameters, contrast, fill_aliases
 from thali.baskets.base import SetModel
+from thali.baskets.contrast._kernels import JITTER, JITTERS, Noise, Parameters, contrast, fill_aliases
+from thali.baskets.contrast.folding import folded_down, restart_twins
 from thali.baskets.corpus import Corpus
 from thali.baskets.flic import Flic
-from thali.baskets.folding import folded_down, restart_twins
 from thali.baskets.modular import log_odds
 from thali.model.run import Run
 from thali.model.settings import setting

@@ -20,8 +20,7 @@ class Ragged(NamedTuple):
 
     @classmethod
     def of(cls, rows: Rows) -> "Ragged":
-        assert rows.values is not None
-        return cls(rows.starts, rows.indices, rows.values)
+        return cls(rows.starts, rows.indices, rows.data)
 
     def rows(self) -> Rows:
         return Rows(self.starts, self.indices[: self.starts[-1]], self.values[: self.starts[-1]])

@@ -236,26 +236,29 @@ def sample(
     given: _Given = None,
     stepwise: Annotated[bool, Option("--stepwise", help="Add one item at a time, up to --size.")] = False,
     random_state: Annotated[int | None, Option("--random-state", "--seed", help="The seed of the draws.")] = None,
+    unknown: Unknown = "error",
     output: Output = None,
 ) -> None:
     """Draw baskets from a set model, an item a row."""
     import polars as pl
 
     model = open_model(model_file, "sample")
-    sets = model.sample(n, size=size, given=given or (), stepwise=stepwise, random_state=random_state)
+    sets = model.sample(n, size=size, given=given or (), stepwise=stepwise, random_state=random_state, unknown=unknown)
     numbers = pl.Series("basket", [number for number, members in enumerate(sets) for _ in members], pl.Int64)
     _emit(_items(model, sets).insert_column(0, numbers), output)
 
 
-def best_set(model_file: ModelFile, size: _Size = None, given: _Given = None, output: Output = None) -> None:
+def best_set(
+    model_file: ModelFile, size: _Size = None, given: _Given = None, unknown: Unknown = "error", output: Output = None
+) -> None:
     """List the items of the most likely basket."""
     model = open_model(model_file, "best_set")
-    _emit(_items(model, [model.best_set(size=size, given=given or ())]), output)
+    _emit(_items(model, [model.best_set(size=size, given=given or (), unknown=unknown)]), output)
 
 
-def marginals(model_file: ModelFile, given: _Given = None, output: Output = None) -> None:
+def marginals(model_file: ModelFile, given: _Given = None, unknown: Unknown = "error", output: Output = None) -> None:
     """Give each item's chance of being in a basket."""
-    _emit(open_model(model_file, "marginals").marginals(given=given or ()), output)
+    _emit(open_model(model_file, "marginals").marginals(given=given or (), unknown=unknown), output)
 
 
 def log_prob(

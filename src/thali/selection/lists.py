@@ -73,11 +73,6 @@ def pick_among(shortlists: Rows, options: ListOptions, variety: Variety) -> Rows
     return _varied(Rows(found, shortlists.indices[entries], scores[entries]), options, variety)
 
 
-def ranks(lists: Rows) -> Array:
-    """Return each entry's place in its list, from 1."""
-    return np.arange(1, len(lists.indices) + 1) - np.repeat(lists.starts[:-1], lists.sizes)
-
-
 def top_entries(scores: Array, starts: Array, n: int) -> tuple[Array, Array]:
     """Return where each ragged row's n best scores start, and their positions in `scores`, best first."""
     found = np.zeros(len(starts), np.int64)

@@ -3,8 +3,9 @@
 import numpy as np
 
 from thali.baskets.flic import Flic
+from thali.baskets.inference.growth import log_reach
 from thali.baskets.inference.law import shares
-from thali.baskets.inference.sized import SizedLaw, log_reach
+from thali.baskets.inference.sized import SizedLaw
 from thali.baskets.inference.weights import log_weights
 from thali.numerics.arrays import Array, Rows, starts_of
 

@@ -1,4 +1,4 @@
-"""Growing sets one item at a time: FLID's particle filter over sizes, and the FLID paper's stepwise completion.
+"""Growing sets one item at a time: FLID's particle filter, stepwise completion, and exact sums over orders.
 
 With G the given items, a set of k + 1 items that holds G, drawn by weight, is a set S of k items drawn by
 
@@ -92,3 +92,24 @@ def draw_columns(chances: Array, rows: Array, uniforms: Array) -> Array:
                 if left <= 0:
                     break
     return columns
+
+
+def log_reach(flic: Flic, members: Array, largest: int) -> Array:
+    """Return the log probability that a growing basket passes through each subset of each row of items.
+
+    Subset number s holds the row's item i if bit i of s is set. Those of more than `largest` items get -inf.
+    """
+    count, size = members.shape
+    holds = (np.arange(2**size)[:, None] >> np.arange(size) & 1).astype(bool)
+    logs = np.full((count, 2**size), -np.inf)
+    logs[:, 0] = 0
+    for held in range(largest):
+        subsets = np.flatnonzero(holds.sum(axis=1) == held)
+        contexts = members[:, np.nonzero(holds[subsets])[1]].reshape(count * len(subsets), held)
+        chances = next_items(flic.gains, with_given(members[0, :0], contexts))[0].reshape(count, len(subsets), -1)
+        steps = np.log(np.take_along_axis(chances, members[:, None], axis=2).astype(np.float64) + 1e-300)
+        for place in range(size):
+            lacking = ~holds[subsets, place]
+            parents, children = subsets[lacking], subsets[lacking] | 1 << place
+            logs[:, children] = np.logaddexp(logs[:, children], logs[:, parents] + steps[:, lacking, place])
+    return logs

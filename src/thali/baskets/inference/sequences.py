@@ -34,6 +34,26 @@ class Sequences:
         _add_pairs(self._pairs, self._scales, self._boosts, items, self._gains, self.pulls)
 
 
+def steer(chances: Array, given: Array, missing: Array, room: Array, lifts: Array) -> Array:
+    """Tilt the next item's chances by a guess at how likely each makes it that the missing given items still come."""
+    later = (room - missing.sum(axis=1)).astype(np.float32)[:, None]  # places to spare
+    own = chances[:, given]
+    tilted, odds = chances.copy(), np.zeros(own.shape)
+    for place in range(len(given)):
+        rows, partners = np.flatnonzero(missing[:, place]), np.flatnonzero(lifts[place] > 1)
+        rate, spare = own[rows, place, None].astype(np.float64), np.maximum(later[rows], 1)
+        # The item comes by itself, or after a partner, which may come now or later.
+        after = -np.expm1(-rate * lifts[place, partners] * np.minimum(spare, 4))
+        rate = rate + (chances[np.ix_(rows, partners)] * after).sum(axis=1, keepdims=True)
+        anyway = -np.expm1(-rate * spare)
+        cells = np.ix_(rows, partners)
+        tilted[cells] = np.maximum(tilted[cells], chances[cells] * (1 + after * (1 - anyway) / anyway))
+        odds[rows, place] = own[rows, place] / anyway[:, 0]
+    tilted *= later > 0
+    tilted[:, given] = np.where(missing, np.maximum(odds, 1e-30), 0)
+    return tilted / tilted.sum(axis=1, keepdims=True)
+
+
 @kernel
 def _lowered(gains: Array, peaks: Array) -> Array:
     logs = np.empty_like(gains)

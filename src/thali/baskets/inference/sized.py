@@ -11,10 +11,9 @@ from dataclasses import replace
 import numpy as np
 
 from thali.baskets.flic import Flic, size_ranks
-from thali.baskets.inference.growth import draw_columns, next_items, stratified
+from thali.baskets.inference.growth import draw_columns, log_reach, next_items, stratified
 from thali.baskets.inference.law import log_mean, shares, with_given
-from thali.baskets.inference.sequences import Sequences
-from thali.baskets.ragged import Ragged
+from thali.baskets.inference.sequences import Sequences, steer
 from thali.numerics.arrays import Array, Rows
 from thali.numerics.streams import generator
 from thali.numerics.threads import blocks
@@ -52,7 +51,7 @@ class SizedLaw:
         """Return the record whose gains grow the baskets of one size."""
         flic = self._flic
         factors = self._boosts[flic.pairs.indices] * np.float32(flic.pair_scale(size))
-        pairs = replace(flic.pairs, values=factors * Ragged.of(flic.pairs).values)
+        pairs = replace(flic.pairs, values=factors * flic.pairs.data)
         return Flic(self._levels + self._ranks[size] * self._slopes, flic.weights, flic.signs, pairs)
 
     def log_prob(self, sets: Rows) -> tuple[Array, Array]:
@@ -213,7 +212,7 @@ class SizedLaw:
                 steered = np.flatnonzero(missing[:count].any(axis=1))
                 if len(steered):
                     natural = chances[steered]
-                    chances[steered] = _steer(natural, given, missing[steered], wanted[steered] - step, pull)
+                    chances[steered] = steer(natural, given, missing[steered], wanted[steered] - step, pull)
                 drawn = items[:count, step] = draw_columns(chances, rows, rng.random(count))
                 if len(steered):
                     logs[steered] += np.log(natural[rows[: len(steered)], drawn[steered]])
@@ -231,49 +230,5 @@ class SizedLaw:
     def _lifts(self, given: Array) -> Array:
         """Return the factor by which each item's pair term raises each given item's odds (given x items)."""
         pairs, lifts = self._flic.pairs.take(given), np.ones((len(given), self._n_items), np.float32)
-        assert pairs.values is not None
-        lifts[pairs.owners(), pairs.indices] = np.exp(
-            np.clip(pairs.values * self._boosts[given][pairs.owners()], 0, 30)
-        )
+        lifts[pairs.owners(), pairs.indices] = np.exp(np.clip(pairs.data * self._boosts[given][pairs.owners()], 0, 30))
         return lifts
-
-
-def _steer(chances: Array, given: Array, missing: Array, room: Array, lifts: Array) -> Array:
-    """Tilt the next item's chances by a guess at how likely each makes it that the missing given items still come."""
-    later = (room - missing.sum(axis=1)).astype(np.float32)[:, None]  # places to spare
-    own = chances[:, given]
-    tilted, odds = chances.copy(), np.zeros(own.shape)
-    for place in range(len(given)):
-        rows, partners = np.flatnonzero(missing[:, place]), np.flatnonzero(lifts[place] > 1)
-        rate, spare = own[rows, place, None].astype(np.float64), np.maximum(later[rows], 1)
-        # The item comes by itself, or after a partner, which may come now or later.
-        after = -np.expm1(-rate * lifts[place, partners] * np.minimum(spare, 4))
-        rate = rate + (chances[np.ix_(rows, partners)] * after).sum(axis=1, keepdims=True)
-        anyway = -np.expm1(-rate * spare)
-        cells = np.ix_(rows, partners)
-        tilted[cells] = np.maximum(tilted[cells], chances[cells] * (1 + after * (1 - anyway) / anyway))
-        odds[rows, place] = own[rows, place] / anyway[:, 0]
-    tilted *= later > 0
-    tilted[:, given] = np.where(missing, np.maximum(odds, 1e-30), 0)
-    return tilted / tilted.sum(axis=1, keepdims=True)
-
-
-def log_reach(flic: Flic, members: Array, largest: int) -> Array:
-    """Return the log probability that a growing basket passes through each subset of each row of items.
-
-    Subset number s holds the row's item i if bit i of s is set. Those of more than `largest` items get -inf.
-    """
-    count, size = members.shape
-    holds = (np.arange(2**size)[:, None] >> np.arange(size) & 1).astype(bool)
-    logs = np.full((count, 2**size), -np.inf)
-    logs[:, 0] = 0
-    for held in range(largest):
-        subsets = np.flatnonzero(holds.sum(axis=1) == held)
-        contexts = members[:, np.nonzero(holds[subsets])[1]].reshape(count * len(subsets), held)
-        chances = next_items(flic.gains, with_given(members[0, :0], contexts))[0].reshape(count, len(subsets), -1)
-        steps = np.log(np.take_along_axis(chances, members[:, None], axis=2).astype(np.float64) + 1e-300)
-        for place in range(size):
-            lacking = ~holds[subsets, place]
-            parents, children = subsets[lacking], subsets[lacking] | 1 << place
-            logs[:, children] = np.logaddexp(logs[:, children], logs[:, parents] + steps[:, lacking, place])
-    return logs

@@ -9,9 +9,9 @@ from typing import Self
 
 import numpy as np
 
-from thali.baskets._relations import find_lookalikes
-from thali.baskets.cooccurrence import count_pairs, evidence
 from thali.baskets.corpus import Corpus
+from thali.baskets.counts._relations import find_lookalikes
+from thali.baskets.counts.cooccurrence import count_pairs, evidence
 from thali.baskets.executors import summed
 from thali.baskets.ragged import Ragged
 from thali.model.run import Run
@@ -43,21 +43,20 @@ class Relations:
     def of(cls, corpus: Corpus, run: Run) -> Self:
         partners = corpus.partners
         pairs = partners.pairs
-        assert pairs.values is not None
         # An item has every other as a candidate, so chance alone gives some evidence to the best of them.
         significant = np.sqrt(2 * np.log(corpus.n_items) + 3)
         expected = partners.expected(pairs)
-        scores = evidence(pairs.values, expected)
-        supported = (scores > significant) & (pairs.values > np.maximum(_LEAST_LIFT * expected, 1))
+        scores = evidence(pairs.data, expected)
+        supported = (scores > significant) & (pairs.data > np.maximum(_LEAST_LIFT * expected, 1))
         complements = Rows(pairs.starts, pairs.indices, scores).where(supported)
 
-        weights = ((pairs.values - _DISCOUNT * expected) / np.sqrt(partners.degrees[pairs.indices])).astype(np.float32)
+        weights = ((pairs.data - _DISCOUNT * expected) / np.sqrt(partners.degrees[pairs.indices])).astype(np.float32)
         weights[weights <= 0] = -np.inf
         starts, closest = top_entries(weights, pairs.starts, _COMPANY)
         company = Rows(starts, pairs.indices[closest], weights[closest])
         lengths = np.sqrt(np.bincount(company.owners(), weights[closest] ** 2, len(company))).astype(np.float32)
         company = replace(company, values=weights[closest] / lengths[company.owners()])
-        shares = pairs.values[closest] / np.sqrt(partners.counts[company.indices])
+        shares = pairs.data[closest] / np.sqrt(partners.counts[company.indices])
         with run.stage("Finding substitutes"):
             substitutes = _substitutes(corpus, *_lookalikes(company, shares, run), significant)
         return cls(corpus.census.items.astype(np.float32), company, complements, substitutes)
@@ -65,11 +64,10 @@ class Relations:
     def similarities(self, item: int) -> Array:
         """Return the cosine of each item's company with that of `item`."""
         company = self.company
-        assert company.values is not None
         own = np.zeros(len(company), np.float32)
-        own[company[item]] = company.values[company.starts[item] : company.starts[item + 1]]
+        own[company[item]] = company.data[company.starts[item] : company.starts[item + 1]]
         own[item] = _OWN_WEIGHT
-        products = np.concatenate([[0], np.cumsum(own[company.indices] * company.values, dtype=np.float64)])
+        products = np.concatenate([[0], np.cumsum(own[company.indices] * company.data, dtype=np.float64)])
         cosines = (np.diff(products[company.starts]) + _OWN_WEIGHT * own) / (1 + _OWN_WEIGHT**2)
         return cosines.clip(0, 1).astype(np.float32)
 
@@ -78,7 +76,7 @@ class Relations:
         from scipy import linalg, sparse
 
         n_items = len(self.company)
-        company = sparse.csr_array((self.company.values, self.company.indices, self.company.starts), (n_items, n_items))
+        company = self.company.matrix(n_items, self.company.data)
         company = company + _OWN_WEIGHT * sparse.eye_array(n_items, dtype=np.float32)
         vectors = generator(seed, 1).standard_normal((n_items, min(n_items, _VECTOR_WIDTH)), np.float32)
         # Few rounds leave the basis partly random, so it still tells apart the items of the long tail.
@@ -96,12 +94,10 @@ class Relations:
 
 def _lookalikes(company: Rows, shares: Array, run: Run) -> tuple[Rows, Array]:
     """Return each item's lookalikes with their cosines, and how often their shared company should make them meet."""
-    assert company.values is not None
     transposed = Rows.from_pairs(company.indices, company.owners(), len(company), np.arange(len(shares)))
-    assert transposed.values is not None
-    starts, links = top_entries(company.values[transposed.values], transposed.starts, _MOST_KEEPERS)
-    sources = transposed.values[links]
-    kept_by = Ragged(starts, transposed.indices[links], company.values[sources])
+    starts, links = top_entries(company.data[transposed.data], transposed.starts, _MOST_KEEPERS)
+    sources = transposed.data[links]
+    kept_by = Ragged(starts, transposed.indices[links], company.data[sources])
     both_shares = np.stack([shares, np.resize(shares[sources], len(shares))], dtype=np.float32)
 
     def find(block: slice) -> tuple[Rows, Array]:
@@ -118,8 +114,7 @@ def _lookalikes(company: Rows, shares: Array, run: Run) -> tuple[Rows, Array]:
 
 def _substitutes(corpus: Corpus, lookalikes: Rows, expected: Array, significant: float) -> Rows:
     expected = np.maximum(expected, corpus.partners.expected(lookalikes))
-    assert lookalikes.values is not None
-    cosines = lookalikes.values
+    cosines = lookalikes.data
     testable = expected > _LEAST_SHORTFALL**2 / 2  # below this, even no meeting at all proves nothing
     testable &= cosines >= _NEAR_BEST * cosines[lookalikes.starts[lookalikes.owners()]]
     lookalikes, cosines, expected = lookalikes.where(testable), cosines[testable], expected[testable]

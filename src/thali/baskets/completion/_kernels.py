@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from thali.baskets._cooccurrence import LONGEST_PIECE, MOST_PARTNERS
+from thali.baskets.counts._cooccurrence import LONGEST_PIECE, MOST_PARTNERS
 from thali.numerics.arrays import Array, aligned_zeros
 from thali.numerics.kernel import inline, kernel
 from thali.numerics.simd import LANES, exp, load, maximum, minimum, prefetch, splat, sqrt, store, total, where

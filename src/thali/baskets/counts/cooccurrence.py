@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from thali.baskets._cooccurrence import MOST_PARTNERS, add_meetings, count_listed, count_meetings
+from thali.baskets.counts._cooccurrence import MOST_PARTNERS, add_meetings, count_listed, count_meetings
 from thali.baskets.executors import Executor, summed
 from thali.baskets.ragged import Ragged
 from thali.model.run import Run

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thali.baskets._completion import (
+from thali.baskets.completion._kernels import (
     FIELDS,
     SIZE_POWER,
     TERM,

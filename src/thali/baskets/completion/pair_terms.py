@@ -5,9 +5,10 @@ from typing import Self
 
 import numpy as np
 
-from thali.baskets._cooccurrence import MOST_PARTNERS
-from thali.baskets.cooccurrence import Partners, evidence
+from thali.baskets.counts._cooccurrence import MOST_PARTNERS
+from thali.baskets.counts.cooccurrence import Partners, evidence
 from thali.numerics.arrays import Array, Rows
+from thali.numerics.keys import pack
 
 _SHRINKAGE = 10  # baskets added to both items' counts, so that a few meetings of rare items make no close tie
 _USUAL_CORRELATION = 0.1
@@ -61,7 +62,7 @@ class PairTerms:
 
 def _mirrors(owners: Array, others: Array) -> tuple[Array, Array]:
     """Mark the pairs that are listed in both directions, and return where each one's mirror stands among them."""
-    keys = np.minimum(owners, others).astype(np.int64) << 32 | np.maximum(owners, others)
+    keys = pack(np.minimum(owners, others), np.maximum(owners, others))
     order = np.argsort(keys)
     twins = np.flatnonzero(np.diff(keys[order]) == 0)
     mirrors = np.full(len(keys), -1, np.int64)

@@ -12,7 +12,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from thali.baskets._completion import (
+from thali.baskets.completion._kernels import (
     FIELDS,
     MOST_DRAWS,
     PAIR_DAMPING,
@@ -27,12 +27,12 @@ from thali.baskets._completion import (
     Layout,
     Parameters,
 )
-from thali.baskets.cooccurrence import count_pairs
+from thali.baskets.completion.pair_terms import PairTerms
+from thali.baskets.completion.replicas import Stretch, copied, held_out_loss, merged, train_replica
 from thali.baskets.corpus import Corpus
+from thali.baskets.counts.cooccurrence import count_pairs
 from thali.baskets.executors import OnCluster, summed
 from thali.baskets.flic import Flic, usage_in
-from thali.baskets.pair_terms import PairTerms
-from thali.baskets.replicas import Stretch, copied, held_out_loss, merged, train_replica
 from thali.model.run import Run
 from thali.numerics.arrays import Array, Rows
 from thali.numerics.streams import generator, key_of

@@ -8,7 +8,7 @@ items in the same way give the same model as their sum, so folding them together
 
 import numpy as np
 
-from thali.baskets._nce import JITTER
+from thali.baskets.contrast._kernels import JITTER
 from thali.numerics.arrays import Array
 from thali.numerics.simd import padded
 

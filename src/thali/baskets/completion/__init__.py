@@ -1,0 +1,1 @@
+"""BasketModel's way to fit: FLIC by the completion likelihood, on replicas that merge."""

@@ -1,0 +1,1 @@
+"""FLID's way to fit: noise contrastive estimation."""

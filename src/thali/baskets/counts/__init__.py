@@ -1,0 +1,1 @@
+"""What the training baskets say whichever model is fitted: pairs' counts, complements and substitutes."""
