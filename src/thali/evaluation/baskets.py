@@ -19,7 +19,8 @@ _MOST_CASES = 50_000
 _MOST_SCORES = 1_000_000_000  # cases times items, with at least _FEWEST_CASES
 _FEWEST_CASES = 5_000
 _BLOCK_SCORES = 4_000_000
-_MOST_LIKELIHOODS = 10_000
+_MOST_LIKELIHOODS, _FEWEST_LIKELIHOODS = 10_000, 100
+_MOST_LIKELIHOOD_SCORES = 100_000_000  # their entries times items, each of which a likelihood scores many times
 
 
 class BasketTrial:
@@ -37,7 +38,9 @@ class BasketTrial:
         self._cases = np.sort(rng.choice(cases, most, replace=False)) if len(cases) > most else cases
         self._baskets = self._sets.owners()[self._cases]
         known = np.flatnonzero(np.minimum.reduceat(self._sets.indices, self._sets.starts[:-1]) >= 0)
-        self._whole = self._sets.take(np.sort(rng.permutation(known)[:_MOST_LIKELIHOODS]))
+        known = rng.permutation(known)[:_MOST_LIKELIHOODS]
+        affordable = np.searchsorted(self._sets.sizes[known].cumsum(), _MOST_LIKELIHOOD_SCORES // len(items))
+        self._whole = self._sets.take(np.sort(known[: max(affordable, _FEWEST_LIKELIHOODS)]))
 
     def measure(self, model: Any) -> Scores:
         scores = self._completion(model._record.distribution.gains)
@@ -82,7 +85,11 @@ class BasketTrial:
         return holders.matrix(len(self._train)) @ self._train.sets.matrix(len(self._items))
 
     def _co_occurrences(self, contexts: Rows) -> Array:
-        together = (contexts.matrix(len(self._items)) @ self._pair_counts).toarray()
+        from scipy import sparse
+
+        # One basket's contexts follow each other, and differ by two items, so only the differences are multiplied.
+        steps = sparse.eye_array(len(contexts)) - sparse.eye_array(len(contexts), k=-1)
+        together = (steps.tocsr() @ contexts.matrix(len(self._items)) @ self._pair_counts).toarray().cumsum(axis=0)
         return together + self._counts / (self._counts.max() + 1)  # ties go to the popular
 
     def _completion(self, score: Callable[[Rows], Array]) -> Scores:
