@@ -40,7 +40,12 @@ SAVED_AS = {
     "returns": "order_id,product,quantity\n" + LINES.replace("\n", ',"1,200"\n') + "4,tea,-1\n2,jam,0\n",
     "one known name": "order,ware\n" + LINES,
     "lists in a cell": "order,items\n1,\"milk, bread, eggs\"\n2,milk\n3,\"['tea', 'jam']\"\n",
+    "lists under a singular": "order,product\n1,\"['milk', 'bread', 'eggs']\"\n2,['milk']\n3,\"['tea', 'jam']\"\n",
+    "rows in quotes": '"milk,bread,eggs"\nmilk\n"tea,jam"\n',
+    "joined files with marks": "\ufefforder, item\n" + LINES.replace("3,tea", "\ufefforder, item\n3,tea"),
     "one-hot": FLAGS,
+    "letters": FLAGS.replace("1", "Y").replace("0", "N"),
+    "customers beside flags": "order,customer,milk,bread,eggs,tea,jam\n1,7,1,1,1,0,0\n2,7,1,0,0,0,0\n3,9,0,0,0,1,1\n",
     "truths": FLAGS.replace("1", "TRUE").replace("0", "FALSE"),
     "ticks": FLAGS.replace("1", "x").replace("0", ""),
     "counts with ids": "receipt,milk,bread,eggs,tea,jam\nA,2,1,12,0,0\nB,1,0,0,0,0\nC,0,0,0,3,1\n",
@@ -84,6 +89,41 @@ def test_two_plausible_readings_are_refused(write):
     with pytest.raises(InputError, match="one-hot"):
         sets(path)
     assert sets(path, layout="one-hot") == EXPECTED
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        FLAGS.replace("1", "WAHR").replace("0", "FALSCH"),
+        "order,shop,milk,bread,eggs,tea,jam\n1,N1,1,1,1,0,0\n2,N2,1,0,0,0,0\n3,N1,0,0,0,1,1\n",
+    ],
+)
+def test_flags_do_not_pass_as_items(write, content):
+    with pytest.raises(InputError, match="one-hot"):
+        sets(write(content))
+
+
+def test_a_pivot_table_loses_its_totals(write):
+    body = "1,1,1,1,,,3\n2,1,,,,,1\n3,,,,1,1,2\nGrand Total,2,1,1,1,1,6\n"
+    assert sets(write("Row Labels,milk,bread,eggs,tea,jam,Grand Total\n" + body), layout="one-hot") == EXPECTED
+
+
+def test_items_that_hold_a_comma_can_stay_whole(write):
+    assert sets(write('"salt, coarse"\n')) == [["salt, coarse"]]
+    assert sets(write('"salt, coarse"\n"salt, fine"\n'), layout="lists") == [["salt, coarse"], ["salt, fine"]]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("<html><body><table>\n<tr><td>green tea</td></tr>\n", "HTML"),
+        ('{"order": 1, "items": [{"sku": "a"}]}\n{"order": 2, "items": [{"sku": "b"}]}', "must be text"),
+        ('{"data": [{"order": 1, "item": 2}, {"order": 1, "item": 3}]}', "must hold text"),
+    ],
+)
+def test_markup_and_records_do_not_pass_as_items(write, content, cause):
+    with pytest.raises(InputError, match=cause):
+        sets(write(content))
 
 
 @pytest.mark.parametrize("data", [[], [[], []], ["milk", "tea"], None, [[["nested"]]], pl.DataFrame()])
@@ -141,6 +181,9 @@ def test_a_column_of_lists_does_not_override_the_item_column():
         ("Order Number,Item #,Item Name\n1,1,Tea\n1,2,Milk\n2,1,Jam\n", {}, "not the commonest name"),
         ("customer,product\n1,tea\n", {}, "each 'customer' is one basket"),
         ("#1001,milk\n#1001,jam\n1002,tea\n", {"layout": "order-lines"}, "2 opening rows as comments"),
+        ("order,item\nNULL,tea\nNULL,jam\n", {}, "read 'NULL' as an id"),
+        ("order,item\n1,4.00638E+12\n1,jam\n", {}, "rounded 1 id"),
+        ('"tea,jam"\n"tea,milk"\n', {}, "cells were split"),
         ("Warenkorb\n1,2\n2\n3,1,2\n", {}, "as a header"),
     ],
 )

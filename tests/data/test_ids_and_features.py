@@ -71,3 +71,10 @@ def test_pair_features_follow_the_graph():
     )
     assert (pairs.source.tolist(), pairs.target.tolist()) == ([0, 0], [1, 2])
     assert pairs.rows.values[0] < 0 < pairs.rows.values[1]
+
+
+def test_totals_and_nested_records_are_not_features(write):
+    known = Vocabulary(("a", "b"))
+    assert dense(read_features(write("id,price\na,1\nb,3\nTotal,4\n"), known)) == {"price": [-1, 1]}
+    rows = [{"id": "a", "price": 1, "rank": {"toys": 5}}, {"id": "b", "price": 3, "rank": {"toys": 5}}]
+    assert read_features(rows, known).columns == ("price",)

@@ -96,3 +96,7 @@ def test_a_graph_in_each_of_networkx_s_forms(write):
     forms = [graph.edges, graph.edges(data=True), nx.to_dict_of_lists(graph), table, nx.to_pandas_edgelist(graph)]
     for data in [*forms, write(table.to_csv(), "a.csv"), write(table.to_csv(index=False), "b.csv")]:
         assert [(int(a), int(b)) for a, b in edges(data)] == sorted(graph.edges)
+
+
+def test_a_matrix_may_have_a_title_and_blank_rows(write):
+    assert edges(write("Friends,,,\n,a,b,c\na,0,1,1\n  \nb,1,0,0\nc,1,0,0\n")) == [("a", "b"), ("a", "c")]

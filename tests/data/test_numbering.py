@@ -32,6 +32,23 @@ def test_spellings_of_one_id_meet_across_pieces():
     assert (ids.ids, positions.tolist()) == (("caf\u00e9",), [0] * 40 + [-1] * 40 + [0] * 40)
 
 
+@pytest.mark.parametrize(
+    ("columns", "expected"),
+    [
+        ([pl.Series([2**64 - 1, 0], dtype=pl.Int128)], (0, 2**64 - 1)),
+        ([pl.Series([2**100, 7], dtype=pl.Int128)], ("7", str(2**100))),
+        ([pl.Series([2**63], dtype=pl.UInt64), pl.Series([-1])], ("-1", str(2**63))),
+        ([pl.Series([7, None], dtype=pl.Decimal(38, 10))], (7,)),
+        ([pl.Series(["7.5", "7"]).cast(pl.Decimal(4, 1))], ("7.0", "7.5")),
+        ([pl.Series(["b", None, "a"], dtype=pl.Categorical)], ("a", "b")),
+        ([pl.Series([None, None])], ()),
+    ],
+)
+def test_ids_of_every_type_are_integers_of_64_bits_or_text(columns, expected):
+    ids, _ = factorize(*columns)
+    assert tuple(ids.decode(np.arange(len(ids)))) == ids.ids == expected
+
+
 @pytest.mark.parametrize("most", [50, 2**62])
 def test_the_sort_is_stable(most):
     keys = np.random.default_rng(0).integers(most, size=1003)

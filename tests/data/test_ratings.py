@@ -48,6 +48,9 @@ SAVED_AS = {
     "blank rows": CLEAN.replace("3\n", "3\n\n,,\n   \n"),
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "joined files": CLEAN.replace("3\n", "3\nuser,item,rating\n"),
+    "joined files with marks": "\ufeff" + CLEAN.replace("3\n", "3\n\ufeffuser,item,rating\n"),
+    "totals": CLEAN + "Total,3,7.5\n,,\n",
+    "records beside": "\n".join(json.dumps(row | {"date": {"$date": 1}, "name": ["x"]}) for row in FRAME.to_dicts()),
     "unnamed row numbers": "Unnamed: 0,a,b,c\n0,ann,tea,4.5\n1,ann,jam,3\n2,bob,tea,0\n",
     "JSON Lines": "\n".join(map(json.dumps, FRAME.to_dicts())),
 }

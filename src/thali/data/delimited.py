@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,6 +15,7 @@ import polars as pl
 
 from thali.data.headers import ITEM, SOURCE, plain
 from thali.data.sheet import HEAD, Sheet
+from thali.data.text import require_text_memory
 from thali.errors import InputError, counted, examples, shown, warn
 from thali.numerics.arrays import Array, starts_of
 
@@ -23,6 +25,7 @@ _STAND_IN = "\x1f"  # takes the place of a separator that is not one byte
 _QUOTED = re.compile(r'"[^"]*"')
 _PREAMBLE = re.compile(rb'(?:[ \t]*(?:"?#[^\n]*|%[% ][^\n]*|"?sep=(?P<sep>[\t -~])"?[,;]*)?(?:\n|\Z))*+')
 _BLOCK = 100_000
+_CELL_BYTES, _ROW_BYTES = 16, 64
 
 
 def find_separator(text: str) -> str:
@@ -46,6 +49,8 @@ class DelimitedSheet(Sheet):
         self.name = name
         if b"\r" in raw:
             raw = raw.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        if BOM_UTF8[:1] in raw:  # files that were joined end to end keep their marks
+            raw = raw.replace(b"\n" + BOM_UTF8, b"\n")
         match = _PREAMBLE.match(raw)
         assert match is not None  # it can match nothing
         preamble, raw = match[0].decode(), raw[match.end() :]
@@ -64,6 +69,7 @@ class DelimitedSheet(Sheet):
         if rows and separator != " " and not any(plain(cell) in (*SOURCE, *ITEM) for cell in self.comment):
             count = counted(len(rows), "opening row")
             warn(f"{name}: skipped {count} as comments ({examples(rows)}). If they are data, add a header.")
+        require_text_memory(raw, name, {separator: _CELL_BYTES, "\n": _ROW_BYTES})
         self._quoting = b'"' in raw
         if len(separator.encode()) > 1:
             raw, separator, self._quoting = raw.replace(separator.encode(), _STAND_IN.encode()), _STAND_IN, False

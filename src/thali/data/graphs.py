@@ -1,6 +1,7 @@
 """Adjacency matrices and NetworkX graphs as lists of edges."""
 
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,8 @@ from thali.data.ids import is_one
 from thali.data.roles import Roles, filled, find_header, is_number, match_roles
 from thali.data.sheet import HEAD, FrameSheet, Sheet, to_series
 from thali.data.sources import is_sparse, open_sheet
-from thali.data.values import parse_number, parse_numbers
-from thali.errors import InputError, shown, warn
+from thali.data.values import factorize, parse_number, parse_numbers
+from thali.errors import InputError, counted, examples, shown, warn
 from thali.numerics.arrays import Array
 from thali.numerics.keys import pack, unpack
 
@@ -49,6 +50,8 @@ def as_graph(
 def _as_matrix(sheet: Sheet) -> tuple[Array, list[pl.Series]] | None:
     """Recognise rows labelled like the columns, a square with 0s on its diagonal, or bare 0s and 1s."""
     head = [row for row in sheet.head if filled(row)]
+    titles = list(takewhile(lambda row: filled(row) == 1, head)) if sheet.is_file and sheet.header is None else []
+    head = head[len(titles) :]
     if not head or len(head[0]) < 3:
         return None
     header, below = (sheet.header, head) if sheet.header is not None else (head[0], head[1:])
@@ -64,7 +67,9 @@ def _as_matrix(sheet: Sheet) -> tuple[Array, list[pl.Series]] | None:
         or (len(header) > 3 and _is_square(head, len(header)))
     ):
         return None
-    first = sheet.head.index(header) + 1 if (labelled or headed) and sheet.header is None else 0
+    if titles:
+        warn(f"{sheet.name}: skipped {counted(len(titles), 'row')} above the table ({examples(map(max, titles))}).")
+    first = sheet.head.index(header) + (labelled or headed) if sheet.header is None else 0
     columns = [column for column in sheet.columns(first) if column.null_count() < len(column)]
     parsed = [parse_numbers(column) for column in columns[labelled:]]
     for column, (_, bad) in zip(columns[labelled:], parsed, strict=True):
@@ -72,7 +77,7 @@ def _as_matrix(sheet: Sheet) -> tuple[Array, list[pl.Series]] | None:
             value = shown(column[int(bad[0])])
             raise InputError(f"{sheet.name}, {sheet.place(first + int(bad[0]))}: {value} in a matrix is not a number.")
     values = np.column_stack([numbers for numbers, _ in parsed])
-    stated = columns[0].is_not_null().to_numpy() if labelled else ~np.isnan(values).all(axis=1)
+    stated = factorize(columns[0])[1] >= 0 if labelled else ~np.isnan(values).all(axis=1)
     values = np.nan_to_num(values[stated])
     if (labelled or headed) and len(values) != values.shape[1]:
         raise InputError(f"{sheet.name} starts like an adjacency matrix, but has {len(values):,} rows for its columns.")

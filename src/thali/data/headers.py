@@ -3,8 +3,10 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from functools import lru_cache
 
 
+@lru_cache(maxsize=1024)
 def plain(label: str) -> str:
     """Reduce a header to its letters and digits: `Product_ID (text)` and `productid:token` are `productid`."""
     label = re.sub(r"(?<=\w)\s*(\(.*\)|\[.*\]|:\w+)$", "", unicodedata.normalize("NFKC", label).strip())
@@ -41,10 +43,13 @@ ITEM = (
     *(*_THINGS.split(), *_names(_THINGS), "items", "products", "title", "description"),
 )
 BASKET = (*_ids("basket order invoice transaction receipt cart bill ticket session playlist"), "tid", *USER)
-QUANTITY = ("quantity", "qty", "lineitemquantity", "quantityordered", "orderquantity", "units")
+QUANTITY = (
+    *("quantity", "qty", "lineitemquantity", "quantityordered", "qtyordered", "orderquantity", "quantitypurchased"),
+    *("quantitysold", "units"),
+)
 RATING = ("rating", "ratings", "stars", "starrating", "bookrating", "userrating", "overall", "score", "rate", "vote")
 TIME = (  # "time" is last because, beside a date, it is the time of day
-    *("timestamp", "datetime", "date", "invoicedate", "orderdate", "transactiondate", "purchasedate"),
+    *("timestamp", "datetime", "date", "invoicedate", "orderdate", "transactiondate", "purchasedate", "saledate"),
     *("ratingdate", "reviewdate", "ratedat", "createdat", "unixreviewtime", "ts", "time"),
 )
 
@@ -60,4 +65,5 @@ SOURCE = (*dict.fromkeys(first + suffix for first, _ in _ENDS for suffix in ("",
 TARGET = (*dict.fromkeys(last + suffix for _, last in _ENDS for suffix in ("", "id")), *ITEM)
 RELATION = ("relation", "relationship", "relationtype", "edgetype", "linktype", "predicate")
 VALUE = ("value",)
+TOTALS = ("total", "totals", "grandtotal", "sum")
 ROW_NUMBERS = ("", "index", "unnamed0")

@@ -8,17 +8,18 @@ import polars as pl
 
 from thali.data import headers
 from thali.data.entries import Entries
-from thali.data.lists import from_list_column, from_lists, from_rows
+from thali.data.lists import from_list_column, from_lists, from_rows, refuse_flags
 from thali.data.names import named_by_column
 from thali.data.one_hot import from_one_hot, is_one_hot
 from thali.data.roles import Roles, find_header, locate, match_roles
 from thali.data.sheet import ListSheet, Sheet
 from thali.data.table import Table
 from thali.data.values import factorize
-from thali.errors import shown, warn
+from thali.errors import examples, shown, warn
 
 Layout: TypeAlias = Literal["lists", "order-lines", "one-hot"]
 LAYOUTS = get_args(Layout)
+_PLURALS = ("items", "products")
 
 
 def from_sheet(
@@ -41,7 +42,12 @@ def from_sheet(
         return from_list_column(sheet, columns[at], columns[found["basket"]] if found.get("basket", at) != at else None)
     may_be_lists = layout == "lists" or (layout is None and not named and len(found.keys() - {"names"}) < 2)
     entries = from_rows(sheet, roles["basket"], header, sure=layout is not None) if may_be_lists else None
-    return entries or order_lines(Table(sheet, roles, locate(sheet, roles, header)), day_first)
+    if entries is None:
+        if layout is None and not named and "item" not in found:
+            refuse_flags(sheet)
+        entries = order_lines(Table(sheet, roles, locate(sheet, roles, header)), day_first)
+    is_plural = known is not None and "item" in found and headers.plain(known[0][found["item"]]) in _PLURALS
+    return _split_cells(entries, sure=is_plural) if is_plural or (layout is None and not sheet.is_piece) else entries
 
 
 def order_lines(table: Table, day_first: bool | None) -> Entries:
@@ -61,7 +67,7 @@ def order_lines(table: Table, day_first: bool | None) -> Entries:
     if (time := table.times(day_first)) is not None:
         starts = pl.DataFrame({"order": order, "time": time}).filter(pl.col("order") >= 0).group_by("order").min()
         time = starts.sort("order")["time"]
-    entries = Entries(
+    return Entries(
         table.name,
         table.facts() | {"layout": "order-lines"},
         order[keep],
@@ -70,17 +76,26 @@ def order_lines(table: Table, day_first: bool | None) -> Entries:
         orders.decode(np.arange(len(orders))),
         time,
     )
-    return (
-        _split_cells(entries) if headers.plain(table.labels[table.found["item"]]) in ("items", "products") else entries
-    )
 
 
-def _split_cells(entries: Entries) -> Entries:
-    """Split cells such as `milk, bread` or `['milk', 'bread']`, under a plural header, where each basket has one."""
-    cells = entries.items.decode(entries.item).cast(pl.String)
-    separator = next((mark for mark in "|;," if cells.str.contains(mark, literal=True).any()), None)
-    if separator is None or len(np.unique(entries.basket)) < len(entries.basket):
+def _split_cells(entries: Entries, *, sure: bool) -> Entries:
+    """Split cells such as `milk, bread` or `['milk', 'bread']`, where each basket has just one.
+
+    Unless a plural header makes it `sure`, several distinct cells, and most, must be like that.
+    """
+    if np.bincount(entries.basket).max(initial=0) > 1:
         return entries
+    texts = entries.items.decode(np.arange(len(entries.items))).cast(pl.String)
+    least = 0 if sure else max(len(texts) / 2, 1)
+    separator = next((mark for mark in "|;,\uff0c" if texts.str.contains(mark, literal=True).sum() > least), None)
+    if separator is None:
+        return entries
+    cells = texts.gather(entries.item)
+    if not sure:
+        warn(
+            f"{entries.source}: each basket had one cell, so cells were split at {shown(separator)} "
+            f"({examples(cells)}). If each is one item, pass layout='{entries.facts['layout']}'."
+        )
     lists = cells.str.replace(r"^[\[{](.*)[\]}]$", "$1").str.split(separator)
     items, item = factorize(lists.explode().str.replace(r"""^\s*['"](.*)['"]\s*$""", "$1"))
     basket = np.repeat(entries.basket, lists.list.len().to_numpy())

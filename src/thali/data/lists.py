@@ -1,6 +1,7 @@
 """Baskets with a row for each."""
 
 import re
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -107,16 +108,21 @@ def _first_list(sheet: Sheet) -> int:
     return rest[0]
 
 
+def refuse_flags(sheet: Sheet) -> None:
+    """Refuse rows that mostly repeat the same two cells, as a one-hot table does in any language."""
+    rows = [row for row in sheet.head if filled(row)]
+    flags = [cell for cell, _ in Counter(cell for row in rows for cell in row if cell).most_common(2)]
+    if sum(max(map(row.count, flags)) > 1 for row in rows) > len(rows) / 2:
+        raise InputError(
+            f"{sheet.name}: most rows repeat {' or '.join(map(shown, flags))}, but not every cell is a count. If each "
+            "column is an item, pass layout='one-hot'; if each row lists a basket's items, layout='lists'; if one "
+            "column holds the items, name it with item=."
+        )
+
+
 def _refuse_if_ambiguous(sheet: Sheet, entries: Entries) -> None:
     """Refuse rows that look like flags, or whose first cells never come again further right, like baskets' ids."""
-    flagged = [
-        max(map(row.count, ("0", "1", "True", "False", "TRUE", "FALSE"))) > 1 for row in sheet.head if filled(row)
-    ]
-    if sum(flagged) > len(flagged) / 2:
-        raise InputError(
-            f"{sheet.name}: most rows repeat a 0 or a 1, but other cells are not counts. If each column is an item, "
-            "pass layout='one-hot'; if each row lists a basket's items, layout='lists'."
-        )
+    refuse_flags(sheet)
     leads = np.diff(entries.basket, prepend=-1) > 0
     sizes, firsts = np.diff(np.flatnonzero(np.append(leads, True))), entries.item[leads]
     if len(sizes) < 2 or sizes.max() < 2:

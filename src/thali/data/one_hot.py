@@ -12,11 +12,12 @@ from thali.data.ids import Vocabulary
 from thali.data.roles import Role, filled
 from thali.data.sheet import Sheet, to_series
 from thali.data.table import Table
-from thali.data.values import factorize, parse_number, parse_numbers
+from thali.data.values import as_ids, factorize, parse_number, parse_numbers
 from thali.errors import InputError, shown, warn
 from thali.numerics.arrays import Array
 
-_TICKS = ["x", "t", "y", "\u2713", "\u2714"]
+_MARKS = dict.fromkeys("xty\u2713\u2714", 1.0) | dict.fromkeys("fn", 0.0)
+_ABOUT_BASKETS = {*headers.USER, *headers.TIME, *headers.TOTALS}
 
 
 def from_matrix(matrix: Any) -> Entries:
@@ -36,7 +37,7 @@ def _one_hot_start(sheet: Sheet) -> int:
 
 
 def _count(text: str) -> float | None:
-    return 1.0 if text.lower() in _TICKS else parse_number(text)
+    return _MARKS.get(text.lower(), parse_number(text))
 
 
 def is_one_hot(sheet: Sheet) -> bool:
@@ -76,7 +77,7 @@ def from_one_hot(sheet: Sheet, basket: Role, header: bool | None) -> Entries:
     labels = [table.labels[at] if table.has_header else at for at in positions]
     items, item = factorize(to_series([str(label) for label in labels] if sheet.is_file else labels))
     rows = np.concatenate([np.zeros(0, np.int64), *held])
-    note_empty(sheet.name, len(table.stated(np.arange(len(table)))) - len(np.unique(rows)))
+    note_empty(sheet.name, len(table.stated(np.setdiff1d(np.arange(len(table)), rows))))
     facts = table.facts() | {"layout": "one-hot"}
     entries = Entries(sheet.name, facts, rows, np.repeat(item, list(map(len, held))), items)
     if "basket" not in table:
@@ -92,9 +93,9 @@ def _find_ids(table: Table) -> None:
     if not table.has_header or table.columns[at].dtype.is_nested():
         return
     numbers, bad = parse_numbers(table.columns[at])
-    label = headers.plain(table.labels[at])
-    is_text = len(bad) and str(table.columns[at][int(bad[0])]).lower() not in _TICKS
-    is_named = label in (*headers.BASKET, "id") and (numbers > 1).any()
+    numbers, label = numbers[~np.isnan(numbers)], headers.plain(table.labels[at])
+    is_text = len(bad) and str(table.columns[at][int(bad[0])]).lower() not in _MARKS
+    is_named = label in (*headers.BASKET, "id", "rowlabels") and (numbers > 1).any()
     if label in headers.ROW_NUMBERS or is_text or is_named or (len(numbers) > 3 and (np.diff(numbers) > 0).all()):
         table.found["basket"] = at
 
@@ -105,12 +106,14 @@ def _held(table: Table, position: int) -> Array:
     if column.dtype.is_nested():
         raise InputError(f"{table.name}: {shown(table.labels[position])} holds {column.dtype}, not counts.")
     counts, bad = parse_numbers(column)
-    ticked = column.gather(bad).cast(pl.String).str.strip_chars().str.to_lowercase().is_in(_TICKS).to_numpy()
-    counts[bad[ticked]] = 1
-    if len(bad) and np.isnan(counts).all():
-        warn(f"{table.name}: left out the column {shown(table.labels[position])}, which holds no counts.")
+    if len(bad):
+        marks = as_ids(column.gather(bad)).cast(pl.String).str.strip_chars().str.to_lowercase()
+        counts[bad] = marks.replace_strict(_MARKS, default=np.nan).to_numpy()
+    is_about_basket = headers.plain(table.labels[position]) in _ABOUT_BASKETS and (counts > 1).any()
+    if is_about_basket or (len(bad) and np.isnan(counts).all()):
+        warn(f"{table.name}: left out the column {shown(table.labels[position])}, which holds no item's counts.")
         return bad[:0]
-    if len(wrong := np.append(bad[~ticked], np.flatnonzero(counts < 0))):
+    if len(wrong := np.append(bad[np.isnan(counts[bad])], np.flatnonzero(counts < 0))):
         value, label = shown(column[int(wrong[0])]), shown(table.labels[position])
         raise table.error(wrong[0], f"{value} under {label} is not a count, which a one-hot table must hold")
     return np.flatnonzero(counts > 0)

@@ -1,6 +1,6 @@
 """Any input as rows of cells, before anything is known about headers or columns."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import date, datetime
 from itertools import chain, zip_longest
 from types import NoneType
@@ -71,6 +71,8 @@ def to_series(values: Sequence[Any]) -> pl.Series:
         return pl.Series(values, dtype=pl.Float64, strict=False)
     if kinds in ({bool}, {date}, {datetime}):
         return pl.Series(values)
+    if all(issubclass(kind, Mapping) for kind in kinds):  # kept nested, so that a record cannot pass for an id
+        return pl.Series("record", [None if value is None else str(value) for value in values]).to_frame().to_struct()
     if all(issubclass(kind, list | tuple | set | frozenset | np.ndarray) for kind in kinds):
         rows = [[] if value is None else as_list(value) for value in values]
         flat = to_series(list(chain.from_iterable(rows)))

@@ -16,7 +16,7 @@ from thali.data.sheet import Sheet
 from thali.data.sources import open_sheet
 from thali.data.table import Table
 from thali.data.times import TimeError, parse_times
-from thali.data.values import factorize, parse_numbers
+from thali.data.values import as_ids, factorize, parse_numbers
 from thali.errors import InputError, counted, examples, shown, warn
 from thali.numerics.arrays import Array, Rows
 from thali.numerics.keys import pack, run_starts, unpack
@@ -133,6 +133,9 @@ def _coded_columns(table: Table, categorical: set[int]) -> Iterator[_Coded]:
     for at, (label, column) in enumerate(zip(table.labels, table.columns, strict=True)):
         if at in table.found.values() or not label or not table.is_used(at):
             continue
+        if (column.dtype.inner if isinstance(column.dtype, pl.List) else column.dtype).is_nested():
+            warn(f"{table.name}: left out {shown(label)}, which holds nested records.")
+            continue
         numbers = None if at in categorical else _numbers(table, at)
         coded = _code_categories(label, column) if numbers is None else _code_numbers(label, numbers)
         if coded.labels:
@@ -175,9 +178,7 @@ def _code_numbers(label: str, numbers: Array) -> _Coded:
 
 
 def _code_categories(label: str, column: pl.Series) -> _Coded:
-    if column.dtype.is_nested() and not isinstance(column.dtype, pl.List):
-        raise InputError(f"The column {shown(label)} of a side table cannot be read: it holds {column.dtype}.")
-    lists = column if isinstance(column.dtype, pl.List) else column.cast(pl.String).str.split("|")
+    lists = column if isinstance(column.dtype, pl.List) else as_ids(column).cast(pl.String).str.split("|")
     cells = pl.DataFrame({"tag": lists}).with_row_index().explode("tag")
     tags, codes = factorize(cells["tag"])
     counts = np.bincount(codes[codes >= 0], minlength=len(tags))

@@ -16,12 +16,14 @@ from thali.data.files import PathLike
 from thali.data.ids import as_list, is_one
 from thali.data.roles import Roles, match_roles
 from thali.data.sheet import FrameSheet, ListSheet, Sheet, to_series
-from thali.data.text import as_utf8, read_bytes
+from thali.data.text import as_utf8, read_bytes, require_text_memory
 from thali.errors import InputError, examples, shown, warn
 from thali.numerics.memory import require_memory
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
+_JSON_BYTES = {",": 80, ":": 60, "{": 250, "[": 150}  # as Python objects
+_MARKUP = re.compile(rb"\s*<(\?xml|!doctype|html|head|meta|style|table)\b", re.IGNORECASE)
 
 
 def is_path(data: object) -> bool:
@@ -143,7 +145,10 @@ def _open_file(path: PathLike, roles: Roles | None, sep: str | None, encoding: s
     if bytes(2) in text[:1000] or text[:1000].count(0) > len(text[:1000]) / 4:
         raise InputError(f"{name} is not a text, Parquet or Excel file. If it is UTF-16 text, pass encoding='utf-16'.")
     if _JSON_SUFFIXES.intersection(Path(name.lower()).suffixes) or text[:100].lstrip().startswith((b'["', b'{"')):
+        require_text_memory(text, name, _JSON_BYTES)
         return _open_json(text.decode(), roles, name)
+    if _MARKUP.match(text):  # which shops' exports often call .xls
+        raise InputError(f"{name} is HTML or XML. Open it in a spreadsheet, and save it as CSV or .xlsx.")
     return DelimitedSheet(text, name, sep)
 
 
@@ -158,7 +163,9 @@ def reading_parquet(name: str) -> Iterator[None]:
 def _open_parquet(parts: list[Any], name: str) -> Sheet:
     with reading_parquet(name):
         scan = pl.concat([pl.scan_parquet(part, glob=False) for part in parts], how="diagonal_relaxed")
-        require_memory(scan.select(pl.len()).collect().item() * 8 * len(scan.collect_schema()), f"Reading {name}")
+        require_memory(
+            scan.select(pl.len()).collect().item() * (8 * len(scan.collect_schema()) + 48), f"Reading {name}"
+        )
         return FrameSheet(scan.collect(), name, "Parquet", is_file=True)
 
 

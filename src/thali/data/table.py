@@ -14,6 +14,12 @@ from thali.data.values import factorize, note_lookalikes, parse_number, parse_nu
 from thali.errors import InputError, NoDataError, Tally, counted, examples, shown, warn
 from thali.numerics.arrays import Array
 
+_FOOT = 5  # the last rows, where totals may stand above blank rows and footnotes
+
+
+def _is_opaque(column: pl.Series) -> bool:
+    return column.dtype.is_nested() or column.dtype == pl.Binary
+
 
 class Table:
     """A sheet's rows below its header, with a column for each role that was found."""
@@ -35,6 +41,7 @@ class Table:
         self.roles = roles
         self.found = self._assign(roles)
         self._blank_repeated_headers(header)
+        self._blank_totals()
 
     def __len__(self) -> int:
         return len(self.columns[0])
@@ -43,11 +50,17 @@ class Table:
         return role in self.found
 
     def __getitem__(self, role: str) -> pl.Series:
-        return self.columns[self.found[role]]
+        column = self.columns[self.found[role]]
+        if _is_opaque(column):
+            raise InputError(f"{self.name}: the {role} column must hold text or numbers, not {examples(column, 1)}")
+        return column
 
     def is_used(self, position: int) -> bool:
         column = self.columns[position]
         return any(self._has_text(part).any() for part in (column.head(100), column))
+
+    def _is_plain(self, position: int) -> bool:
+        return self.is_used(position) and not _is_opaque(self.columns[position])
 
     @staticmethod
     def _has_text(column: pl.Series) -> pl.Series:
@@ -67,7 +80,7 @@ class Table:
 
     def _assign(self, roles: Roles) -> dict[str, int]:
         found = match_roles(self.labels, roles)
-        while blank := {at for name, at in found.items() if roles[name].given is None and not self.is_used(at)}:
+        while blank := {at for name, at in found.items() if roles[name].given is None and not self._is_plain(at)}:
             others = match_roles(["" if at in blank else label for at, label in enumerate(self.labels)], roles)
             if any(role.required and name not in others for name, role in roles.items()):
                 break
@@ -126,11 +139,26 @@ class Table:
             return
         repeated = self.columns[required[0]] == self.labels[required[0]]
         for at in required[1:] if repeated.any() else []:
-            repeated &= self.columns[at] == self.labels[at]
+            repeated &= self.columns[at].str.strip_chars() == self.labels[at]
         if repeated.any():
             warn(f"{self.name}: skipped {counted(int(repeated.sum()), 'repeat')} of the header.")
-            keep = ~repeated.fill_null(False)
-            self.columns = [column.zip_with(keep, column.clear(len(column))) for column in self.columns]
+            self._blank(repeated.fill_null(False))
+
+    def _blank_totals(self) -> None:
+        """A spreadsheet may end in a row of numbers, under a word such as Total that its column has nowhere else."""
+        if not self.sheet.is_file or any(column.dtype != pl.String for column in self.columns):
+            return
+        tails = zip(*(column.tail(_FOOT).to_list() for column in self.columns), strict=True)
+        for row, cells in enumerate(tails, max(len(self) - _FOOT, 0)):
+            stated = [(at, cell) for at, cell in enumerate(cells) if cell and not cell.isspace()]
+            if len(stated) > 1 and headers.plain(stated[0][1]) in headers.TOTALS:
+                (at, word), *rest = stated
+                if all(is_number(cell) for _, cell in rest) and (alike := self.columns[at] == word).sum() == 1:
+                    warn(f"{self.name}: skipped a row of totals ({self.place(row)}: {shown(word)}).")
+                    self._blank(alike.fill_null(False))
+
+    def _blank(self, rows: pl.Series) -> None:
+        self.columns = [column.zip_with(~rows, column.clear(len(column))) for column in self.columns]
 
     def place(self, row: int) -> str:
         return self.sheet.place(self._first + int(row))
@@ -143,9 +171,6 @@ class Table:
         return {"format": self.sheet.form} | ({"columns": columns} if columns else {})
 
     def ids(self, *roles: str) -> tuple[Vocabulary, Array]:
-        for role in roles:
-            if self[role].dtype.is_nested() or self[role].dtype == pl.Binary:
-                raise InputError(f"{self.name}: the {role} column must hold text or integers, not {self[role].dtype}.")
         ids, positions = factorize(*(self[role] for role in roles))
         if not self.sheet.is_piece:
             note_lookalikes(self.name, ids)
@@ -153,8 +178,6 @@ class Table:
 
     def numbers(self, role: str, remedy: str = "Correct it or leave it blank") -> Array:
         """Return a column as float64, with NaN where it is blank."""
-        if self[role].dtype.is_nested():
-            raise InputError(f"{self.name}: the {role} column must hold numbers, not {self[role].dtype}.")
         numbers, bad = parse_numbers(self[role])
         if len(bad):
             more = f" ({counted(len(bad), 'row')} like it)" if len(bad) > 1 else ""
@@ -182,6 +205,8 @@ class Table:
         """Return those of the rows that are not wholly blank."""
         has_text = np.zeros(len(rows), bool)
         for column in self.columns:
+            if has_text.all():
+                break
             has_text |= self._has_text(column.gather(rows)).to_numpy()
         return rows[has_text]
 

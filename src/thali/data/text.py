@@ -34,6 +34,13 @@ def read_bytes(path: PathLike) -> bytes:
     return unpacked.getvalue()
 
 
+def require_text_memory(text: bytes, source: object, costs: dict[str, int]) -> None:
+    """Refuse text that cannot be split in memory. Each of some marks, such as a separator, `costs` some bytes."""
+    sample = text[: 1 << 20]
+    each = sum(cost * sample.count(mark.encode()) for mark, cost in costs.items()) / max(len(sample), 1)
+    require_memory(len(text) * (1 + each), f"Reading {source}")
+
+
 def as_utf8(raw: bytes, source: object, encoding: str | None) -> bytes:
     if encoding is not None:
         try:

@@ -4,7 +4,7 @@ from itertools import product
 
 import polars as pl
 
-from thali.data.values import MISSING_WORDS, parse_numbers
+from thali.data.values import MISSING_WORDS, as_ids, parse_numbers
 from thali.errors import shown
 
 _UNAMBIGUOUS = (
@@ -30,7 +30,7 @@ def parse_times(column: pl.Series, day_first: bool | None) -> pl.Series:
         return column.fill_nan(None)
     if column.dtype.is_numeric() or column.dtype.is_temporal():
         return column
-    column = column.cast(pl.String)
+    column = as_ids(column)
     if (whole := column.cast(pl.Int64, strict=False)).null_count() == column.null_count():
         return whole
     if not len(parse_numbers(column.head(1000))[1]):

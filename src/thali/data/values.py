@@ -3,6 +3,7 @@
 import math
 import re
 import unicodedata
+from functools import lru_cache
 
 import numpy as np
 import polars as pl
@@ -14,17 +15,23 @@ from thali.numerics.arrays import Array, starts_of
 from thali.numerics.threads import blocks, in_threads, shared_out
 
 MISSING_WORDS = frozenset({"", "nan", "na", "n/a", "#n/a", "null", "none", "nil", "-", "?", "\\n", "<na>"})
+_NULLS = ["null", "nan", "#n/a", "\\n", "<na>"]  # what programs write for a blank, and nobody calls an item
 _TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _AMBIGUOUS_COMMA = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")  # 1,250 is a thousand and more, or one and a quarter
 
 
-def _as_ids(column: pl.Series) -> pl.Series:
-    """Cast to integers or text. Whole floats are integers, since pandas stores those that way beside a blank."""
+def as_ids(column: pl.Series) -> pl.Series:
+    """Cast to integers or text. Whole floats and decimals are integers, since pandas and databases store them so."""
     if column.dtype.is_float():
         column = column.fill_nan(None)
         if ((column == column.floor()) & (column.abs() < 2**63)).all():
             return column.cast(pl.Int64)
-    if column.dtype == pl.Object:
+    if column.dtype in (pl.Int128, pl.UInt128, pl.Decimal):
+        for dtype in pl.Int64, pl.UInt64:
+            if (whole := column.cast(dtype, strict=False)).cast(column.dtype, strict=False).equals(column):
+                return whole
+        return column.cast(pl.String)
+    if column.dtype in (pl.Object, pl.Binary, pl.Duration):
         return pl.Series([None if value is None else str(value) for value in column], dtype=pl.String)
     return column if column.dtype.is_integer() else column.cast(pl.String)
 
@@ -35,10 +42,10 @@ def factorize(*columns: pl.Series) -> tuple[Vocabulary, Array]:
     The order depends on the ids alone, and is the same for integers and for their digits as text, so a model does not
     depend on the order or the format of its data.
     """
-    parts = [_as_ids(column) for column in columns]
+    parts = [as_ids(column) for column in columns]
     if len({part.dtype for part in parts}) > 1:
         parts = [part.cast(pl.Int128 if all(p.dtype.is_integer() for p in parts) else pl.String) for part in parts]
-    column = parts[0] if len(parts) == 1 else pl.concat(parts)
+    column = parts[0] if len(parts) == 1 else as_ids(pl.concat(parts))
     codes, shares = np.empty(len(column), np.int32), shared_out(len(column))
     found = in_threads(lambda share: distinct(column[share], codes[share]), shares)
     ids, positions = _ordered(pl.concat(found))
@@ -67,7 +74,7 @@ def _ordered(values: pl.Series) -> tuple[Vocabulary, Array]:
 
 
 def note_lookalikes(source: str, ids: Vocabulary) -> None:
-    """Warn of ids that are probably one thing typed in two ways. They stay apart, since they may not be."""
+    """Warn of ids that are probably one thing typed in two ways, or several things in one. They stay as they are."""
     column = ids.decode(np.arange(len(ids)))
     if column.dtype != pl.String or not column.str.contains(r"[^0-9]").any():
         return
@@ -76,8 +83,16 @@ def note_lookalikes(source: str, ids: Vocabulary) -> None:
         pair = examples(column.filter(folded == folded.filter(alike)[0]))
         count = counted(int(alike.sum()), "id")
         warn(f"{source}: kept apart {count} that differ only in case, spaces or a final point (such as {pair}).")
+    if len(blanks := column.filter(folded.is_in(_NULLS))):
+        warn(f"{source}: read {examples(blanks)} as an id like any other. If it means that there is none, blank it.")
+    if len(rounded := column.filter(column.str.contains(r"^\d[.,]\d+E\+\d\d$"))):
+        warn(
+            f"{source}: a spreadsheet seems to have rounded {counted(len(rounded), 'id')} ({examples(rounded)}), which "
+            "may have made several into one. Export that column as text."
+        )
 
 
+@lru_cache(maxsize=1024)  # a wide table's first rows are millions of the same few cells
 def parse_number(text: str) -> float | None:
     """Read a number as people type it. Return NaN for a word that means "missing", and None for anything else."""
     text = unicodedata.normalize("NFKC", text).strip().lower().replace("\u2212", "-")
@@ -99,7 +114,7 @@ def parse_numbers(column: pl.Series) -> tuple[Array, Array]:
     if column.dtype == pl.Float32:
         column = column.cast(pl.String)  # so that 4.1 stays 4.1
     if not (column.dtype.is_numeric() or column.dtype == pl.Boolean):
-        column = _as_ids(column)
+        column = as_ids(column)
     numbers = np.empty(len(column))
 
     def convert(block: slice) -> None:
