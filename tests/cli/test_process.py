@@ -7,9 +7,13 @@ import sys
 import time
 from pathlib import Path
 
+import polars as pl
 import pytest
 
+from thali.cli.output import emit
+from thali.cli.terminal import note
 from thali.data import samples
+from thali.errors import shown
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's signals and devices")
 THALI = [sys.executable, "-m", "thali"]
@@ -48,6 +52,48 @@ def test_a_closed_pipe_and_a_full_disk_print_no_traceback(run):
     with Path("/dev/full").open("w") as full:
         outcome = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
     assert (outcome.returncode, outcome.stderr) == (1, "error: No space left on device.\n")
+
+
+@pytest.mark.parametrize("name", ["lists.csv", "lists.jsonl", "lists.parquet"])
+def test_a_write_that_runs_out_of_room_keeps_the_old_file(run, name):
+    Path(name).write_text("old")
+    command = ["sh", "-c", 'ulimit -f 1; exec "$@"', "sh", *THALI, "recommend", "club.thali", "--all", "-o", name]
+    outcome = subprocess.run(command, capture_output=True, text=True)
+    assert outcome.stderr.startswith("error: ")
+    assert name in outcome.stderr or "Parquet" in outcome.stderr
+    assert (outcome.returncode, Path(name).read_text(), list(Path().glob(".*.part"))) == (1, "old", [])
+
+
+def test_closed_streams(run):
+    def ask(redirection):
+        line = [*THALI, "recommend", "club.thali", "nobody", "--unknown", "fallback"]
+        return subprocess.run(["sh", "-c", f'"$@" {redirection}', "sh", *line], capture_output=True, text=True)
+
+    assert ask("2>&-").stdout.startswith("user,rank")
+    assert ask(">&-").stderr.endswith("error: Standard output is closed. Name a file with -o.\n")
+
+
+@pytest.mark.parametrize(("cap", "cause"), [(1_000_000, "just to start"), (2_000_000, "GB is available")])
+def test_a_cap_on_memory_gives_a_refusal(tmp_path, cap, cause):
+    (tmp_path / "big.csv").write_bytes(b"1,2,3\n" * 6_000_000)
+    line = [*THALI, "fit", "ratings", "big.csv", "-o", "m.thali"]
+    outcome = subprocess.run(
+        ["sh", "-c", f'ulimit -v {cap}; exec "$@"', "sh", *line],
+        cwd=tmp_path,
+        env=os.environ | {"OPENBLAS_NUM_THREADS": "2", "POLARS_MAX_THREADS": "2"},
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert outcome.returncode == 1
+    assert cause in outcome.stderr
+
+
+def test_ids_stay_text(tmp_path, capsys):
+    emit(pl.DataFrame({"item": ["=1+1", "a;=2", "-5", "a;b"]}), tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_text().split() == ["item", "'=1+1", "a;'=2", "-5", "a;b"]
+    note(f"""Unknown {shown("it's time=2")}. Pass time=2.""")
+    assert capsys.readouterr().err.endswith("""Unknown "it's time=2". Pass --time 3.\n""")
 
 
 def test_kernels_run_with_nowhere_to_cache(tmp_path):

@@ -10,9 +10,10 @@ import polars as pl
 
 from thali.cli.terminal import note, printable
 from thali.data.files import replacing
-from thali.errors import counted, examples
+from thali.errors import InputError, counted, examples
 
-_FORMULA = r"^[\t\r]|^\s*[=+\-@\uFF1D\uFF0B\uFF0D\uFF20]"
+# Where decimals take a comma, a spreadsheet starts a new cell at a semicolon.
+_FORMULA = r"(^|;)([\t\r]|\s*[=+\-@\uFF1D\uFF0B\uFF0D\uFF20])"
 _SIGNED_NUMBER = r"^[+-]\d+(\.\d+)?$"
 
 
@@ -21,6 +22,8 @@ def emit(results: pl.DataFrame | Iterable[pl.DataFrame], path: Path | None) -> N
     frames = [results] if isinstance(results, pl.DataFrame) else results
     if path is not None:
         _write_file(frames, path)
+    elif sys.stdout is None:
+        raise InputError("Standard output is closed. Name a file with -o.")
     elif sys.stdout.isatty():
         for frame in frames:
             print_table(frame)
@@ -70,7 +73,7 @@ def _write_spreadsheet_csv(frames: Iterable[pl.DataFrame], file: BinaryIO) -> No
             return column
         risky = (column.str.contains(_FORMULA) & ~column.str.contains(_SIGNED_NUMBER)).fill_null(False)
         escaped.extend(column.filter(risky))
-        return column.zip_with(~risky, "'" + column)
+        return column.zip_with(~risky, column.str.replace_all(_FORMULA, "${1}'${2}"))
 
     _write_csv((pl.DataFrame([escape(column) for column in frame]) for frame in frames), file)
     if escaped:

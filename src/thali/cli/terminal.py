@@ -8,7 +8,8 @@ from contextlib import suppress
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 # Messages name Python's arguments, as in `layout='lists'`; here they are flags.
 _ARGUMENT = re.compile(
-    r"'[^']*'(?!\w)|(?<![\w=-])(?P<name>basket|item|quantity|layout|user|rating|source|target|relations?|value|directed"
+    r"'[^']*'(?!\w)|\"[^\"]*\""  # the user's own values, which stay
+    r"|(?<![\w=-])(?P<name>basket|item|quantity|layout|user|rating|source|target|relations?|value|directed"
     r"|bipartite|time|names|sep|encoding|header|day_first|categorical|\w+_features|unknown|side|size|model)"
     r"=(?P<value>True|False|\d+|['\"][\w-]+['\"])?"
 )
@@ -36,7 +37,7 @@ def _as_flag(match: re.Match[str]) -> str:
 
 
 def note(message: str, *, once: bool = False) -> None:
-    if not (once and message in _said):
+    if sys.stderr is not None and not (once and message in _said):  # with none, print would take stdout
         _said.add(message)
         with suppress(OSError):  # a closed stderr must not cost the results
             print(printable(_ARGUMENT.sub(_as_flag, message)), file=sys.stderr)

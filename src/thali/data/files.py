@@ -50,5 +50,9 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
+    except OSError as error:
+        if error.errno and error.filename is None:  # a full disk does not say which file it stopped
+            error.filename = os.fspath(path)
+        raise
     finally:
         draft.unlink(missing_ok=True)
