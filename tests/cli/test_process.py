@@ -64,6 +64,11 @@ def test_a_write_that_runs_out_of_room_keeps_the_old_file(run, name):
     assert (outcome.returncode, Path(name).read_text(), list(Path().glob(".*.part"))) == (1, "old", [])
 
 
+def test_a_missing_column_keeps_the_number_that_was_typed(run):
+    Path("pairs.csv").write_text("user,item\nann,Red Dust\n")
+    assert "no column at --user 9." in run("predict club.thali pairs.csv --user 9").err
+
+
 def test_closed_streams(run):
     def ask(redirection):
         line = [*THALI, "recommend", "club.thali", "nobody", "--unknown", "fallback"]

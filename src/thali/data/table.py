@@ -88,7 +88,8 @@ class Table:
         listing = examples(self.labels, 12)
         for name, role in roles.items():
             if role.given is not None and role.given is not False and name not in found:
-                raise InputError(f"{self.name} has no column {shown(role.given)} (for {name}=). It has {listing}.")
+                which = f"at {name}={role.given}" if type(role.given) is int else f"{shown(role.given)} (for {name}=)"
+                raise InputError(f"{self.name} has no column {which}. It has {listing}.")
             if name in found and role.given is None and self.labels.count(self.labels[found[name]]) > 1:
                 label = shown(self.labels[found[name]])
                 raise InputError(f"{self.name} has two columns called {label}. Rename one, or give {name}= a position.")

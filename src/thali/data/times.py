@@ -2,8 +2,10 @@
 
 from itertools import product
 
+import numpy as np
 import polars as pl
 
+from thali.data.distinct import distinct
 from thali.data.values import MISSING_WORDS, as_ids, parse_numbers
 from thali.errors import shown
 
@@ -37,10 +39,14 @@ def parse_times(column: pl.Series, day_first: bool | None) -> pl.Series:
         numbers, bad = parse_numbers(column)
         if not len(bad):
             return pl.Series(numbers, nan_to_null=True)
-    distinct = column.drop_nulls().unique(maintain_order=True)
-    texts = distinct.str.strip_chars().str.replace(r"(\d),?(?:T|\s+)(\d+:)", "$1 $2").str.replace(r" ?(UTC|GMT)$", "Z")
+    codes = np.empty(len(column), np.int32)
+    values = distinct(column, codes)
+    texts = values.str.strip_chars().str.replace(r"(\d),?(?:T|\s+)(\d+:)", "$1 $2").str.replace(r" ?(UTC|GMT)$", "Z")
     texts = texts.set(texts.str.to_lowercase().is_in(MISSING_WORDS), None)
     orders = {True: [_DAY_FIRST], False: [_MONTH_FIRST], None: [_DAY_FIRST, _MONTH_FIRST]}[day_first]
+    certain = _parse(texts, _UNAMBIGUOUS)
+    if certain.null_count() == texts.null_count():
+        return certain.gather(codes)
     readings = [_parse(texts, _UNAMBIGUOUS + order) for order in orders]
     fewest = min(reading.null_count() for reading in readings)
     times, *others = [reading for reading in readings if reading.null_count() == fewest]
@@ -48,9 +54,9 @@ def parse_times(column: pl.Series, day_first: bool | None) -> pl.Series:
     problems += [(times != other, "may have the day or the month first; say which with day_first=") for other in others]
     for wrong, problem in problems:
         if wrong.any():
-            value = distinct.filter(wrong)[0]
+            value = values.filter(wrong)[0]
             raise TimeError(column.index_of(value) or 0, f"{shown(value)} {problem}")
-    return column.replace_strict(distinct, times, default=None)
+    return times.gather(codes)
 
 
 def _parse(texts: pl.Series, dates: tuple[str, ...]) -> pl.Series:
