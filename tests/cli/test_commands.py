@@ -139,6 +139,7 @@ def test_files_that_queries_read_take_the_readers_flags(run, write, shop, club):
     found = run("predict club.thali pairs.txt --sep # --user wer --item 1").frame
     assert found["rating"].to_list() == club.predict(["ann", "bob"], ["Red Dust", "Plus One"]).tolist()
     assert "--source does not apply to a model of ratings" in run("predict club.thali pairs.txt --source 1").err
+    assert "the file of --test, and none" in run("report club.thali -o page.html --sep ;").err
     write("Ware;Bon\npasta;7\ntea;8\n", "carts.csv")
     found = run("complete shop.thali --baskets carts.csv --basket bon --item ware -n 1").frame
     assert found["item"].to_list() == shop.complete_many([["pasta"], ["tea"]], n=1)["item"].to_list()

@@ -1,5 +1,6 @@
 """The rules that hold for every model."""
 
+import errno
 import os
 import pickle
 import signal
@@ -173,3 +174,15 @@ def test_notes_keep_files_names_and_not_their_folders(kind, tmp_path):
     told = "\n".join(model.info()["value"])
     assert "\ndata.csv: merged 1" in told and "\nside.csv has no row for" in told
     assert "private" not in told
+
+
+def test_a_full_disk_costs_the_checkpoint_and_not_the_fit(kind, tmp_path, monkeypatch):
+    def write(path, tree):
+        if tree["checkpoint"]:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("thali.model.checkpoint.write_archive", write)
+    model = build(kind)
+    model.fit(data_for(model), checkpoint=tmp_path / "fit.checkpoint")
+    assert without_names(model) == without_names(fitted(kind))
+    assert model.info()["value"].str.contains("went on without it").sum() == (kind != "Modular")  # it has no steps

@@ -78,3 +78,9 @@ def test_totals_and_nested_records_are_not_features(write):
     assert dense(read_features(write("id,price\na,1\nb,3\nTotal,4\n"), known)) == {"price": [-1, 1]}
     rows = [{"id": "a", "price": 1, "rank": {"toys": 5}}, {"id": "b", "price": 3, "rank": {"toys": 5}}]
     assert read_features(rows, known).columns == ("price",)
+
+
+@pytest.mark.parametrize("cells", [("$1.50", "$3.50"), ("1,50 \u20ac", "3,50 \u20ac"), ("15%", "35%")])
+def test_prices_and_shares_are_numbers(write, cells):
+    path = write("id;price\na;{}\nb;{}\n".format(*cells))
+    assert dense(read_features(path, Vocabulary(("a", "b")))) == {"price": [-1, 1]}

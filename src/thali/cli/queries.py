@@ -10,7 +10,7 @@ from typer import Argument, Option
 import thali
 from thali.catalogue import task_of
 from thali.cli.options import Cluster, Listing, ModelFile, Output, Relation, Unknown, given
-from thali.cli.reading import CartReading, PairReading, arguments_for, reader_arguments
+from thali.cli.reading import CartReading, PairReading, arguments_for, only_with, reader_arguments
 from thali.errors import InputError, shown
 
 _ROWS_IN_BATCH = 100_000
@@ -90,8 +90,7 @@ def complete(
     """List the items that complete a basket."""
     if items and baskets:
         raise InputError("Give either ITEM... or --baskets, not both.")
-    if baskets is None and (spare := given(reader)):
-        raise InputError(f"--{min(spare)} says how to read the file of --baskets. Give a basket's items as ITEM...")
+    only_with(reader, baskets, "--baskets")
     model = open_model(model_file, "complete")
     options = _listing(model, listing)
     if baskets is None:

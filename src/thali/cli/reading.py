@@ -105,6 +105,11 @@ def reader_arguments(reading: _Text) -> dict[str, Any]:
     return arguments
 
 
+def only_with(reading: _Text, file: Path | None, flag: str) -> None:
+    if file is None and (spare := given(reading)):
+        raise InputError(f"--{min(spare)} says how to read the file of {flag}, and none was given.")
+
+
 def arguments_for(task: str, reading: _Text) -> dict[str, Any]:
     """Like `reader_arguments`, but a flag of another task is an error."""
     if spare := given(reading).keys() - {field.name for field in fields(_OF_TASK[task])}:

@@ -8,7 +8,7 @@ from typer import Argument, Option
 import thali
 from thali.catalogue import task_of
 from thali.cli.options import Count, Encoding, ModelFile, Output, Seed, writable
-from thali.cli.reading import HeldOutReading, arguments_for
+from thali.cli.reading import HeldOutReading, arguments_for, only_with
 from thali.cli.terminal import note
 
 
@@ -69,6 +69,7 @@ def report(
     """Write one page on what a model learned."""
     from thali.evaluation.trials import read_held_out
 
+    only_with(reader, test, "--test")
     model = thali.load(model_file)
     held_out = None if test is None else read_held_out(model, test, **arguments_for(task_of(model), reader))
     thali.report.write(model, output, test=held_out)

@@ -22,6 +22,7 @@ from thali.numerics.arrays import Array, Rows
 from thali.numerics.keys import pack, run_starts, unpack
 from thali.numerics.sorting import stable_sort
 
+_UNIT = r"^\s*\p{Sc}|[\p{Sc}%]\s*$"  # of a price or a share
 _MOST_DEVIATIONS = 5.0  # a number is clipped here, so that one outlier cannot steer its item's prior
 
 
@@ -152,7 +153,7 @@ def _numbers(table: Table, at: int) -> Array | None:
     if column.dtype.is_nested():
         return None
     if not column.dtype.is_temporal():
-        numbers, bad = parse_numbers(column)
+        numbers, bad = parse_numbers(column.str.replace(_UNIT, "") if column.dtype == pl.String else column)
         if not len(bad):
             return numbers
         if len(bad) < np.isfinite(numbers).sum() / 4:

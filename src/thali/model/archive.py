@@ -14,6 +14,7 @@ import numpy as np
 from thali.data.files import PathLike, open_input, replacing
 from thali.errors import InputError
 from thali.numerics.arrays import Array, expect
+from thali.numerics.memory import require_memory
 
 FORMAT_VERSION = 1
 _MAGIC = b"\x89THALI\r\n"
@@ -71,7 +72,9 @@ def read_archive(path: PathLike, *, may_map: bool = True) -> Any:
         if file.read(len(_MAGIC)) != _MAGIC:
             raise InputError(f"{path} is not a thali model file. Make one with `thali fit` or `model.save`.")
         file.seek(0)
-        if may_map and size > _MAPPED_ABOVE:
+        is_mapped = may_map and size > _MAPPED_ABOVE
+        require_memory(0 if is_mapped else size, f"Opening {path}")
+        if is_mapped:
             # Copy-on-write keeps the arrays writable, so that kernels need no second, read-only signature.
             content = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY), np.uint8)
             checksum = _hash_file(file, size - _DIGEST_SIZE)

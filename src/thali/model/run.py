@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from thali.data.containers import Reading
+from thali.errors import warn
 from thali.model.checkpoint import Checkpoint
 from thali.model.progress import bar
 from thali.model.records import flatten, restore
@@ -70,4 +71,8 @@ class Run:
         Call it after every step: it writes only as often as is cheap, and always when the stage is `done`.
         """
         if self._checkpoint is not None and (done or self._checkpoint.is_due):
-            self._checkpoint.write({stage: flatten(state), "$account": flatten(self.account)})
+            try:
+                self._checkpoint.write({stage: flatten(state), "$account": flatten(self.account)})
+            except OSError as error:  # a full disk must not cost the work that the checkpoint is there to keep
+                warn(f"The checkpoint could not be written ({error.strerror}), so the fit went on without it.")
+                self._checkpoint = None
