@@ -1,5 +1,7 @@
 """BasketModel's joint law on a large catalogue in which some rare items only ever come together."""
 
+import warnings
+
 import numpy as np
 import pytest
 
@@ -49,3 +51,18 @@ def test_one_item_of_a_clique_brings_the_others_and_no_other_clique(model):
 def test_a_clique_alone_is_no_likelier_than_its_baskets(model):
     cliques = N_COMMON + np.arange(N_CLIQUES * CLIQUE).reshape(N_CLIQUES, CLIQUE)
     assert np.exp(model.log_prob(cliques.tolist())).max() < 1 / 200
+
+
+def test_a_long_tail_takes_nothing_from_a_popular_item():
+    baskets = [["bag", f"x{at}"] if at % 2 else [f"x{at}", f"y{at}"] for at in range(1000)]
+    assert BasketModel().fit(baskets).marginals().row(0) == ("bag", pytest.approx(0.5, abs=0.03))
+
+
+def test_an_answer_that_rests_on_few_baskets_says_so(shop):
+    with warnings.catch_warnings(action="error"):
+        shop.marginals(given=["pasta"])
+    rng = np.random.default_rng(0)
+    trios = [(3 * rng.choice(200, rng.integers(1, 20))[:, None] + np.arange(3)).ravel() for _ in range(2000)]
+    model = BasketModel().fit(trios)
+    with pytest.warns(DataWarning, match="rests on about"):
+        model.marginals(given=range(0, 60, 3))

@@ -146,6 +146,12 @@ def test_files_that_queries_read_take_the_readers_flags(run, write, shop, club):
     assert run("log-prob shop.thali carts.csv --basket bon --item ware").frame["basket"].to_list() == [7, 8]
 
 
+def test_the_output_cannot_destroy_a_list_of_ids(run, write):
+    seen = write("tea\n", "seen.csv")
+    assert "also an input" in run("complete shop.thali pasta --exclude seen.csv -o seen.csv").err
+    assert seen.read_text() == "tea\n"
+
+
 def test_update_takes_side_tables(run, write):
     write("user,item,rating\nnewcomer,Red Dust,5\n", "new.csv")
     samples.made_up_films().vstack(pl.DataFrame({"item": ["Sequel"], "genre": ["space"]})).write_csv("films.csv")

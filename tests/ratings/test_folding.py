@@ -1,5 +1,7 @@
 """Fold-in against a general optimiser of the same posterior."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import optimize, special
@@ -49,3 +51,11 @@ def test_rows_reach_the_mode(fitted, monkeypatch, by_user, count, levels):
     assert folded_loss() - least < 0.2  # nats; a draw from the posterior would be about 17 above
     monkeypatch.setattr(folding, "_STEPS", 40)
     assert folded_loss() == pytest.approx(least, abs=1e-3)
+
+
+def test_equal_thresholds_are_moved_apart(fitted):
+    record = fitted._record
+    thresholds = record.factors.thresholds.copy()
+    thresholds[-1, 1] = thresholds[-1, 0]
+    model = fitted._with_record(replace(record, factors=replace(record.factors, thresholds=thresholds)))
+    assert model.recommend_for({0: 5, 1: 2})["rating"].is_between(1, 5).all()

@@ -64,7 +64,8 @@ class Flic:
             expect(abs(np.logaddexp.reduce(self.log_size_law)) < 1e-6, "size law")
         if self.usage is not None:
             expect_array(self.usage, "usage", np.float64, (3, n_items))
-            expect(self.log_size_law is not None and (np.abs(self.usage[1]) <= self.usage[0]).all(), "usage")
+            counts, ranks, _ = self.usage
+            expect(self.log_size_law is not None and (counts >= np.maximum(np.abs(ranks), 1)).all(), "usage")
 
 
 def usage_in(sets: Rows, flic: Flic) -> Array:

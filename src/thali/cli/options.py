@@ -34,7 +34,9 @@ Output = Annotated[
 ]
 Count = Annotated[int, Option("-n", "--n", help="The length of a list.")]
 Seed = Annotated[int, Option("--random-state", "--seed", help="The seed of all random draws.")]
-Cluster = Annotated[str | None, Option(metavar="ADDRESS", help="Run on Ray: 'local' or a cluster's address.")]
+Cluster = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Run a fit or a batch on Ray: 'local' or a cluster's address.")
+]
 Unknown = Annotated[Literal["error", "fallback"], Option(help="What to do if the query's one subject is unknown.")]
 Encoding = Annotated[str | None, Option(metavar="NAME", help="For text that is not UTF-8, UTF-16 or cp1252.")]
 Relation = Annotated[str | None, Option(metavar="ID", help="Which relation, if the graph has several.")]
@@ -59,8 +61,9 @@ def _protect_inputs(values: dict[str, Any]) -> None:
     if (output := values.get("output")) is None:
         return
     for name, value in values.items():
-        is_path = isinstance(value, Path) or (name == "names" and value)
-        if is_path and name not in ("output", "model_file") and Path(value).resolve() == output.resolve():
+        may_be_path = isinstance(value, Path) or name in ("names", "candidates", "exclude")
+        paths = (value if isinstance(value, list) else [value]) if may_be_path and value else []
+        if name not in ("output", "model_file") and output.resolve() in (Path(path).resolve() for path in paths):
             raise InputError(f"{output} is also an input, which the output would destroy. Choose another name.")
 
 

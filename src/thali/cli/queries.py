@@ -10,7 +10,7 @@ from typer import Argument, Option
 import thali
 from thali.catalogue import task_of
 from thali.cli.options import Cluster, Listing, ModelFile, Output, Relation, Unknown, given
-from thali.cli.reading import CartReading, PairReading, arguments_for, only_with, reader_arguments
+from thali.cli.reading import CartReading, PairReading, RatingPairs, arguments_for, only_with, reader_arguments
 from thali.errors import InputError, shown
 
 _ROWS_IN_BATCH = 100_000
@@ -182,8 +182,8 @@ def _about_an_item(query: str, summary: str) -> Callable[..., None]:
     return command
 
 
-def _about_pairs(query: str, summary: str) -> Callable[..., None]:
-    def command(model_file: ModelFile, pairs_file: _Pairs, reader: PairReading, output: Output = None) -> None:
+def _about_pairs(query: str, summary: str, flags: type) -> Callable[..., None]:
+    def command(model_file: ModelFile, pairs_file: _Pairs, reader: Any, output: Output = None) -> None:
         import polars as pl
 
         from thali.data.pairs import read_pairs
@@ -198,6 +198,7 @@ def _about_pairs(query: str, summary: str) -> Callable[..., None]:
             columns = {"score" if task == "links" else "rating": answers}
         _emit(pairs.hstack(pl.DataFrame(columns)), output)
 
+    command.__annotations__["reader"] = flags
     command.__name__, command.__doc__ = query, summary
     return command
 
@@ -216,6 +217,8 @@ def explain(
     if len(ids) < 2 or (task != "baskets" and len(ids) > 2):
         wanted = {"baskets": "the basket's items, then the item", "ratings": "USER ITEM", "links": "SOURCE TARGET"}
         raise InputError(f"For a model of {task}, explain takes {wanted[task]}.")
+    if relation is not None and task != "links":
+        raise InputError(f"--relation does not apply to a model of {task}.")
     options = _listing(model, listing) | ({"relation": relation} if task == "links" else {})
     _emit(model.explain(ids[:-1] if task == "baskets" else ids[0], ids[-1], unknown=unknown, **options), output)
 
@@ -285,9 +288,9 @@ COMMANDS = (
     complete,
     recommend,
     suggest,
-    _about_pairs("predict", "Predict ratings, or score links."),
-    _about_pairs("predict_level", "Predict ratings as values of the scale."),
-    _about_pairs("predict_proba", "Give the chance of each rating."),
+    _about_pairs("predict", "Predict ratings, or score links.", PairReading),
+    _about_pairs("predict_level", "Predict ratings as values of the scale.", RatingPairs),
+    _about_pairs("predict_proba", "Give the chance of each rating.", RatingPairs),
     _about_an_item("substitutes", "List what replaces an item."),
     _about_an_item("complements", "List what goes with an item."),
     _about_an_item("similar", "List the items most like one."),

@@ -26,7 +26,13 @@ class _Text:
 
 
 @dataclass(kw_only=True)
-class CartReading(_Text):
+class _Times(_Text):
+    time: Annotated[str | None, _column("times")] = None
+    day_first: Annotated[bool | None, Option(help="Whether 01/02/2026 is 1 February.")] = None
+
+
+@dataclass(kw_only=True)
+class CartReading(_Times):
     basket: Annotated[str | None, _column("orders, or customers")] = None
     item: Annotated[str | None, _column("items")] = None
     quantity: Annotated[str | None, _column("quantities; 0 or less is no purchase")] = None
@@ -34,7 +40,7 @@ class CartReading(_Text):
 
 
 @dataclass(kw_only=True)
-class _RatingPairs(_Text):
+class RatingPairs(_Text):
     user: Annotated[str | None, _column("users")] = None
     item: Annotated[str | None, _column("items")] = None
 
@@ -47,41 +53,39 @@ class _LinkPairs(_Text):
 
 
 @dataclass(kw_only=True)
-class _Ratings(_RatingPairs):
+class _Ratings(RatingPairs, _Times):
     rating: Annotated[str | None, _column("ratings")] = None
 
 
 @dataclass(kw_only=True)
-class _Links(_LinkPairs):
+class _Links(_LinkPairs, _Times):
     value: Annotated[str | None, _column("1 (a link), 0 or -1 (none) and blank (unknown)")] = None
 
 
 @dataclass(kw_only=True)
-class _Learning:
-    time: Annotated[str | None, _column("times")] = None
-    day_first: Annotated[bool | None, Option(help="Whether 01/02/2026 is 1 February.")] = None
+class _Names:
     names: Annotated[str | None, Option(metavar="FILE", help="A file of ids and names, or a column of names.")] = None
 
 
 @dataclass(kw_only=True)
-class BasketReading(_Learning, CartReading):
+class BasketReading(_Names, CartReading):
     pass
 
 
 @dataclass(kw_only=True)
-class RatingReading(_Learning, _Ratings):
+class RatingReading(_Names, _Ratings):
     pass
 
 
 @dataclass(kw_only=True)
-class LinkReading(_Learning, _Links):
+class LinkReading(_Names, _Links):
     directed: Annotated[bool | None, Option(help="Whether links have a direction.")] = None
     bipartite: Annotated[bool | None, Option(help="Whether sources and targets are two kinds of node.")] = None
 
 
 # A command that opens a model learns its task only then, so it has the flags of each.
 @dataclass(kw_only=True)
-class PairReading(_LinkPairs, _RatingPairs):
+class PairReading(_LinkPairs, RatingPairs):
     pass
 
 

@@ -256,11 +256,6 @@ class LatentLinkModel(LinkBase):
     def _learn(self, task: Task, graph: Graph, run: Run) -> tuple[Scorer, Array]:
         return latent_scorer(self._train(task.cells(), run))
 
-    @property
-    def _latent(self) -> LatentFeatures:
-        assert isinstance(self._record.scorer, LatentScorer)
-        return self._record.scorer.latent
-
 
 def latent_scorer(latent: LatentFeatures) -> tuple[Scorer, Array]:
     memberships = latent.memberships

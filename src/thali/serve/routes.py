@@ -102,13 +102,19 @@ class Marginals(Query):
     given: Ids = Field(default_factory=list)
     unknown: Unknown = "error"
 
+    @model_validator(mode="after")
+    def _limit_given(self) -> Self:
+        if isinstance(self.given, list) and len(self.given) > MOST_N:
+            raise ValueError(f"given can have up to {MOST_N:,} items")
+        return self
+
 
 class BestSet(Marginals):
     size: Count | None = None
 
 
 class Sample(BestSet):
-    n: Count = 1
+    n: Count = 10
     random_state: Annotated[int, Field(ge=0)] | None = None
     stepwise: bool = False
 

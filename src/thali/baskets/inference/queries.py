@@ -60,7 +60,7 @@ class SetInference(FittedSets):
 
     def sample(
         self,
-        n: int = 1,
+        n: int = 10,
         *,
         size: int | None = None,
         given: Ids = (),

@@ -1,5 +1,7 @@
 """Many baskets that grow side by side, one item at a time, with their gains kept up to date."""
 
+import math
+
 import numpy as np
 
 from thali.baskets.flic import Flic
@@ -7,6 +9,7 @@ from thali.baskets.ragged import Ragged
 from thali.numerics.arrays import Array
 from thali.numerics.kernel import kernel
 
+_MOST_FOLLOWED = 16  # missing items whose partners a step is steered to, which bounds its work
 _LEAST_LOG_CHANCE = -60  # keeps every chance above zero in float32
 
 
@@ -34,24 +37,46 @@ class Sequences:
         _add_pairs(self._pairs, self._scales, self._boosts, items, self._gains, self.pulls)
 
 
-def steer(chances: Array, given: Array, missing: Array, room: Array, lifts: Array) -> Array:
-    """Tilt the next item's chances by a guess at how likely each makes it that the missing given items still come."""
-    later = (room - missing.sum(axis=1)).astype(np.float32)[:, None]  # places to spare
-    own = chances[:, given]
-    tilted, odds = chances.copy(), np.zeros(own.shape)
-    for place in range(len(given)):
-        rows, partners = np.flatnonzero(missing[:, place]), np.flatnonzero(lifts[place] > 1)
-        rate, spare = own[rows, place, None].astype(np.float64), np.maximum(later[rows], 1)
-        # The item comes by itself, or after a partner, which may come now or later.
-        after = -np.expm1(-rate * lifts[place, partners] * np.minimum(spare, 4))
-        rate = rate + (chances[np.ix_(rows, partners)] * after).sum(axis=1, keepdims=True)
-        anyway = -np.expm1(-rate * spare)
-        cells = np.ix_(rows, partners)
-        tilted[cells] = np.maximum(tilted[cells], chances[cells] * (1 + after * (1 - anyway) / anyway))
-        odds[rows, place] = own[rows, place] / anyway[:, 0]
-    tilted *= later > 0
-    tilted[:, given] = np.where(missing, np.maximum(odds, 1e-30), 0)
-    return tilted / tilted.sum(axis=1, keepdims=True)
+@kernel
+def steer(chances: Array, given: Array, missing: Array, room: Array, pulls: Ragged, scale: float) -> Array:
+    """Tilt the next item's chances by a guess at how likely each makes it that the missing given items still come.
+
+    `pulls` has a row for each given item: what its partners add to its gain, before `scale`.
+    """
+    tilted, after = np.empty_like(chances), np.empty(len(pulls.indices))
+    for row in range(len(chances)):
+        later, n_followed = room[row], 0  # places to spare
+        for place in range(len(given)):
+            later -= missing[row, place]
+        for item in range(chances.shape[1]):
+            tilted[row, item] = chances[row, item] * (later > 0)
+        spare, odds = max(later, 1), np.zeros(len(given))
+        for place in range(len(given)):
+            if not missing[row, place]:
+                continue
+            n_followed += 1
+            first = pulls.starts[place]
+            last = pulls.starts[place + 1] if n_followed <= _MOST_FOLLOWED else first
+            # The item comes by itself, or after a partner, which may come now or later.
+            own = rate = np.float64(chances[row, given[place]])
+            for pair in range(first, last):
+                lift = math.exp(scale * min(pulls.values[pair], 30))
+                after[pair - first] = -math.expm1(-own * lift * min(spare, 4))
+                rate += chances[row, pulls.indices[pair]] * after[pair - first]
+            anyway = -math.expm1(-rate * spare)
+            odds[place] = max(own / anyway, 1e-30)
+            for pair in range(first, last if later > 0 else first):
+                item = pulls.indices[pair]
+                raised = chances[row, item] * (1 + after[pair - first] * (1 - anyway) / anyway)
+                tilted[row, item] = max(tilted[row, item], raised)
+        for place in range(len(given)):
+            tilted[row, given[place]] = odds[place]
+        whole = np.float32(0)
+        for item in range(chances.shape[1]):
+            whole += tilted[row, item]
+        for item in range(chances.shape[1]):
+            tilted[row, item] /= whole
+    return tilted
 
 
 @kernel

@@ -14,6 +14,8 @@ from thali.baskets.flic import Flic, size_ranks
 from thali.baskets.inference.growth import draw_columns, log_reach, next_items, stratified
 from thali.baskets.inference.law import log_mean, shares, with_given
 from thali.baskets.inference.sequences import Sequences, steer
+from thali.baskets.ragged import Ragged
+from thali.errors import counted, warn
 from thali.numerics.arrays import Array, Rows
 from thali.numerics.streams import generator
 from thali.numerics.threads import blocks
@@ -23,6 +25,7 @@ _BLOCK_CELLS = 2**18
 _WORK = 2**28  # chances computed for one answer
 _LEAST_ROW = 512  # what a step costs in a small catalogue, counted in items
 _LEAST_BASKETS = 64
+_LEAST_EFFECTIVE = 25  # weighted baskets; with fewer, a chance can be off by more than 0.1
 _CALIBRATION_ROUNDS = 12
 _MOST_EXACT = 6  # items; the sum over orders takes a step for each subset
 _WIDEST_BEAM = 256
@@ -82,7 +85,10 @@ class SizedLaw:
         for sets, logs, _ in self._grown(sizes, log_weights, given, rng):
             log_weights[len(pool) : len(pool) + len(sets)] = logs
             pool += sets
-        chosen = stratified(shares(log_weights), n, rng) if len(given) and n else np.arange(n)
+        chosen = np.arange(n)
+        if len(given) and n:
+            _warn_if_few(log_weights, min(4 * n, _LEAST_EFFECTIVE), "Stepwise sampling has no such limit")
+            chosen = stratified(shares(log_weights), n, rng)
         return [np.setdiff1d(pool[at], given) for at in rng.permutation(chosen)]
 
     def best_set(self, size: int | None, given: Array) -> Array:
@@ -101,7 +107,7 @@ class SizedLaw:
 
     def _calibrate(self, counts: Array, rank_sums: Array, pull_sums: Array) -> None:
         """Make each item as frequent as in the data, in baskets as large, and as often after its partners."""
-        rng, wanted = generator(0), (counts + 0.5) / (counts + 0.5).sum()
+        rng, wanted = generator(0), counts / counts.sum()
         # Simulating much more than the data holds would only match its noise more closely.
         work = int(min(_WORK // 8, max(counts.sum(), 4096) * max(self._n_items, _LEAST_ROW)))
         # The pull on an item is underestimated unless the simulation meets it, and so its partners, several times.
@@ -126,13 +132,16 @@ class SizedLaw:
 
     def _moments(self, given: Array, work: int, rng: np.random.Generator, *, with_pulls: bool = False) -> Array:
         """Estimate the mean usage of a basket that holds `given`: see `usage_in`. The first row is the marginals."""
-        total, log_mass = np.zeros((3, self._n_items)), -np.inf
+        total, log_mass, all_weights = np.zeros((3, self._n_items)), -np.inf, []
         for sets, log_weights, tallies in self._grown(*self._sizes(None, given, 0, work, rng), given, rng, with_pulls):
             log_share, weights = np.logaddexp.reduce(log_weights), shares(log_weights)
             log_mass = np.logaddexp(log_mass, log_share)
+            all_weights.append(log_weights)
             ranked = weights * self._ranks[list(map(len, sets))]
             parts = zip(np.array([weights, ranked, weights], np.float32), (tallies[0], *tallies), strict=True)
             total += ([np.einsum("i,ij->j", *part) for part in parts] - total) * np.exp(log_share - log_mass)
+        if len(given):
+            _warn_if_few(np.concatenate(all_weights), _LEAST_EFFECTIVE, "Use complete to rank what they lack")
         return total
 
     def _start(self, sizes: Array) -> Sequences:
@@ -198,21 +207,23 @@ class SizedLaw:
         Yield the baskets, their log importance weights, and each item's chances summed over a basket's steps: an
         estimate of its marginal that is far steadier than whether it was drawn. Under those lie its summed pulls.
         """
-        lifts = self._lifts(given)
+        partners = self._flic.pairs.take(given)
+        partners = replace(partners, values=partners.data * self._boosts[given][partners.owners()])
+        pulls = Ragged.of(partners.where(partners.data > 0))
         for part in blocks(len(sizes), _BLOCK_CELLS // self._n_items):
             wanted, logs = sizes[part], log_weights[part].copy()
             baskets = self._start(wanted)
             items = np.zeros((len(wanted), wanted[0]), np.int32)
             tallies = np.zeros((2, len(wanted), self._n_items), np.float32)
             missing = np.ones((len(wanted), len(given)), bool)
-            pull = lifts ** np.float32(self._flic.pair_scale(wanted[len(wanted) // 2]))
+            scale = float(self._flic.pair_scale(wanted[len(wanted) // 2]))
             for step in range(wanted[0]):
                 count = int((wanted > step).sum())
                 chances, rows = baskets.chances(count), np.arange(count)
                 steered = np.flatnonzero(missing[:count].any(axis=1))
                 if len(steered):
                     natural = chances[steered]
-                    chances[steered] = steer(natural, given, missing[steered], wanted[steered] - step, pull)
+                    chances[steered] = steer(natural, given, missing[steered], wanted[steered] - step, pulls, scale)
                 drawn = items[:count, step] = draw_columns(chances, rows, rng.random(count))
                 if len(steered):
                     logs[steered] += np.log(natural[rows[: len(steered)], drawn[steered]])
@@ -227,8 +238,8 @@ class SizedLaw:
                 baskets.add(drawn)
             yield [row[:size] for row, size in zip(items, wanted, strict=True)], logs, tallies
 
-    def _lifts(self, given: Array) -> Array:
-        """Return the factor by which each item's pair term raises each given item's odds (given x items)."""
-        pairs, lifts = self._flic.pairs.take(given), np.ones((len(given), self._n_items), np.float32)
-        lifts[pairs.owners(), pairs.indices] = np.exp(np.clip(pairs.data * self._boosts[given][pairs.owners()], 0, 30))
-        return lifts
+
+def _warn_if_few(log_weights: Array, least: int, remedy: str) -> None:
+    if (effective := 1 / (shares(log_weights) ** 2).sum()) < least:
+        few = counted(max(int(effective), 1), "simulated basket")
+        warn(f"The given items are rare, or rare together, so this answer rests on about {few} and is rough. {remedy}.")

@@ -9,6 +9,7 @@ from thali.numerics.arrays import Array
 from thali.numerics.kernel import inline, kernel
 
 _FAR = 25.0  # deviations, past which a rating pulls no harder: its probability would underflow
+_NARROWEST = 1e-6  # gap: a record's thresholds may be equal
 _PASSES = 12  # of Gauss-Seidel over a user's gaps
 _LONGEST_STEP = 0.7  # in the log of a gap
 
@@ -30,7 +31,7 @@ def _ends(rated: Rated, entry: int, score: float, thresholds: Array) -> tuple[fl
     lower = (cuts[level - 1] - centre) * root if level > 0 else -1e3
     upper = (cuts[level] - centre) * root if level < len(cuts) else 1e3
     excess = max(lower - _FAR, 0) + min(upper + _FAR, 0)
-    lower, upper = lower - excess, max(upper - excess, lower - excess + 1e-6)
+    lower, upper = lower - excess, max(upper - excess, lower - excess + _NARROWEST)
     side = math.sqrt(0.5) * (1 if lower + upper > 0 else -1)  # the far tail keeps its precision
     mass = abs(math.erfc(side * lower) - math.erfc(side * upper)) * math.sqrt(math.pi / 2)
     below, above = math.exp(-lower * lower / 2) / mass, math.exp(-upper * upper / 2) / mass
@@ -53,7 +54,7 @@ def step_thresholds(
     """Take a Newton step in the logs of each user's gaps, whose prior is normal. The middle threshold stays."""
     n_gaps = len(mean)
     middle = (n_gaps + 1) // 2
-    system, slopes, steps = np.empty((n_gaps, n_gaps)), np.empty(n_gaps), np.empty(n_gaps)
+    system, slopes, steps, sizes = np.empty((n_gaps, n_gaps)), np.empty(n_gaps), np.empty(n_gaps), np.empty(n_gaps)
     sums, moves = np.empty((n_gaps + 2, 5)), np.empty((n_gaps + 3, n_gaps))
     for user in range(len(thresholds)):
         cuts = thresholds[user]
@@ -65,7 +66,7 @@ def step_thresholds(
                 sums[rated.levels[entry], place] += term
         # moves[level, gap] is how far the threshold below that level moves with the log of that gap.
         for gap in range(n_gaps):
-            size = cuts[gap + 1] - cuts[gap]
+            size = sizes[gap] = max(cuts[gap + 1] - cuts[gap], _NARROWEST)
             steps[gap] = math.log(size) - mean[gap]
             for level in range(n_gaps + 3):
                 moves[level, gap] = size * (level > gap + 1) if gap >= middle else -size * (level <= gap + 1)
@@ -91,8 +92,8 @@ def step_thresholds(
                     residual -= system[gap, other] * steps[other]
                 steps[gap] += residual / system[gap, gap]
         for gap in range(n_gaps):
-            steps[gap] = (cuts[gap + 1] - cuts[gap]) * math.exp(min(max(steps[gap], -_LONGEST_STEP), _LONGEST_STEP))
+            sizes[gap] *= math.exp(min(max(steps[gap], -_LONGEST_STEP), _LONGEST_STEP))
         for gap in range(middle, n_gaps):
-            cuts[gap + 1] = cuts[gap] + steps[gap]
+            cuts[gap + 1] = cuts[gap] + sizes[gap]
         for gap in range(middle - 1, -1, -1):
-            cuts[gap] = cuts[gap + 1] - steps[gap]
+            cuts[gap] = cuts[gap + 1] - sizes[gap]
