@@ -15,7 +15,7 @@ from thali.baskets.counts import cooccurrence
 from thali.baskets.flic import Flic
 from thali.baskets.modular import log_odds
 from thali.model.run import Run
-from thali.numerics.arrays import Rows
+from thali.numerics.rows import Rows
 from thali.numerics.threads import Workers
 
 # Arithmetic operations in the kernels' vector loops, counted from their source.

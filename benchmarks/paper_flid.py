@@ -10,7 +10,7 @@ from benchmarks.common import RESULTS, show
 from benchmarks.sets import llri
 from thali.baskets import DPP, FLID, Modular
 from thali.media.collection import learn_summaries
-from thali.numerics.arrays import Rows
+from thali.numerics.rows import Rows
 from thali.numerics.threads import blocks
 
 FOLDS = 10

@@ -9,7 +9,7 @@ import thali
 from benchmarks.baskets import FILES, REGISTRIES, as_baskets, load, split
 from benchmarks.common import clock, data_path, main, show
 from thali.baskets import DPP, FLID, BasketModel, Modular
-from thali.numerics.arrays import Rows
+from thali.numerics.rows import Rows
 
 
 def llri(values, modular_values):

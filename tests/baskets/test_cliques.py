@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 import pytest
 
+from thali import DataWarning
 from thali.baskets import BasketModel
 
 N_COMMON, N_CLIQUES, CLIQUE = 1000, 10, 8

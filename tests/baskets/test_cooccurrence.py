@@ -5,7 +5,7 @@ from thali.baskets import corpus
 from thali.baskets.completion.pair_terms import PairTerms
 from thali.baskets.counts import cooccurrence
 from thali.model.run import Run
-from thali.numerics.arrays import Rows
+from thali.numerics.rows import Rows
 from thali.numerics.threads import Workers
 
 

@@ -14,7 +14,7 @@ from thali.baskets.completion import _kernels as completion
 from thali.baskets.completion.replicas import copied, held_out_loss, merged
 from thali.baskets.completion.trainer import log_size_law
 from thali.baskets.flic import Flic
-from thali.numerics.arrays import Rows
+from thali.numerics.rows import Rows
 
 N_ITEMS = 11
 

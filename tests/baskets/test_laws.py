@@ -18,7 +18,8 @@ from thali.baskets.inference.partition import exact_inference
 from thali.baskets.inference.search import Search
 from thali.baskets.inference.sized import SizedLaw
 from thali.baskets.inference.unsized import UnsizedLaw
-from thali.numerics.arrays import Rows, starts_of
+from thali.numerics.arrays import starts_of
+from thali.numerics.rows import Rows
 
 N = 9
 SUBSETS = [subset for size in range(N + 1) for subset in combinations(range(N), size)]

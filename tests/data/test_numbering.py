@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from thali.data import distinct
-from thali.data.values import factorize
+from thali.data.tables import distinct
+from thali.data.tables.values import factorize
 from thali.numerics import threads
 from thali.numerics.sorting import reordered, stable_sort
 

@@ -5,7 +5,8 @@ from sklearn import calibration
 from sklearn import metrics as sk
 
 from thali.evaluation import metrics
-from thali.numerics.arrays import Rows, starts_of
+from thali.numerics.arrays import starts_of
+from thali.numerics.rows import Rows
 
 
 def rows(lists):

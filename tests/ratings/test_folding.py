@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import optimize, special
 
-from thali.numerics.arrays import Rows
+from thali.numerics.rows import Rows
 from thali.numerics.threads import Workers
 from thali.ratings.factors import pair_scores
 from thali.ratings.queries import folding

@@ -10,7 +10,7 @@ from scipy.optimize import minimize
 from scipy.special import entr
 
 from thali.model.run import Run
-from thali.numerics.arrays import Rows
+from thali.numerics.rows import Rows
 from thali.numerics.threads import Workers
 from thali.ratings import BPMF, IPM3F, M3F, PMF, ipm3f, m3f, pmf
 from thali.ratings._rows import Terms

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 import thali
-from thali.numerics.arrays import Rows
+from thali.numerics.rows import Rows
 from thali.numerics.threads import Workers
 from thali.ratings.grouped import Local
 from thali.ratings.pairs import pair_excesses

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from thali.numerics.arrays import Rows, starts_of
+from thali.numerics.arrays import starts_of
+from thali.numerics.rows import Rows
 from thali.numerics.threads import Workers
 from thali.ratings.rows import rating_scores, update_rows
 

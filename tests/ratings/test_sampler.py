@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from thali.numerics.arrays import Rows, single
+from thali.numerics.arrays import single
 from thali.numerics.linear import widened
+from thali.numerics.rows import Rows
 from thali.numerics.threads import Workers
 from thali.ratings.factors import Normal
 from thali.ratings.grouped import Local

@@ -6,7 +6,7 @@ import pytest
 from thali.data.features import Features
 from thali.data.ids import Vocabulary
 from thali.errors import DataWarning, InputError
-from thali.numerics.arrays import Rows
+from thali.numerics.rows import Rows
 from thali.selection.lists import ListOptions, pick, pick_among, top_n
 from thali.selection.variety import Variety
 

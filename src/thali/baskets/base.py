@@ -18,7 +18,8 @@ from thali.data.side import read_side_tables
 from thali.errors import InputError, collect_notes
 from thali.model.run import Run
 from thali.model.settings import check_settings
-from thali.numerics.arrays import Array, Rows
+from thali.numerics.arrays import Array
+from thali.numerics.rows import Rows
 from thali.selection.lists import ListOptions, pick, pick_among
 from thali.selection.variety import Variety
 

@@ -3,7 +3,8 @@
 import numpy as np
 
 from thali.baskets.fitted import Distribution, SetRecord
-from thali.numerics.arrays import Array, Rows
+from thali.numerics.arrays import Array
+from thali.numerics.rows import Rows
 from thali.numerics.threads import Workers, blocks
 from thali.selection.lists import ListOptions, pick
 from thali.selection.variety import Variety

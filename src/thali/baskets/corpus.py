@@ -15,7 +15,8 @@ from thali.data.baskets import read_baskets
 from thali.data.containers import Reading
 from thali.data.ids import Vocabulary
 from thali.model.run import Run
-from thali.numerics.arrays import Array, Rows
+from thali.numerics.arrays import Array
+from thali.numerics.rows import Rows
 from thali.numerics.streams import generator
 from thali.numerics.threads import balanced_blocks
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from thali.baskets import _dpp
 from thali.baskets.inference.search import Search
-from thali.numerics.arrays import Array, Rows, expect, expect_array, starts_of
+from thali.numerics.arrays import Array, expect, expect_array, starts_of
+from thali.numerics.rows import Rows
 from thali.numerics.threads import balanced_blocks
 
 _BLOCK_WORK = 2**28  # multiplications in one call of a kernel

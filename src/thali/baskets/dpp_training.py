@@ -12,7 +12,8 @@ import numpy as np
 from thali.baskets._dpp import add_inverse_minors
 from thali.baskets.determinantal import Dpp, work_blocks
 from thali.model.run import Run
-from thali.numerics.arrays import Array, Rows, starts_of
+from thali.numerics.arrays import Array, starts_of
+from thali.numerics.rows import Rows
 from thali.numerics.streams import generator
 
 _MOST_ITERATIONS = 300

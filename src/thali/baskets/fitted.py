@@ -11,7 +11,8 @@ from thali.baskets.flic import Flic
 from thali.data.carts import read_carts
 from thali.data.ids import Id, Ids, Unknown, Vocabulary
 from thali.model.base import Model
-from thali.numerics.arrays import Array, Rows, expect
+from thali.numerics.arrays import Array, expect
+from thali.numerics.rows import Rows
 from thali.selection.variety import Variety
 
 Distribution = Flic | Dpp

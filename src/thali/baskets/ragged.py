@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thali.numerics.arrays import Array, Rows
+from thali.numerics.arrays import Array
+from thali.numerics.rows import Rows
 
 
 class Ragged(NamedTuple):

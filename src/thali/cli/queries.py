@@ -45,8 +45,8 @@ def _listing(model: Any, listing: Listing) -> dict[str, Any]:
 
 def _ids(model: Any, text: str) -> list[str]:
     """Take a flag's value as one id if the model knows it, else as a file of ids or a list with commas."""
-    from thali.data.sources import is_file
-    from thali.data.text import read_text
+    from thali.data.tables.sources import is_file
+    from thali.data.tables.text import read_text
 
     record = model._record
     sides = (record.nodes, record.targets) if task_of(model) == "links" else (record.items,)
@@ -138,7 +138,7 @@ def recommend(
 
 
 def _rating(text: str) -> tuple[str, float]:
-    from thali.data.values import parse_number
+    from thali.data.tables.values import parse_number
 
     item, _, value = text.rpartition("=")
     if not item or (rating := parse_number(value)) is None or rating != rating:

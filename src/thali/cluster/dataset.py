@@ -7,8 +7,8 @@ from typing import Any
 import polars as pl
 
 from thali.data.files import PathLike
-from thali.data.sheet import FrameSheet
-from thali.data.sources import is_path, parquet_parts, reading_parquet
+from thali.data.tables.sheet import FrameSheet
+from thali.data.tables.sources import is_path, parquet_parts, reading_parquet
 
 PIECE_ROWS = 2_000_000
 

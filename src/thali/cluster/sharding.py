@@ -19,11 +19,12 @@ from thali.data.containers import Baskets, Ratings, Reading
 from thali.data.ids import Vocabulary, id_series
 from thali.data.names import name_role, with_names
 from thali.data.ratings import read_ratings
-from thali.data.sheet import FrameSheet
-from thali.data.values import note_lookalikes
+from thali.data.tables.sheet import FrameSheet
+from thali.data.tables.values import note_lookalikes
 from thali.errors import NoDataError, Note, added_up, collect_notes, counted, warn
-from thali.numerics.arrays import Array, Rows, starts_of
+from thali.numerics.arrays import Array, starts_of
 from thali.numerics.keys import pack
+from thali.numerics.rows import Rows
 
 _SHARD_ROWS = 4_000_000
 

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from thali.cluster.connection import Cluster
-from thali.numerics.arrays import Array, Rows, starts_of
+from thali.numerics.arrays import Array, starts_of
+from thali.numerics.rows import Rows
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,17 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from thali.data import headers
 from thali.data.containers import Baskets, Reading, compact
-from thali.data.entries import Entries
-from thali.data.layouts import LAYOUTS, Layout, from_sheet
+from thali.data.layouts.choice import LAYOUTS, Layout, from_sheet
+from thali.data.layouts.entries import Entries
+from thali.data.layouts.one_hot import from_matrix
 from thali.data.names import name_role, with_names
-from thali.data.one_hot import from_matrix
-from thali.data.roles import Column, Role
-from thali.data.sources import is_sparse, open_sheet
+from thali.data.tables import headers
+from thali.data.tables.roles import Column, Role
+from thali.data.tables.sources import is_sparse, open_sheet
 from thali.errors import InputError, NoDataError, Tally, collect_notes, counted, shown, warn
-from thali.numerics.arrays import Rows, starts_of
+from thali.numerics.arrays import starts_of
 from thali.numerics.keys import pack, run_starts, unpack
+from thali.numerics.rows import Rows
 
 
 def read_baskets(

@@ -11,10 +11,10 @@ import polars as pl
 from thali.data.baskets import read_baskets
 from thali.data.containers import Baskets
 from thali.data.ids import Vocabulary, as_list, id_series, is_one
-from thali.data.sources import is_path, is_sparse
+from thali.data.tables.sources import is_path, is_sparse
 from thali.errors import InputError, shown
-from thali.numerics.arrays import Rows
 from thali.numerics.keys import pack, run_starts
+from thali.numerics.rows import Rows
 
 
 def read_carts(carts: Any, items: Vocabulary) -> tuple[Rows, pl.Series]:

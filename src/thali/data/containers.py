@@ -12,7 +12,8 @@ import polars as pl
 
 from thali.data.ids import Id, Vocabulary
 from thali.errors import Note, counted
-from thali.numerics.arrays import Array, Rows
+from thali.numerics.arrays import Array
+from thali.numerics.rows import Rows
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from thali.data.ids import Vocabulary
-from thali.numerics.arrays import Array, Rows
+from thali.numerics.arrays import Array
+from thali.numerics.rows import Rows
 
 
 @dataclass(frozen=True, eq=False)

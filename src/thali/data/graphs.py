@@ -8,10 +8,10 @@ import numpy as np
 import polars as pl
 
 from thali.data.ids import is_one
-from thali.data.roles import Roles, filled, find_header, is_number, match_roles
-from thali.data.sheet import HEAD, FrameSheet, Sheet, to_series
-from thali.data.sources import is_sparse, open_sheet
-from thali.data.values import factorize, parse_number, parse_numbers
+from thali.data.tables.roles import Roles, filled, find_header, is_number, match_roles
+from thali.data.tables.sheet import HEAD, FrameSheet, Sheet, to_series
+from thali.data.tables.sources import is_sparse, open_sheet
+from thali.data.tables.values import factorize, parse_number, parse_numbers
 from thali.errors import InputError, counted, examples, shown, warn
 from thali.numerics.arrays import Array
 from thali.numerics.keys import pack, unpack

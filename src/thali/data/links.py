@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from thali.data import headers
 from thali.data.containers import Links, Reading, compact
 from thali.data.graphs import Graph, as_graph
 from thali.data.ids import Vocabulary
 from thali.data.names import with_names
-from thali.data.roles import Column, Role, locate
-from thali.data.table import Table
-from thali.data.values import factorize
+from thali.data.tables import headers
+from thali.data.tables.roles import Column, Role, locate
+from thali.data.tables.table import Table
+from thali.data.tables.values import factorize
 from thali.errors import InputError, collect_notes, counted, examples, shown, warn
 from thali.numerics.arrays import Array
 from thali.numerics.keys import run_starts

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from thali.data import headers
-from thali.data.delimited import DelimitedSheet
 from thali.data.ids import Vocabulary, spelling
-from thali.data.roles import Column, Role
 from thali.data.side import side_table
-from thali.data.sources import is_file, open_sheet
-from thali.data.table import Table
-from thali.data.values import factorize, parse_numbers
+from thali.data.tables import headers
+from thali.data.tables.delimited import DelimitedSheet
+from thali.data.tables.roles import Column, Role
+from thali.data.tables.sources import is_file, open_sheet
+from thali.data.tables.table import Table
+from thali.data.tables.values import factorize, parse_numbers
 from thali.errors import InputError, counted, examples, shown, warn
 from thali.numerics.arrays import Array
 from thali.numerics.keys import pack, run_starts, unpack

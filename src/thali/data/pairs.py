@@ -4,10 +4,10 @@ from typing import Any
 
 import polars as pl
 
-from thali.data import headers
-from thali.data.roles import Column, Role, locate
-from thali.data.sources import open_sheet
-from thali.data.table import Table
+from thali.data.tables import headers
+from thali.data.tables.roles import Column, Role, locate
+from thali.data.tables.sources import open_sheet
+from thali.data.tables.table import Table
 
 _ROLES = {
     "ratings": {"user": headers.USER, "item": headers.ITEM},

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from thali.data import headers
 from thali.data.containers import Ratings, Reading, compact
 from thali.data.names import name_role, named_by_column, with_names
-from thali.data.roles import Column, Role, Roles, locate
-from thali.data.sheet import FrameSheet, Sheet
-from thali.data.sources import is_sparse, open_sheet
-from thali.data.table import Table
+from thali.data.tables import headers
+from thali.data.tables.roles import Column, Role, Roles, locate
+from thali.data.tables.sheet import FrameSheet, Sheet
+from thali.data.tables.sources import is_sparse, open_sheet
+from thali.data.tables.table import Table
 from thali.errors import Tally, collect_notes, counted, warn
 from thali.numerics.arrays import Array
 from thali.numerics.keys import run_starts

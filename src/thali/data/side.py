@@ -7,19 +7,20 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from thali.data import headers
 from thali.data.containers import Links
 from thali.data.features import Features, PairFeatures
 from thali.data.ids import Vocabulary, as_list
-from thali.data.roles import Role, Roles, filled, is_number, locate, looks_like_header, match_roles
-from thali.data.sheet import Sheet
-from thali.data.sources import open_sheet
-from thali.data.table import Table
-from thali.data.times import TimeError, parse_times
-from thali.data.values import as_ids, factorize, parse_numbers
+from thali.data.tables import headers
+from thali.data.tables.roles import Role, Roles, filled, is_number, locate, looks_like_header, match_roles
+from thali.data.tables.sheet import Sheet
+from thali.data.tables.sources import open_sheet
+from thali.data.tables.table import Table
+from thali.data.tables.times import TimeError, parse_times
+from thali.data.tables.values import as_ids, factorize, parse_numbers
 from thali.errors import InputError, counted, examples, shown, warn
-from thali.numerics.arrays import Array, Rows
+from thali.numerics.arrays import Array
 from thali.numerics.keys import pack, run_starts, unpack
+from thali.numerics.rows import Rows
 from thali.numerics.sorting import stable_sort
 
 _UNIT = r"^\s*\p{Sc}|[\p{Sc}%]\s*$"  # of a price or a share

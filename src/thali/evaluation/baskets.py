@@ -11,7 +11,8 @@ from thali.data.ids import Vocabulary
 from thali.errors import InputError
 from thali.evaluation import metrics
 from thali.evaluation.metrics import Estimate, Scores, mean
-from thali.numerics.arrays import Array, Rows
+from thali.numerics.arrays import Array
+from thali.numerics.rows import Rows
 from thali.numerics.threads import blocks
 from thali.selection.lists import top_n
 

@@ -13,7 +13,8 @@ from thali.links.graph import OUT, Graph
 from thali.links.plain import PLAIN_SCORES, plain_lists, plain_scores
 from thali.links.scorer import Search, best_eligible, dense_blocks
 from thali.links.task import Task
-from thali.numerics.arrays import Array, Rows, starts_of
+from thali.numerics.arrays import Array, starts_of
+from thali.numerics.rows import Rows
 from thali.selection.lists import ListOptions
 
 _MOST_LISTS = 2_000

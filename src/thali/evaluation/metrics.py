@@ -4,7 +4,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from thali.numerics.arrays import Array, Rows
+from thali.numerics.arrays import Array
+from thali.numerics.rows import Rows
 
 _RESAMPLES = 50
 _LISTS_FOR_VARIETY = 500

@@ -9,8 +9,9 @@ from thali.data.containers import Ratings
 from thali.errors import InputError, counted, warn
 from thali.evaluation import metrics
 from thali.evaluation.metrics import Estimate, Scores, mean
-from thali.numerics.arrays import Array, Rows, starts_of
+from thali.numerics.arrays import Array, starts_of
 from thali.numerics.keys import pack
+from thali.numerics.rows import Rows
 from thali.numerics.threads import blocks
 from thali.selection.lists import top_n
 

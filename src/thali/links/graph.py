@@ -6,8 +6,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from thali.numerics.arrays import Array, Rows, expect, starts_of
+from thali.numerics.arrays import Array, expect, starts_of
 from thali.numerics.keys import run_starts
+from thali.numerics.rows import Rows
 
 # The ways in which a link joins a node to a neighbour. A link without direction goes both ways.
 OUT, IN, BOTH = 1, 2, 3

@@ -8,9 +8,10 @@ import numpy as np
 
 from thali.data.features import PairFeatures
 from thali.links.graph import IN, OUT
-from thali.numerics.arrays import Array, Rows, expect, expect_array
+from thali.numerics.arrays import Array, expect, expect_array
 from thali.numerics.keys import find, pack, unpack
 from thali.numerics.memory import require_memory
+from thali.numerics.rows import Rows
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ from thali.numerics.arrays import Array
 NODES_IN_BLOCK, PAIRS_IN_BLOCK = 64, 2048
 
 # Each lane divides a three-step path by these powers of its two inner nodes' degrees.
-COUNT_LANE, L3_LANE, ALLOCATION_LANE = 0, 1, 2
+L3_LANE = 1
 _EVEN = [(0, 0), (0.5, 0.5), (1, 1), (0.75, 0.75)]
 _UNEVEN = [(0, 1), (1, 0), (0.5, 1), (1, 0.5)]
 # A directed graph gives its last four lanes to the ways of the first two steps.

@@ -10,7 +10,8 @@ from thali.links._paths import ADAMIC_ADAR, ALLOCATION, COMMON, HUB, LONG
 from thali.links.graph import IN, OUT, Graph
 from thali.links.paths import L3_LANE, PAIRS_IN_BLOCK, path_sums, walking_order
 from thali.links.scorer import Search, best_eligible, dense_blocks, stacked
-from thali.numerics.arrays import Array, Rows
+from thali.numerics.arrays import Array
+from thali.numerics.rows import Rows
 from thali.numerics.threads import blocks
 from thali.selection.lists import ListOptions
 

@@ -4,7 +4,8 @@ import numpy as np
 
 from thali.links._paths import HUB
 from thali.links.graph import Graph
-from thali.numerics.arrays import Array, Rows
+from thali.numerics.arrays import Array
+from thali.numerics.rows import Rows
 from thali.selection.lists import ListOptions, pick_among
 from thali.selection.variety import Variety
 

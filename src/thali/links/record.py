@@ -11,7 +11,8 @@ from thali.links.graph import IN, NON_LINK, OUT, RELATION, Graph
 from thali.links.paths import NODES_IN_BLOCK, PAIRS_IN_BLOCK, walking_order
 from thali.links.scorer import Scorer, Search, stacked
 from thali.links.sides import Sides
-from thali.numerics.arrays import Array, Rows, expect, expect_array
+from thali.numerics.arrays import Array, expect, expect_array
+from thali.numerics.rows import Rows
 from thali.numerics.threads import Workers, blocks
 from thali.selection.lists import ListOptions, pick_among
 from thali.selection.variety import Variety

@@ -17,8 +17,9 @@ from thali.links.neighbourhood.learning import HIDDEN_SHARE
 from thali.links.neighbourhood.scorer import NeighbourhoodScorer
 from thali.links.scorer import Scorer, Search
 from thali.model.run import Run
-from thali.numerics.arrays import Array, Rows, expect
+from thali.numerics.arrays import Array, expect
 from thali.numerics.keys import pack, unpack
+from thali.numerics.rows import Rows
 from thali.numerics.streams import generator
 
 _OTHER_RELATIONS = 4  # drawn for each link, as the relations that it is not

@@ -8,7 +8,8 @@ import numpy as np
 
 from thali.links.graph import IN, RELATION, Graph
 from thali.links.latent.record import LatentFeatures
-from thali.numerics.arrays import Array, Rows, starts_of
+from thali.numerics.arrays import Array, starts_of
+from thali.numerics.rows import Rows
 from thali.numerics.threads import blocks
 from thali.selection.lists import ListOptions, top_n
 

@@ -14,7 +14,8 @@ from thali.links.graph import BOTH, IN, NON_LINK, OUT, RELATION, Graph
 from thali.links.latent.attributes import Attributes
 from thali.links.latent.cells import Cells
 from thali.links.sides import Sides
-from thali.numerics.arrays import Array, Rows, joined
+from thali.numerics.arrays import Array, joined
+from thali.numerics.rows import Rows
 
 _LEAST_NON_LINKS = 20
 

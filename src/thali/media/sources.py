@@ -10,7 +10,7 @@ import polars as pl
 
 from thali.data.files import open_input
 from thali.data.ids import Id, Vocabulary
-from thali.data.text import read_text
+from thali.data.tables.text import read_text
 from thali.errors import InputError, counted, examples, warn
 from thali.media.embedding import embed_pictures, embed_texts
 from thali.media.pictures import open_picture

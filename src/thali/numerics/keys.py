@@ -1,11 +1,8 @@
 """Pairs of indices as single int64 keys, so that they can be sorted, matched and counted as plain numbers."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from thali.numerics.arrays import Array
 
 
 def pack(first: Array, second: Array | int) -> Array:

@@ -17,7 +17,8 @@ from thali.errors import InputError, collect_notes, counted, examples, shown, wa
 from thali.model.base import Model
 from thali.model.run import Run
 from thali.model.settings import check_settings
-from thali.numerics.arrays import Array, Rows, joined
+from thali.numerics.arrays import Array, joined
+from thali.numerics.rows import Rows
 from thali.numerics.streams import generator
 from thali.numerics.threads import Workers, blocks
 from thali.ratings.choice import Choice

@@ -10,8 +10,9 @@ from typing import Self
 import numpy as np
 
 from thali.model.run import Run
-from thali.numerics.arrays import Array, Rows, expect, expect_array, single
+from thali.numerics.arrays import Array, expect, expect_array, single
 from thali.numerics.linear import row_sums, widened
+from thali.numerics.rows import Rows
 from thali.numerics.simd import LANES
 from thali.numerics.streams import key_of
 from thali.ratings.grouped import Grouped, partner_sums

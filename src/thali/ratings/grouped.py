@@ -5,8 +5,9 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from thali.numerics.arrays import Array, Rows, joined
+from thali.numerics.arrays import Array, joined
 from thali.numerics.linear import row_sums, widened
+from thali.numerics.rows import Rows
 from thali.numerics.threads import Workers
 from thali.ratings.rows import block_of, row_blocks
 

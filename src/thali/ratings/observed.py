@@ -5,8 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from thali.numerics.arrays import Array, Rows, starts_of
+from thali.numerics.arrays import Array, starts_of
 from thali.numerics.kernel import kernel
+from thali.numerics.rows import Rows
 
 
 @kernel

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from thali.numerics.arrays import Array, Rows, joined, starts_of
+from thali.numerics.arrays import Array, joined, starts_of
 from thali.numerics.kernel import kernel
+from thali.numerics.rows import Rows
 from thali.numerics.streams import new_stream, restart, uniform
 from thali.numerics.threads import Workers, balanced_blocks
 from thali.ratings.grouped import Block, Grouped

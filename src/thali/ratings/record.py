@@ -8,7 +8,8 @@ import numpy as np
 
 from thali.data.features import Features
 from thali.data.ids import Vocabulary
-from thali.numerics.arrays import Array, Rows, aligned_zeros, expect, starts_of
+from thali.numerics.arrays import Array, aligned_zeros, expect, starts_of
+from thali.numerics.rows import Rows
 from thali.numerics.simd import LANES, padded
 from thali.numerics.threads import blocks
 from thali.ratings.choice import Choice

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from thali.numerics.arrays import Array, Rows
+from thali.numerics.arrays import Array
 from thali.numerics.linear import widened
+from thali.numerics.rows import Rows
 from thali.numerics.threads import Workers, balanced_blocks
 from thali.ratings._rows import Terms, dot_rows, solve_rows
 

@@ -12,7 +12,8 @@ import numpy as np
 from thali.data.containers import Ratings, Reading
 from thali.data.ids import Vocabulary
 from thali.data.ratings import read_ratings
-from thali.numerics.arrays import Array, Rows, joined
+from thali.numerics.arrays import Array, joined
+from thali.numerics.rows import Rows
 from thali.numerics.threads import Workers
 from thali.ratings.grouped import Grouped, Local, Step
 from thali.ratings.observed import Observed

@@ -7,7 +7,8 @@ import numpy as np
 
 from thali.data.ids import Ids, Vocabulary
 from thali.model.settings import check_value
-from thali.numerics.arrays import Array, Rows
+from thali.numerics.arrays import Array
+from thali.numerics.rows import Rows
 from thali.selection._rerank import PAGE, POOL, Likeness, rerank
 from thali.selection._top import best_entries
 from thali.selection.variety import Variety

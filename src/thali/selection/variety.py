@@ -7,7 +7,8 @@ import numpy as np
 
 from thali.data.features import Features
 from thali.data.ids import Vocabulary
-from thali.numerics.arrays import Array, Rows, expect_array
+from thali.numerics.arrays import Array, expect_array
+from thali.numerics.rows import Rows
 
 _CATEGORY_SHARE = 0.8  # of the likeness of two items that both have categories
 

@@ -7,8 +7,9 @@ import numpy as np
 
 from thali.baskets.counts._cooccurrence import MOST_PARTNERS
 from thali.baskets.counts.cooccurrence import Partners, evidence
-from thali.numerics.arrays import Array, Rows
+from thali.numerics.arrays import Array
 from thali.numerics.keys import pack
+from thali.numerics.rows import Rows
 
 _SHRINKAGE = 10  # baskets added to both items' counts, so that a few meetings of rare items make no close tie
 _USUAL_CORRELATION = 0.1

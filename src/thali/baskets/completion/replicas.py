@@ -21,7 +21,8 @@ from thali.baskets.completion._kernels import (
     Scratch,
     descend,
 )
-from thali.numerics.arrays import Array, Rows, aligned_zeros
+from thali.numerics.arrays import Array, aligned_zeros
+from thali.numerics.rows import Rows
 from thali.numerics.streams import generator
 from thali.numerics.threads import blocks
 

@@ -34,7 +34,8 @@ from thali.baskets.counts.cooccurrence import count_pairs
 from thali.baskets.executors import OnCluster, summed
 from thali.baskets.flic import Flic, usage_in
 from thali.model.run import Run
-from thali.numerics.arrays import Array, Rows
+from thali.numerics.arrays import Array
+from thali.numerics.rows import Rows
 from thali.numerics.streams import generator, key_of
 from thali.numerics.threads import blocks
 

@@ -9,7 +9,8 @@ from thali.baskets.counts._cooccurrence import MOST_PARTNERS, add_meetings, coun
 from thali.baskets.executors import Executor, summed
 from thali.baskets.ragged import Ragged
 from thali.model.run import Run
-from thali.numerics.arrays import Array, Rows, starts_of
+from thali.numerics.arrays import Array, starts_of
+from thali.numerics.rows import Rows
 from thali.numerics.threads import balanced_blocks, blocks
 from thali.selection.lists import top_entries
 

@@ -15,7 +15,8 @@ from thali.baskets.counts.cooccurrence import count_pairs, evidence
 from thali.baskets.executors import summed
 from thali.baskets.ragged import Ragged
 from thali.model.run import Run
-from thali.numerics.arrays import Array, Rows, expect, expect_array
+from thali.numerics.arrays import Array, expect, expect_array
+from thali.numerics.rows import Rows
 from thali.numerics.streams import generator
 from thali.numerics.threads import blocks
 from thali.selection.lists import top_entries

@@ -7,7 +7,8 @@ from thali.baskets.inference.growth import log_reach
 from thali.baskets.inference.law import shares
 from thali.baskets.inference.sized import SizedLaw
 from thali.baskets.inference.weights import log_weights
-from thali.numerics.arrays import Array, Rows, starts_of
+from thali.numerics.arrays import Array, starts_of
+from thali.numerics.rows import Rows
 
 MOST_ITEMS = 16
 

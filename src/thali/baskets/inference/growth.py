@@ -13,8 +13,9 @@ import numpy as np
 
 from thali.baskets.flic import Flic
 from thali.baskets.inference.law import open_gains, shares, with_given
-from thali.numerics.arrays import Array, Rows
+from thali.numerics.arrays import Array
 from thali.numerics.kernel import kernel
+from thali.numerics.rows import Rows
 from thali.numerics.threads import blocks
 
 _BLOCK_CELLS = 2**22

@@ -5,7 +5,8 @@ from typing import Protocol
 
 import numpy as np
 
-from thali.numerics.arrays import Array, Rows
+from thali.numerics.arrays import Array
+from thali.numerics.rows import Rows
 
 
 class Law(Protocol):

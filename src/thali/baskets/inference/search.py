@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from thali.baskets.inference.law import open_gains, with_given
-from thali.numerics.arrays import Array, Rows
+from thali.numerics.arrays import Array
+from thali.numerics.rows import Rows
 from thali.numerics.streams import generator
 from thali.selection.lists import top_n
 

@@ -16,7 +16,8 @@ from thali.baskets.inference.law import log_mean, shares, with_given
 from thali.baskets.inference.sequences import Sequences, steer
 from thali.baskets.ragged import Ragged
 from thali.errors import counted, warn
-from thali.numerics.arrays import Array, Rows
+from thali.numerics.arrays import Array
+from thali.numerics.rows import Rows
 from thali.numerics.streams import generator
 from thali.numerics.threads import blocks
 from thali.selection.lists import top_n

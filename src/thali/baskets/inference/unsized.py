@@ -10,7 +10,8 @@ from thali.baskets.inference.growth import draw_sets
 from thali.baskets.inference.partition import exact_inference
 from thali.baskets.inference.search import Search
 from thali.baskets.inference.weights import log_weights
-from thali.numerics.arrays import Array, Rows
+from thali.numerics.arrays import Array
+from thali.numerics.rows import Rows
 from thali.numerics.streams import generator
 
 

@@ -3,8 +3,9 @@
 import numpy as np
 
 from thali.baskets.flic import Flic
-from thali.numerics.arrays import Array, Rows
+from thali.numerics.arrays import Array
 from thali.numerics.kernel import kernel
+from thali.numerics.rows import Rows
 
 
 def log_weights(flic: Flic, sets: Rows) -> Array:

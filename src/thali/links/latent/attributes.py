@@ -8,7 +8,8 @@ import numpy as np
 from thali.data.features import PairFeatures
 from thali.links.graph import IN, OUT
 from thali.links.pair_table import PairTable, dense
-from thali.numerics.arrays import Array, Rows, expect_array
+from thali.numerics.arrays import Array, expect_array
+from thali.numerics.rows import Rows
 
 
 @dataclass(frozen=True, eq=False)

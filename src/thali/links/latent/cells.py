@@ -7,8 +7,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from thali.links.latent.attributes import Attributes
-from thali.numerics.arrays import Array, Rows, joined, starts_of
+from thali.numerics.arrays import Array, joined, starts_of
 from thali.numerics.keys import find
+from thali.numerics.rows import Rows
 
 _NON_LINKS_PER_LINK = 4
 

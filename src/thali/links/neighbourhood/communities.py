@@ -7,7 +7,8 @@ import numpy as np
 
 from thali.links.graph import Graph
 from thali.links.neighbourhood._communities import SLOTS, Partition, Shares, move_groups, open_shares, update_shares
-from thali.numerics.arrays import Array, Rows, expect, expect_array, starts_of
+from thali.numerics.arrays import Array, expect, expect_array, starts_of
+from thali.numerics.rows import Rows
 from thali.numerics.threads import Workers, balanced_blocks
 
 _BLOCK = 2_000_000  # links visited by one kernel call

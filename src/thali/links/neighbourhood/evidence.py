@@ -13,7 +13,8 @@ from thali.links.neighbourhood.traits import Traits
 from thali.links.pair_table import PairTable
 from thali.links.paths import path_sums
 from thali.links.scorer import Search
-from thali.numerics.arrays import Array, Rows, starts_of
+from thali.numerics.arrays import Array, starts_of
+from thali.numerics.rows import Rows
 
 N_LATENT = 1 + len(BANDS)  # the last columns of the evidence, where latent features are used
 

@@ -6,8 +6,9 @@ import numpy as np
 
 from thali.links.graph import IN, OUT, Graph
 from thali.links.neighbourhood._dense import WIDE
-from thali.numerics.arrays import Array, Rows, aligned_zeros, expect, expect_array
+from thali.numerics.arrays import Array, aligned_zeros, expect, expect_array
 from thali.numerics.linear import orthonormal, sum_rows
+from thali.numerics.rows import Rows
 from thali.numerics.threads import Workers, balanced_blocks
 
 _BLOCK = 500_000  # links visited by one kernel call

@@ -13,8 +13,9 @@ from thali.links.neighbourhood.evidence import Evidence
 from thali.links.neighbourhood.ranker import Examples
 from thali.links.paths import NODES_IN_BLOCK
 from thali.links.scorer import Search
-from thali.numerics.arrays import Array, Rows, joined
+from thali.numerics.arrays import Array, joined
 from thali.numerics.keys import pack, unpack
+from thali.numerics.rows import Rows
 from thali.numerics.threads import Workers, blocks
 from thali.selection.lists import ListOptions
 

@@ -10,7 +10,8 @@ from thali.links.neighbourhood.ranker import Ranker
 from thali.links.paths import walking_order
 from thali.links.plain import PLAIN_SCORES, plain_scores
 from thali.links.scorer import Scorer, Search
-from thali.numerics.arrays import Array, Rows, expect
+from thali.numerics.arrays import Array, expect
+from thali.numerics.rows import Rows
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,8 +10,9 @@ from thali.links.graph import IN, OUT, Graph
 from thali.links.neighbourhood._dense import WIDE
 from thali.links.neighbourhood.communities import heaviest
 from thali.links.neighbourhood.factors import Factors
-from thali.numerics.arrays import Array, Rows, expect_array
+from thali.numerics.arrays import Array, expect_array
 from thali.numerics.keys import find
+from thali.numerics.rows import Rows
 from thali.numerics.threads import blocks
 
 _MOST_COLUMNS = 512  # the commonest ones enter the factors

@@ -8,7 +8,8 @@ import numpy as np
 
 from thali.errors import warn
 from thali.model.run import Run
-from thali.numerics.arrays import Array, Rows
+from thali.numerics.arrays import Array
+from thali.numerics.rows import Rows
 from thali.numerics.streams import generator, key_of
 from thali.numerics.threads import Workers
 from thali.ratings.factors import Normal, as_partners

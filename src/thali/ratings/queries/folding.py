@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thali.numerics.arrays import Array, Rows, joined, single
+from thali.numerics.arrays import Array, joined, single
 from thali.numerics.linear import row_sums
+from thali.numerics.rows import Rows
 from thali.numerics.threads import Workers
 from thali.ratings._rows import Terms, dot_rows, solve_rows
 from thali.ratings.factors import Side

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thali.numerics.arrays import Array, Rows, joined, single
+from thali.numerics.arrays import Array, joined, single
 from thali.numerics.linear import row_sums
+from thali.numerics.rows import Rows
 from thali.numerics.simd import LANES, padded
 from thali.numerics.threads import Workers, blocks
 from thali.ratings.choice import POPULARITY_WEIGHT

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from thali.numerics.arrays import Array, Rows, single
+from thali.numerics.arrays import Array, single
+from thali.numerics.rows import Rows
 from thali.numerics.threads import Workers
 from thali.ratings.factors import Factors, Side
 from thali.ratings.observed import transposed

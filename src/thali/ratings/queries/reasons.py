@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from thali.numerics.arrays import Array, Rows
+from thali.numerics.arrays import Array
 from thali.numerics.normal import normal_cdf
+from thali.numerics.rows import Rows
 from thali.ratings.factors import as_partners
 from thali.ratings.record import RatingRecord
 

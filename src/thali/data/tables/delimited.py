@@ -13,9 +13,9 @@ from itertools import chain, islice
 import numpy as np
 import polars as pl
 
-from thali.data.headers import ITEM, SOURCE, plain
-from thali.data.sheet import HEAD, Sheet
-from thali.data.text import require_text_memory
+from thali.data.tables.headers import ITEM, SOURCE, plain
+from thali.data.tables.sheet import HEAD, Sheet
+from thali.data.tables.text import require_text_memory
 from thali.errors import InputError, counted, examples, shown, warn
 from thali.numerics.arrays import Array, starts_of
 

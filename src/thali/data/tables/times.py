@@ -5,8 +5,8 @@ from itertools import product
 import numpy as np
 import polars as pl
 
-from thali.data.distinct import distinct
-from thali.data.values import MISSING_WORDS, as_ids, parse_numbers
+from thali.data.tables.distinct import distinct
+from thali.data.tables.values import MISSING_WORDS, as_ids, parse_numbers
 from thali.errors import shown
 
 _UNAMBIGUOUS = (

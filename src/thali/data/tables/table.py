@@ -5,12 +5,12 @@ from collections.abc import Mapping
 import numpy as np
 import polars as pl
 
-from thali.data import headers
 from thali.data.ids import Vocabulary
-from thali.data.roles import Roles, filled, is_number, match_roles
-from thali.data.sheet import Sheet
-from thali.data.times import TimeError, parse_times
-from thali.data.values import factorize, note_lookalikes, parse_number, parse_numbers
+from thali.data.tables import headers
+from thali.data.tables.roles import Roles, filled, is_number, match_roles
+from thali.data.tables.sheet import Sheet
+from thali.data.tables.times import TimeError, parse_times
+from thali.data.tables.values import factorize, note_lookalikes, parse_number, parse_numbers
 from thali.errors import InputError, NoDataError, Tally, counted, examples, shown, warn
 from thali.numerics.arrays import Array
 

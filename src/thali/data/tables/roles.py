@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from thali.data.headers import plain, plain_row
-from thali.data.sheet import Sheet
-from thali.data.values import parse_number
+from thali.data.tables.headers import plain, plain_row
+from thali.data.tables.sheet import Sheet
+from thali.data.tables.values import parse_number
 
 # A column's name, its position from 0, None to find it, or False for "there is none".
 Column: TypeAlias = str | int | Literal[False] | None

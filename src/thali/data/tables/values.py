@@ -8,8 +8,8 @@ from functools import lru_cache
 import numpy as np
 import polars as pl
 
-from thali.data.distinct import BLOCK, distinct
 from thali.data.ids import Vocabulary
+from thali.data.tables.distinct import BLOCK, distinct
 from thali.errors import counted, examples, warn
 from thali.numerics.arrays import Array, starts_of
 from thali.numerics.threads import blocks, in_threads, shared_out

@@ -7,11 +7,11 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from thali.data import headers
-from thali.data.entries import Entries, note_empty
-from thali.data.roles import Role, filled, is_number, match_roles
-from thali.data.sheet import Sheet
-from thali.data.values import factorize, note_lookalikes
+from thali.data.layouts.entries import Entries, note_empty
+from thali.data.tables import headers
+from thali.data.tables.roles import Role, filled, is_number, match_roles
+from thali.data.tables.sheet import Sheet
+from thali.data.tables.values import factorize, note_lookalikes
 from thali.errors import InputError, examples, shown, warn
 from thali.numerics.arrays import Array, starts_of
 

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from thali.data import headers
-from thali.data.entries import Entries, note_empty
 from thali.data.ids import Vocabulary
-from thali.data.roles import Role, filled
-from thali.data.sheet import Sheet, to_series
-from thali.data.table import Table
-from thali.data.values import as_ids, factorize, parse_number, parse_numbers
+from thali.data.layouts.entries import Entries, note_empty
+from thali.data.tables import headers
+from thali.data.tables.roles import Role, filled
+from thali.data.tables.sheet import Sheet, to_series
+from thali.data.tables.table import Table
+from thali.data.tables.values import as_ids, factorize, parse_number, parse_numbers
 from thali.errors import InputError, shown, warn
 from thali.numerics.arrays import Array
 

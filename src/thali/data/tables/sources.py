@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from thali.data.delimited import DelimitedSheet
 from thali.data.files import PathLike
 from thali.data.ids import as_list, is_one
-from thali.data.roles import Roles, match_roles
-from thali.data.sheet import FrameSheet, ListSheet, Sheet, to_series
-from thali.data.text import as_utf8, read_bytes, require_text_memory
+from thali.data.tables.delimited import DelimitedSheet
+from thali.data.tables.roles import Roles, match_roles
+from thali.data.tables.sheet import FrameSheet, ListSheet, Sheet, to_series
+from thali.data.tables.text import as_utf8, read_bytes, require_text_memory
 from thali.errors import InputError, examples, shown, warn
 from thali.numerics.memory import require_memory
 

@@ -6,15 +6,15 @@ from typing import Literal, TypeAlias, get_args
 import numpy as np
 import polars as pl
 
-from thali.data import headers
-from thali.data.entries import Entries
-from thali.data.lists import from_list_column, from_lists, from_rows, refuse_flags
+from thali.data.layouts.entries import Entries
+from thali.data.layouts.lists import from_list_column, from_lists, from_rows, refuse_flags
+from thali.data.layouts.one_hot import from_one_hot, is_one_hot
 from thali.data.names import named_by_column
-from thali.data.one_hot import from_one_hot, is_one_hot
-from thali.data.roles import Roles, find_header, locate, match_roles
-from thali.data.sheet import ListSheet, Sheet
-from thali.data.table import Table
-from thali.data.values import factorize
+from thali.data.tables import headers
+from thali.data.tables.roles import Roles, find_header, locate, match_roles
+from thali.data.tables.sheet import ListSheet, Sheet
+from thali.data.tables.table import Table
+from thali.data.tables.values import factorize
 from thali.errors import examples, shown, warn
 
 Layout: TypeAlias = Literal["lists", "order-lines", "one-hot"]

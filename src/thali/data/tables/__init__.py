@@ -1,0 +1,1 @@
+"""From any input to a table with a column for each role: text, cells, headers and values."""
