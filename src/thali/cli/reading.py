@@ -27,7 +27,7 @@ class _Text:
 
 @dataclass(kw_only=True)
 class _Times(_Text):
-    time: Annotated[str | None, _column("times")] = None
+    time: Annotated[str | None, _column("times. Any COLUMN is a name, a number from 1, or 'none'")] = None
     day_first: Annotated[bool | None, Option(help="Whether 01/02/2026 is 1 February.")] = None
 
 
