@@ -12,7 +12,7 @@ from thali.data.tables.roles import Roles, filled, find_header, is_number, match
 from thali.data.tables.sheet import HEAD, FrameSheet, Sheet, to_series
 from thali.data.tables.sources import is_sparse, open_sheet
 from thali.data.tables.values import factorize, parse_number, parse_numbers
-from thali.errors import InputError, counted, examples, shown, warn
+from thali.errors import InputError, shown, warn
 from thali.numerics.arrays import Array
 from thali.numerics.keys import pack, unpack
 
@@ -67,8 +67,7 @@ def _as_matrix(sheet: Sheet) -> tuple[Array, list[pl.Series]] | None:
         or (len(header) > 3 and _is_square(head, len(header)))
     ):
         return None
-    if titles:
-        warn(f"{sheet.name}: skipped {counted(len(titles), 'row')} above the table ({examples(map(max, titles))}).")
+    sheet.note_titles(titles)
     first = sheet.head.index(header) + (labelled or headed) if sheet.header is None else 0
     columns = [column for column in sheet.columns(first) if column.null_count() < len(column)]
     parsed = [parse_numbers(column) for column in columns[labelled:]]

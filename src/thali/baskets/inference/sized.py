@@ -63,11 +63,11 @@ class SizedLaw:
         for size in np.unique(sets.sizes).tolist():
             rows = np.flatnonzero(sets.sizes == size)
             members = np.sort(sets.take(rows).indices.reshape(len(rows), size), axis=1)
-            flic = self.at_size(size)
-            steps = 2**size if size <= _MOST_EXACT else self._n_orders
+            exact = self.at_size(size) if size <= _MOST_EXACT else None
+            steps = self._n_orders if exact is None else 2**size
             for part in blocks(len(rows), _BLOCK_CELLS // (steps * self._n_items)):
-                if size <= _MOST_EXACT:
-                    values[rows[part]] += log_reach(flic, members[part], size)[:, -1]
+                if exact is not None:
+                    values[rows[part]] += log_reach(exact, members[part], size)[:, -1]
                 else:
                     estimates, errors[rows[part]] = self._over_some_orders(members[part])
                     values[rows[part]] += np.minimum(estimates, 0)

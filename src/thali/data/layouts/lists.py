@@ -104,7 +104,7 @@ def _first_list(sheet: Sheet) -> int:
     is_set_off = len(rest) > 2 and rest[0] > top + 1 and rest[-1] - rest[0] == len(rest) - 1
     if len(title) > 1 or not is_set_off or any(title & set(sheet.head[at]) for at in rest):
         return top
-    warn(f"{sheet.name}: skipped 1 row above the table ({examples(title)}).")
+    sheet.note_titles([sheet.head[top]])
     return rest[0]
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from thali.data.ids import as_list, id_series, is_one, spelling
-from thali.errors import InputError, NoDataError, shown
+from thali.errors import InputError, NoDataError, counted, examples, shown, warn
 from thali.numerics.arrays import Array
 
 HEAD = 200  # the rows that headers, separators and layouts are judged on
@@ -42,6 +42,11 @@ class Sheet:
 
     def place(self, row: int) -> str:
         return f"row {row + 1}"
+
+    def note_titles(self, rows: Iterable[Sequence[str]]) -> None:
+        """Warn that these rows, but for blank ones, were skipped."""
+        if starts := [next(filter(None, row)) for row in rows if any(row)]:
+            warn(f"{self.name}: skipped {counted(len(starts), 'row')} above the table ({examples(starts)}).")
 
     def check_width(self, width: int) -> None:
         if width > MOST_COLUMNS:

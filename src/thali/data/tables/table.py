@@ -31,9 +31,7 @@ class Table:
         self.columns = sheet.columns(self._first)
         if not self.columns or not len(self.columns[0]):
             raise NoDataError(f"{self.name} holds no data" + (": it has only a header." if header else "."))
-        if titles := [row for row in sheet.head[: max(self._first - self.has_header, 0)] if filled(row)]:
-            starts = examples(next(filter(None, row)) for row in titles)
-            warn(f"{self.name}: skipped {counted(len(titles), 'row')} above the table ({starts}).")
+        sheet.note_titles(sheet.head[: max(self._first - self.has_header, 0)])
         self._check_overflow(header)
         self.labels = [*(header or [])] + [f"column_{at + 1}" for at in range(len(header or []), len(self.columns))]
         blank = pl.Series([None], dtype=pl.String).new_from_index(0, len(self))
