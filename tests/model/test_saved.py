@@ -4,6 +4,7 @@ Run this module to save the fixtures that are missing for the current format ver
 """
 
 import json
+import pickle
 import re
 from pathlib import Path
 from typing import get_args
@@ -19,6 +20,7 @@ from thali.model.archive import FORMAT_VERSION
 from thali.model.records import field_types
 
 SAVED = Path(__file__).parent / "saved"
+PICKLED = Path(__file__).parent / "pickled" / "1bfc4dd"  # by the first release, from its saved fixtures
 NAMES = {at: f"name {at}" for at in range(400)}
 
 
@@ -64,6 +66,21 @@ def test_saved_models_give_their_old_answers(case, version):
     assert type(model).__name__ == case.partition("-")[0]
     assert scores(model) == pytest.approx(json.loads(path.with_suffix(".json").read_text()), rel=1e-3, abs=1e-5)
     assert ask(model, diversity=0.5)["name"].str.starts_with("name ").all()
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if (SAVED / "v1" / f"{kind}.thali").exists()])
+def test_the_first_releases_pickled_models_give_their_old_answers(kind):
+    model = pickle.loads((PICKLED / f"{kind}.pickle").read_bytes())
+    assert type(model) is model_class(kind)
+    assert scores(model) == pytest.approx(json.loads((SAVED / "v1" / f"{kind}.json").read_text()), rel=1e-3, abs=1e-5)
+    assert model.info().equals(thali.load(SAVED / "v1" / f"{kind}.thali").info())
+
+
+def test_the_first_releases_pickled_data_can_be_fitted():
+    data = pickle.loads((PICKLED / "data.pickle").read_bytes())
+    assert len(build("Modular").fit(data["baskets"]).items_) == len(data["baskets"].items)
+    assert len(build("PMF").fit(data["ratings"]).users_) == 5
+    assert len(build("LinkModel").fit(data["links"]).nodes_) == len(data["links"].nodes)
 
 
 def record_names(hint):
