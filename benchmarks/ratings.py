@@ -15,8 +15,8 @@ import thali
 from benchmarks.common import clock, data_path, main, run_python, show
 from benchmarks.paper_features import nmae, weak_partition
 from thali.data.samples import made_up_ratings
-from thali.evaluation.metrics import reliability
 from thali.numerics.threads import usable_cores
+from thali.review.metrics import reliability
 
 LIKED = 4
 DISCOUNTS = 1 / np.log2(np.arange(2, 12))

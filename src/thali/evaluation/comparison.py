@@ -13,12 +13,12 @@ from thali.catalogue import task_of
 from thali.data.containers import Links
 from thali.data.ids import as_list
 from thali.errors import InputError, shown
-from thali.evaluation.links import pair_keys
-from thali.evaluation.metrics import Estimate, Scores, mean
-from thali.evaluation.splits import random_splits, time_splits
 from thali.evaluation.trials import READERS, measure, read_like, trial_of
+from thali.links.review.trial import pair_keys
 from thali.model.settings import check_value
 from thali.numerics.streams import generator
+from thali.review.metrics import Estimate, Scores, mean
+from thali.review.splits import random_splits, time_splits
 
 Split: TypeAlias = Literal["random", "time"]
 

@@ -6,16 +6,16 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from thali.baskets.review.trial import BasketTrial
 from thali.catalogue import task_of
 from thali.data.baskets import read_baskets
 from thali.data.containers import Baskets, Links, Ratings
 from thali.data.links import read_links
 from thali.data.ratings import read_ratings
 from thali.errors import DataWarning
-from thali.evaluation.baskets import BasketTrial
-from thali.evaluation.links import LinkTrial
-from thali.evaluation.metrics import Scores
-from thali.evaluation.ratings import RatingTrial
+from thali.links.review.trial import LinkTrial
+from thali.ratings.review.trial import RatingTrial
+from thali.review.metrics import Scores
 
 READERS: dict[str, Any] = {"baskets": read_baskets, "ratings": read_ratings, "links": read_links}
 

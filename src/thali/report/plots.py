@@ -8,12 +8,12 @@ import polars as pl
 
 from thali.catalogue import task_of
 from thali.errors import DataWarning, InputError, examples, import_extra, shown
-from thali.evaluation.metrics import reliability
-from thali.evaluation.ratings import RatingTrial
 from thali.evaluation.trials import read_held_out, trial_of
 from thali.numerics.streams import generator
+from thali.ratings.review.trial import RatingTrial
 from thali.report.findings import Catalogue
 from thali.report.layout import embed, groups
+from thali.review.metrics import reliability
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -7,12 +7,12 @@ import numpy as np
 
 from thali.data.containers import Ratings
 from thali.errors import InputError, counted, warn
-from thali.evaluation import metrics
-from thali.evaluation.metrics import Estimate, Scores, mean
 from thali.numerics.arrays import Array, starts_of
 from thali.numerics.keys import pack
 from thali.numerics.rows import Rows
 from thali.numerics.threads import blocks
+from thali.review import metrics
+from thali.review.metrics import Estimate, Scores, mean
 from thali.selection.lists import top_n
 
 _MOST_LISTS = 10_000

@@ -9,11 +9,11 @@ import numpy as np
 from thali.data.containers import Baskets
 from thali.data.ids import Vocabulary
 from thali.errors import InputError
-from thali.evaluation import metrics
-from thali.evaluation.metrics import Estimate, Scores, mean
 from thali.numerics.arrays import Array
 from thali.numerics.rows import Rows
 from thali.numerics.threads import blocks
+from thali.review import metrics
+from thali.review.metrics import Estimate, Scores, mean
 from thali.selection.lists import top_n
 
 _MOST_CASES = 50_000

@@ -7,14 +7,14 @@ import numpy as np
 
 from thali.data.containers import Links
 from thali.errors import InputError, counted, warn
-from thali.evaluation import metrics
-from thali.evaluation.metrics import Estimate, Scores
 from thali.links.graph import OUT, Graph
 from thali.links.plain import PLAIN_SCORES, plain_lists, plain_scores
 from thali.links.scorer import Search, best_eligible, dense_blocks
 from thali.links.task import Task
 from thali.numerics.arrays import Array, starts_of
 from thali.numerics.rows import Rows
+from thali.review import metrics
+from thali.review.metrics import Estimate, Scores
 from thali.selection.lists import ListOptions
 
 _MOST_LISTS = 2_000
