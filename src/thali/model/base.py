@@ -17,7 +17,7 @@ from thali.model.progress import announcing_compilation, is_watched
 from thali.model.records import flatten, restore
 from thali.model.run import Account, Run
 from thali.model.settings import check_settings, setting
-from thali.numerics.threads import Workers
+from thali.numerics.threads import Workers, one_blas_thread
 
 
 class Checked(Protocol):
@@ -79,13 +79,10 @@ class Model(Generic[Record]):
         `inputs` is all the data that the result depends on (arrays, records, and tuples or dicts of them; no Polars
         objects): a checkpoint made from other inputs is refused. BLAS runs on one thread meanwhile.
         """
-        import scipy.linalg  # noqa: F401  # loads SciPy's own BLAS, so that the limit below reaches it
-        from threadpoolctl import threadpool_limits
-
         check_settings(self)
         visible = is_watched() if self.progress is None else bool(self.progress)
         with Workers(self.n_jobs) as workers, collect_notes() as notes, ExitStack() as stack:
-            stack.enter_context(threadpool_limits(1, "blas"))
+            stack.enter_context(one_blas_thread())
             if visible:
                 stack.enter_context(announcing_compilation())
             saved = None

@@ -1,10 +1,15 @@
 """Threads for `nogil` kernels. A pool lives for one call, so queries stay safe in a forked child."""
 
+import math
 import os
-from collections.abc import Callable, Iterable
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from functools import cache
 from itertools import pairwise
-from typing import Self, TypeVar
+from pathlib import Path
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -14,10 +19,66 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 _LEAST_SHARE = 1 << 19
+_CGROUP = Path("/sys/fs/cgroup")
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Count the cores that this process may run on, or as many as its container's CPU quota can keep busy."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, _quota_cores(_CGROUP) or cores)
+
+
+@cache
+def _quota_cores(cgroup: Path) -> int | None:
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):  # cgroup versions 2 and 1
+        with suppress(OSError, ValueError):  # the other version, or "max"
+            quota, period = (int(word) for file in files for word in (cgroup / file).read_text().split())
+            return math.ceil(quota / period) if quota > 0 else None
+    return None
+
+
+class _SharedBlasLimit:
+    """The first caller to enter limits BLAS, and the last to leave restores it, whichever threads they are on."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._callers = 0
+        self._limit: Any = None
+
+    @contextmanager
+    def held(self, blas: Any) -> Iterator[None]:
+        with self._lock:
+            if self._callers == 0:
+                self._limit = self._on_a_new_thread(lambda: blas.limit(limits=1))
+            self._callers += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._callers -= 1
+                if self._callers == 0:
+                    self._on_a_new_thread(self._limit.restore_original_limits)
+
+    @staticmethod
+    def _on_a_new_thread(change: Callable[[], Result]) -> Result:
+        # Once a thread has set OpenBLAS's limit, threadpoolctl ignores all others for as long as that one lives.
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(change).result()
+
+
+_SHARED_BLAS_LIMIT = _SharedBlasLimit()
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keep BLAS on one thread in this block, so that it does not compete with ours. Blocks may nest and overlap."""
+    import scipy.linalg  # noqa: F401  # loads SciPy's own BLAS, so that the limit reaches it
+    from threadpoolctl import ThreadpoolController
+
+    blas = ThreadpoolController().select(user_api="blas")
+    # OpenBLAS usually has one limit for the whole process. MKL and OpenMP builds have one for each thread.
+    with _SHARED_BLAS_LIMIT.held(blas), blas.limit(limits=1):
+        yield
 
 
 class Workers:

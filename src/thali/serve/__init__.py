@@ -8,9 +8,8 @@ import warnings
 from collections.abc import Callable
 from pathlib import Path
 
-from threadpoolctl import threadpool_limits
-
 from thali.errors import DataWarning, InputError, import_extra
+from thali.numerics.threads import one_blas_thread
 
 
 def run(path: Path, host: str, port: int, say: Callable[[str], None]) -> None:
@@ -36,7 +35,7 @@ def run(path: Path, host: str, port: int, say: Callable[[str], None]) -> None:
     shown_host = f"[{host}]" if ":" in host else host
     say(f"Serving {path} at http://{shown_host}:{listener.getsockname()[1]}/ (API reference at /docs). Ctrl-C stops.")
     gc.freeze()  # or each full collection walks all that is loaded so far, while requests wait
-    with listener, watched.watching(), threadpool_limits(1, "blas"):
+    with listener, watched.watching(), one_blas_thread():
         config = uvicorn.Config(create_app(watched, token), log_level="warning", access_log=False)
         uvicorn.Server(config).run([listener])
 
