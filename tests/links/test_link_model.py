@@ -20,10 +20,10 @@ from benchmarks.links import (
 )
 from thali import DataWarning, InputError, LinkModel, read_links
 from thali.data.samples import made_up_friendships
+from thali.learning.ranker import Examples, Ranker
 from thali.links.graph import Graph
 from thali.links.neighbourhood import learning
 from thali.links.neighbourhood.communities import Communities
-from thali.links.neighbourhood.ranker import Examples, Ranker
 from thali.numerics import memory
 from thali.numerics.threads import Workers
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from thali.learning._dense import WIDE
 from thali.links.graph import IN, OUT, Graph
-from thali.links.neighbourhood._dense import WIDE
 from thali.numerics.arrays import Array, aligned_zeros, expect, expect_array
 from thali.numerics.linear import orthonormal, sum_rows
 from thali.numerics.rows import Rows

@@ -7,13 +7,13 @@ import numpy as np
 
 from thali.data.features import Features
 from thali.errors import counted, warn
+from thali.learning._dense import WIDE
+from thali.learning.ranker import Examples, Ranker
 from thali.links.graph import Graph
-from thali.links.neighbourhood._dense import WIDE
 from thali.links.neighbourhood.communities import Communities
 from thali.links.neighbourhood.evidence import N_LATENT, Evidence, by_popularity
 from thali.links.neighbourhood.factors import neighbour_sums, spectral_factors
 from thali.links.neighbourhood.practice import Fold
-from thali.links.neighbourhood.ranker import Examples, Ranker
 from thali.links.neighbourhood.scorer import NeighbourhoodScorer
 from thali.links.neighbourhood.traits import Traits
 from thali.links.pair_table import PairTable

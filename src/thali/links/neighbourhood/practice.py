@@ -8,9 +8,9 @@ from typing import Self
 
 import numpy as np
 
+from thali.learning.ranker import Examples
 from thali.links.graph import IN, OUT, Graph
 from thali.links.neighbourhood.evidence import Evidence
-from thali.links.neighbourhood.ranker import Examples
 from thali.links.paths import NODES_IN_BLOCK
 from thali.links.scorer import Search
 from thali.numerics.arrays import Array, joined

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from thali.learning.ranker import Ranker
 from thali.links.graph import IN, OUT, Graph
 from thali.links.neighbourhood.evidence import Evidence
-from thali.links.neighbourhood.ranker import Ranker
 from thali.links.paths import walking_order
 from thali.links.plain import PLAIN_SCORES, plain_scores
 from thali.links.scorer import Scorer, Search

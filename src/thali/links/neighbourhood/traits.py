@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 
 from thali.data.features import Features
+from thali.learning._dense import WIDE
 from thali.links.graph import IN, OUT, Graph
-from thali.links.neighbourhood._dense import WIDE
 from thali.links.neighbourhood.communities import heaviest
 from thali.links.neighbourhood.factors import Factors
 from thali.numerics.arrays import Array, expect_array

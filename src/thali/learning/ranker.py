@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from thali.links.neighbourhood._dense import WIDE, apply_network
+from thali.learning._dense import WIDE, apply_network
 from thali.numerics.arrays import Array, expect, expect_array
 
 _BATCH = 512

@@ -1,0 +1,1 @@
+"""What tasks share to learn from evidence: rankers, and rewinding a log to make their examples."""
