@@ -10,7 +10,8 @@ if TYPE_CHECKING:
     from thali.baskets import BasketModel
     from thali.catalogue import load
     from thali.data.baskets import read_baskets
-    from thali.data.containers import Baskets, Links, Ratings
+    from thali.data.containers import Baskets, Events, Links, Ratings
+    from thali.data.events import read_events
     from thali.data.links import read_links
     from thali.data.ratings import read_ratings
     from thali.evaluation.comparison import evaluate
@@ -24,6 +25,7 @@ __all__ = [
     "BasketModel",
     "Baskets",
     "DataWarning",
+    "Events",
     "InputError",
     "LinkModel",
     "Links",
@@ -38,6 +40,7 @@ __all__ = [
     "load",
     "ratings",
     "read_baskets",
+    "read_events",
     "read_links",
     "read_ratings",
     "report",
@@ -52,6 +55,8 @@ _HOMES = {
     "Baskets": "data.containers",
     "Ratings": "data.containers",
     "Links": "data.containers",
+    "Events": "data.containers",
+    "read_events": "data.events",
     "read_baskets": "data.baskets",
     "read_ratings": "data.ratings",
     "read_links": "data.links",

@@ -1,8 +1,9 @@
-"""Baskets, ratings and links as the readers return them: integer arrays beside their vocabularies."""
+"""Baskets, ratings, links and events as the readers return them: integer arrays beside their vocabularies."""
 
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from datetime import UTC, date, datetime
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self
@@ -13,6 +14,7 @@ import polars as pl
 from thali.data.ids import Id, Vocabulary
 from thali.errors import Note, counted
 from thali.numerics.arrays import Array
+from thali.numerics.keys import run_starts
 from thali.numerics.rows import Rows
 
 
@@ -30,6 +32,15 @@ class Reading:
     def of(cls, data: object, facts: dict[str, str]) -> Self:
         return cls({"file": Path(data).name} | facts if isinstance(data, str | os.PathLike) else facts)
 
+    def finding(self, size: str, time: pl.Series | None) -> Self:
+        """Add how much was read and, if the times are dates or Unix times, the last date."""
+        last: Any = None if time is None else time.max()
+        if isinstance(last, int | float):
+            seconds = next((last / unit for unit in (1, 1e3, 1e6, 1e9) if 1e8 <= last / unit < 5e9), None)
+            last = None if seconds is None else datetime.fromtimestamp(seconds, UTC)
+        dated = {"last date": last.isoformat()[:10]} if isinstance(last, date) else {}
+        return replace(self, facts=self.facts | {"read": size} | dated)
+
     def noting(self, notes: Iterable[Note], *inputs: object) -> Self:
         """Add the notes on some inputs, any of which may be a path."""
         texts = list(map(str, notes))
@@ -39,12 +50,14 @@ class Reading:
 
 
 def compact(vocabulary: Vocabulary, positions: Array) -> tuple[Vocabulary, Array]:
-    """Drop the ids that `positions` does not use, and renumber."""
-    used = np.zeros(len(vocabulary), bool)
+    """Drop the ids that `positions` does not use, and renumber. A position of -1 stays."""
+    used = np.zeros(len(vocabulary) + 1, bool)
     used[positions] = True
-    if used.all():
+    if used[:-1].all():
         return vocabulary, positions.astype(np.int32, copy=False)
-    return vocabulary.take(np.flatnonzero(used)), (np.cumsum(used, dtype=np.int32) - 1)[positions]
+    renumbered = np.cumsum(used, dtype=np.int32) - 1
+    renumbered[-1] = -1
+    return vocabulary.take(np.flatnonzero(used[:-1])), renumbered[positions]
 
 
 def _take(column: Any, rows: Array) -> Any:
@@ -166,3 +179,79 @@ class Links:
         """Keep the given cells, which must ascend. Every node stays, in its place."""
         columns = {name: _take(getattr(self, name), rows) for name in ("source", "target", "relation", "value", "time")}
         return replace(self, **columns, reading=Reading())
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Events:
+    """A log of who did what, repeats included. Make one with `thali.read_events`.
+
+    Rows are sorted by user (guests first), then by time and position, with a basket's rows side by side at its
+    earliest moment. No column has missing values, except where -1 is given a meaning.
+    """
+
+    user: Array  # int32 positions; -1 for a guest, whose rows all have a basket
+    item: Array  # int32 positions
+    users: Vocabulary
+    items: Vocabulary
+    time: pl.Series | None = None  # dates, datetimes or numbers
+    position: Array | None = None  # float64; comparable only within a user
+    basket: Array | None = None  # int32 positions in `baskets`, or -1. Two users may number their baskets alike.
+    baskets: pl.Series | None = None  # the baskets' own ids
+    event: Array | None = None  # int32 positions in `kinds`
+    kinds: Vocabulary | None = None
+    weight: Array | None = None  # float64, above 0
+    reading: Reading = field(default_factory=Reading)
+
+    def __len__(self) -> int:
+        return len(self.item)
+
+    def __repr__(self) -> str:
+        users, items = counted(len(self.users), "user"), counted(len(self.items), "item")
+        guests = counted(int((self.user < 0).sum()), "event")
+        by_guests = f", with {guests} by guests" if (self.user[:1] < 0).any() else ""
+        return f"<{counted(len(self), 'event')} by {users} on {items}{by_guests}>"
+
+    def to_frame(self) -> pl.DataFrame:
+        """Return the columns user (null for a guest), item and, if the data has them, the optional ones."""
+        columns: dict[str, Any] = {
+            "user": _or_null(self.users.decode(np.arange(len(self.users))), self.user),
+            "item": self.items.decode(self.item),
+            "time": self.time,
+            "position": None if self.position is None else _whole(self.position),
+            "basket": None if self.baskets is None or self.basket is None else _or_null(self.baskets, self.basket),
+            "event": None if self.kinds is None or self.event is None else self.kinds.decode(self.event),
+            "weight": self.weight,
+        }
+        return pl.DataFrame({name: column for name, column in columns.items() if column is not None})
+
+    def _steps(self) -> Array:
+        """Return where each run of rows that happened together starts, and where the last one ends.
+
+        A step is a user's rows with one basket or, failing that, one time and position. With none of the three, it is
+        all their rows.
+        """
+        first = np.zeros(len(self), bool)
+        for moments in (None if self.time is None else self.time.to_physical().to_numpy(), self.position):
+            if moments is not None:
+                first |= run_starts(moments)
+        if self.basket is not None:
+            first = (first & (self.basket < 0)) | run_starts(self.basket)
+        return np.append(np.flatnonzero(first | run_starts(self.user)), len(self))
+
+    def _subset(self, rows: Array) -> "Events":
+        """Keep the given rows, which must ascend, and only their users, items and kinds."""
+        users, user = compact(self.users, self.user[rows])
+        items, item = compact(self.items, self.item[rows])
+        kinds, event = (None, None) if self.kinds is None else compact(self.kinds, _take(self.event, rows))
+        columns = {name: _take(getattr(self, name), rows) for name in ("time", "position", "basket", "weight")}
+        return Events(
+            user=user, item=item, users=users, items=items, baskets=self.baskets, event=event, kinds=kinds, **columns
+        )
+
+
+def _or_null(ids: pl.Series, positions: Array) -> pl.Series:
+    return ids.extend_constant(None, 1).gather(np.where(positions < 0, len(ids), positions))
+
+
+def _whole(numbers: Array) -> Array:
+    return numbers.astype(np.int64) if ((numbers == np.floor(numbers)) & (abs(numbers) < 2**63)).all() else numbers

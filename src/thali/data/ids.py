@@ -116,6 +116,13 @@ class Vocabulary:
         """Like `encode`, for ids that are already spelled out; names do not count."""
         return np.fromiter(map(self._positions.get, texts, repeat(-1)), np.int32, len(texts))
 
+    def matching(self, value: Id) -> list[int]:
+        """Return the position of an id or, failing that, of every id with that name in any letter case."""
+        text = spelling(value)
+        if text in self._positions:
+            return [self._positions[text]]
+        return [at for at, name in enumerate(self.names or ()) if name and _fold(name) == _fold(text)]
+
     def lookup(self, ids: Ids, noun: str, remedy: str) -> Array:
         """Encode ids, with one warning for the unknown ones that ends in `remedy`, such as "left out"."""
         if isinstance(ids, Iterator):

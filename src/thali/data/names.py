@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from thali.data.ids import Vocabulary, spelling
+from thali.data.ids import Ids, Vocabulary, as_list, spelling
 from thali.data.side import side_table
 from thali.data.tables import headers
 from thali.data.tables.delimited import DelimitedSheet
@@ -15,7 +15,7 @@ from thali.data.tables.roles import Column, Role
 from thali.data.tables.sources import is_file, open_sheet
 from thali.data.tables.table import Table
 from thali.data.tables.values import factorize, parse_numbers
-from thali.errors import InputError, counted, examples, shown, warn
+from thali.errors import InputError, NoDataError, counted, examples, shown, warn
 from thali.numerics.arrays import Array
 from thali.numerics.keys import pack, run_starts, unpack
 
@@ -61,6 +61,19 @@ def with_names(items: Vocabulary, names: Any, encoding: str | None) -> Vocabular
             )
         warn(f"names= has no name for {counted(len(nameless), 'id')} ({examples(nameless)}).")
     return named
+
+
+def ignored(items: Vocabulary, item: Array, ignore: Ids | None) -> Array | None:
+    """Mark the entries of `item` whose id or name is in `ignore`, or return None if there are none."""
+    matches = {spelling(value): items.matching(value) for value in as_list(() if ignore is None else ignore)}
+    if unknown := [text for text, positions in matches.items() if not positions]:
+        warn(f"ignore= lists {counted(len(unknown), 'item')} that the data lacks ({examples(unknown)}).")
+    if not any(matches.values()):
+        return None
+    unwanted = np.isin(item, [at for positions in matches.values() for at in positions])
+    if unwanted.all():
+        raise NoDataError("ignore= lists every item, so no data is left.")
+    return unwanted
 
 
 def _commonest(ids: Vocabulary, positions: Array, column: pl.Series) -> tuple[dict[str, str], float]:

@@ -18,8 +18,6 @@ from thali.numerics.arrays import Array
 from thali.numerics.keys import run_starts
 from thali.numerics.sorting import reordered, stable_sort
 
-_UNIX_TIMES = (10**8, 10**14)  # 1973 on, in seconds or milliseconds
-
 
 def read_ratings(
     data: Any,
@@ -50,7 +48,8 @@ def read_ratings(
             "time": Role(time, headers.TIME),
             "names": name_role(names),
         }
-        table = _open_table(_open_sheet(data, roles, sep, encoding), roles, header)
+        sheet = _open_sheet(data, roles, sep, encoding)
+        table = Table(sheet, roles, locate(sheet, roles, header))
         ratings = from_table(table, day_first)
         if ratings.items.names is None:
             ratings = replace(ratings, items=with_names(ratings.items, names, encoding))
@@ -67,19 +66,6 @@ def _open_sheet(data: Any, roles: Roles, sep: str | None, encoding: str | None) 
     return FrameSheet(
         pl.DataFrame({"user": cells.row, "item": cells.col, "rating": cells.data}), "The data", "a matrix"
     )
-
-
-def _open_table(sheet: Sheet, roles: Roles, header: bool | None) -> Table:
-    table = Table(sheet, roles, locate(sheet, roles, header))
-    if not table.has_header and roles["time"].given is None and len(table.found) == 3 < len(table.columns):
-        # Without a header, a fourth column is the time if it looks like one.
-        sample = table.columns[3].drop_nulls().head(100)
-        seconds = sample.cast(pl.Float64, strict=False)
-        is_text = sample.dtype == pl.String
-        dated = sample.dtype.is_temporal() or (is_text and sample.str.contains(r"\d[-/. ]\w+[-/. ,]+\d").all())
-        if 3 not in table.found.values() and (dated or seconds.is_between(*_UNIX_TIMES).fill_null(False).all()):
-            table.found["time"] = 3
-    return table
 
 
 def from_table(table: Table, day_first: bool | None) -> Ratings:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from thali.numerics.arrays import Array
+from thali.numerics.keys import run_starts
 from thali.numerics.threads import in_threads, shared_out
 
 
@@ -41,3 +42,30 @@ def reordered(values: Array, order: Array) -> Array:
     result = np.empty(len(order), values.dtype)
     in_threads(lambda share: values.take(order[share], out=result[share], mode="clip"), shared_out(len(order)))
     return result
+
+
+def dense_ranks(values: Array) -> Array:
+    """Return each value's place among the distinct values in order, as int32."""
+    order, ranks = np.argsort(values), np.empty(len(values), np.int32)
+    ranks[order] = np.cumsum(run_starts(values[order]), dtype=np.int32) - 1
+    return ranks
+
+
+def sort_keys(*columns: Array) -> Array:
+    """Return int64 keys that compare as the columns' rows do. Sorting them is many times faster than `np.lexsort`."""
+    keys, size = np.zeros(len(columns[0]), np.int64), 1
+    for column in columns:
+        least, most = column.min(), column.max()
+        is_small = least > -(2**31) and int(most) - int(least) < 2**31 and most < 2**53
+        if not is_small or (column.dtype.kind == "f" and (column != np.floor(column)).any()):
+            column = dense_ranks(column)
+            least, most = 0, column.max()
+        span = int(most) - int(least) + 1
+        if size * span >= 2**62:
+            keys[:] = dense_ranks(keys)
+            size = int(keys.max()) + 1
+        keys *= span
+        keys += column.astype(np.int64) if column.dtype.kind in "fu" else column
+        keys -= int(least)
+        size *= span
+    return keys

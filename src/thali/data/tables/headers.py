@@ -32,8 +32,11 @@ def _names(nouns: str) -> tuple[str, ...]:
     return tuple(noun + suffix for noun in nouns.split() for suffix in ("name", "title", "description"))
 
 
-_PEOPLE = "user customer member reviewer rater client account visitor profile shopper"
-_THINGS = "item product movie book article film anime song track game recipe joke business lineitem"
+_PEOPLE = "user customer member reviewer rater client account visitor profile shopper household buyer listener"
+_THINGS = (
+    "item product movie book article film anime song track game recipe joke business lineitem content video artist"
+)
+_OCCASIONS = ("event", "transaction", "order", "purchase", "visit", "click", "view")
 
 USER = (*_ids(_PEOPLE), "uid", *_names(_PEOPLE))
 NAME = (*_names(_THINGS), "name", "title", "description", *_THINGS.split())
@@ -42,15 +45,23 @@ ITEM = (
     *("stockcode", "sku", "lineitemsku", "asin", "isbn", "ean", "upc", "barcode", "iid", "itemsku", "productsku"),
     *(*_THINGS.split(), *_names(_THINGS), "items", "products", "title", "description"),
 )
+ORDER = (*_ids("basket order invoice transaction receipt cart bill ticket"), "tid")
+SESSION = (*_ids("session visit playlist"), "usersession")
 BASKET = (*_ids("basket order invoice transaction receipt cart bill ticket session playlist"), "tid", *USER)
 QUANTITY = (
     *("quantity", "qty", "lineitemquantity", "quantityordered", "qtyordered", "orderquantity", "quantitypurchased"),
     *("quantitysold", "units"),
 )
+COUNT = ("count", "counts", "plays", "playcount", "listencount", "listens", "views", "clicks", "purchases")
+WEIGHT = (*QUANTITY, "weight", *COUNT, "duration", "watchtime", "playtime", "dwelltime", "msplayed")
+POSITION = ("position", "pos", "step", "sequence", "seq", "sequencenumber", "ordernumber")
+EVENT = ("event", "eventtype", "eventname", "action", "actiontype", "behavior", "behaviortype", "interactiontype")
 RATING = ("rating", "ratings", "stars", "starrating", "bookrating", "userrating", "overall", "score", "rate", "vote")
 TIME = (  # "time" is last because, beside a date, it is the time of day
     *("timestamp", "datetime", "date", "invoicedate", "orderdate", "transactiondate", "purchasedate", "saledate"),
-    *("ratingdate", "reviewdate", "ratedat", "createdat", "unixreviewtime", "ts", "time"),
+    *("ratingdate", "reviewdate", "ratedat", "createdat", "unixreviewtime", "ts"),
+    *(noun + word for word in ("timestamp", "datetime", "date") for noun in _OCCASIONS),
+    *("occurredat", "orderedat", "purchasedat", "playedat", "tdat", *(noun + "time" for noun in _OCCASIONS), "time"),
 )
 
 _ENDS = [

@@ -10,6 +10,7 @@ from thali.data.tables.values import parse_number
 
 # A column's name, its position from 0, None to find it, or False for "there is none".
 Column: TypeAlias = str | int | Literal[False] | None
+Columns: TypeAlias = Column | Sequence[str | int]  # several, whose values together are one id
 
 _MOST_TITLE_ROWS = 30
 
@@ -18,9 +19,14 @@ _MOST_TITLE_ROWS = 30
 class Role:
     """What a reader wants a column for: the caller's choice, the usual names, and whether it can do without."""
 
-    given: Column
+    given: Columns
     usual: Sequence[str]
     required: bool = False
+
+    @property
+    def parts(self) -> list["Role"]:
+        """A role for each column, if the caller gave a list of them."""
+        return [Role(part, ()) for part in self.given] if isinstance(self.given, list | tuple) else []
 
 
 Roles: TypeAlias = Mapping[str, Role]
@@ -68,7 +74,8 @@ def find_header(sheet: Sheet, roles: Roles) -> tuple[list[str], int] | None:
 
     def merit(candidate: tuple[list[str], int]) -> int:
         names = _named(candidate[0], roles)
-        return sum(2 if isinstance(roles[name].given, str) else name != "names" for name in names)
+        parts = [part for role in roles.values() for part in role.parts if _named(candidate[0], {"": part})]
+        return 2 * len(parts) + sum(2 if isinstance(roles[name].given, str) else name != "names" for name in names)
 
     def is_data(row: list[str], below: int) -> bool:
         """A basket may hold a book and a ticket, but then those words are in other rows too."""

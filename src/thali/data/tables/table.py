@@ -1,16 +1,17 @@
 """A sheet's rows below its header, with a column for each role."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 from thali.data.ids import Vocabulary
 from thali.data.tables import headers
-from thali.data.tables.roles import Roles, filled, is_number, match_roles
+from thali.data.tables.roles import Role, Roles, filled, is_number, match_roles
 from thali.data.tables.sheet import Sheet
-from thali.data.tables.times import TimeError, parse_times
-from thali.data.tables.values import factorize, note_lookalikes, parse_number, parse_numbers
+from thali.data.tables.times import TimeError, looks_like_times, parse_times
+from thali.data.tables.values import as_ids, factorize, note_lookalikes, parse_number, parse_numbers
 from thali.errors import InputError, NoDataError, Tally, counted, examples, shown, warn
 from thali.numerics.arrays import Array
 
@@ -36,10 +37,12 @@ class Table:
         self.labels = [*(header or [])] + [f"column_{at + 1}" for at in range(len(header or []), len(self.columns))]
         blank = pl.Series([None], dtype=pl.String).new_from_index(0, len(self))
         self.columns += [blank] * (len(self.labels) - len(self.columns))
-        self.roles = roles
-        self.found = self._assign(roles)
+        self._joined: set[int] = set()
+        self.roles = {name: self._join(name, role) if role.parts else role for name, role in roles.items()}
+        self.found = self._assign(self.roles)
         self._blank_repeated_headers(header)
         self._blank_totals()
+        self._find_time()
 
     def __len__(self) -> int:
         return len(self.columns[0])
@@ -76,6 +79,26 @@ class Table:
                     "value that holds the separator, or name the separator with sep=",
                 )
 
+    def _join(self, name: str, role: Role) -> Role:
+        """Add a column that joins those which the caller listed for one role. They stay free for other roles."""
+        positions = [self._assign({name: part})[name] for part in role.parts]
+        if len(positions) == 1:
+            return replace(role, given=positions[0])
+        parts = [as_ids(self.columns[at]).cast(pl.String).str.strip_chars().replace("", None) for at in positions]
+        self._joined.update(positions)
+        self.columns.append(pl.select(pl.concat_str(parts, separator=" / ")).to_series())
+        self.labels.append(" / ".join(self.labels[at] for at in positions))
+        return replace(role, given=len(self.columns) - 1)
+
+    def _find_time(self) -> None:
+        """Failing a usual name, take the only spare column of datetimes; with no header, of dates or Unix times."""
+        if "time" not in self.roles or "time" in self or self.roles["time"].given is not None:
+            return
+        spare = [at for at in range(len(self.columns)) if at not in self.found.values()]
+        fits = (lambda column: column.dtype == pl.Datetime) if self.has_header else looks_like_times
+        if len(timed := [at for at in spare if fits(self.columns[at])]) == 1:
+            self.found["time"] = timed[0]
+
     def _assign(self, roles: Roles) -> dict[str, int]:
         found = match_roles(self.labels, roles)
         while blank := {at for name, at in found.items() if roles[name].given is None and not self._is_plain(at)}:
@@ -98,7 +121,9 @@ class Table:
             free = [
                 at
                 for at, label in enumerate(self.labels)
-                if headers.plain(label) not in headers.ROW_NUMBERS and at not in found.values() and self.is_used(at)
+                if headers.plain(label) not in headers.ROW_NUMBERS
+                and at not in {*found.values(), *self._joined}
+                and self.is_used(at)
             ]
             if self._is_grid([at for at in free if at > 0]):
                 options = ", ".join(f"{name}=" for name in missing)
@@ -183,6 +208,15 @@ class Table:
             value = shown(self[role][int(bad[0])])
             raise self.error(bad[0], f"the {role} {value} is not a plain number{more}. {remedy}")
         return numbers
+
+    def amounts(self, role: str) -> Array:
+        """Like `numbers`, for quantities, in which `1,200` is over a thousand."""
+        if self[role].dtype == pl.String and self[role].str.contains(r"\d[,'\s]\d{3}|\..*\.").any():
+            thousands = r"^\s*-?[1-9]\d{0,2}(([,'\s]\d{3})+(\.\d+)?|(\.\d{3}){2,})\s*$"
+            bare = self[role].str.replace_all(r"[,'\s]", "")
+            bare = bare.str.replace_all(".", "", literal=True).zip_with(bare.str.contains(r"\..*\."), bare)
+            self.columns[self.found[role]] = bare.zip_with(self[role].str.contains(thousands), self[role])
+        return self.numbers(role, f"Correct it, or pass {role}=False")
 
     def times(self, day_first: bool | None, *, needed: bool = False) -> pl.Series | None:
         """Return the time column. One that cannot be read is left out, unless it was asked for or is `needed`."""

@@ -15,6 +15,7 @@ _UNAMBIGUOUS = (
 )
 _DAY_FIRST = ("%d/%m/%Y", "%d/%m/%y", "%d-%m-%Y", "%d-%m-%y")
 _MONTH_FIRST = ("%m/%d/%Y", "%m/%d/%y", "%m-%d-%Y", "%m-%d-%y")
+_UNIX_TIMES = (10**8, 10**14)  # 1973 on, in seconds or milliseconds
 _CLOCKS = ("", " %H:%M:%S%.f", " %H:%M", " %I:%M:%S %p", " %I:%M %p", " %H:%M:%S%.f%#z", " %H:%M%#z")
 
 
@@ -24,6 +25,16 @@ class TimeError(ValueError):
     def __init__(self, row: int, message: str) -> None:
         super().__init__(message)
         self.row = row
+
+
+def looks_like_times(column: pl.Series) -> bool:
+    """Judge a column that has no name by its first cells."""
+    sample = column.drop_nulls().head(100)
+    if sample.dtype.is_temporal() or sample.dtype.is_nested() or not len(sample):
+        return sample.dtype.is_temporal()
+    if sample.dtype == pl.String and sample.str.contains(r"\d[-/. ]\w+[-/. ,]+\d").all():
+        return True
+    return as_ids(sample).cast(pl.Float64, strict=False).is_between(*_UNIX_TIMES).fill_null(False).all()
 
 
 def parse_times(column: pl.Series, day_first: bool | None) -> pl.Series:

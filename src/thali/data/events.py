@@ -1,0 +1,192 @@
+"""Reading event logs."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from thali.data.containers import Events, Reading
+from thali.data.ids import Ids
+from thali.data.names import ignored, name_role, named_by_column, with_names
+from thali.data.tables import headers
+from thali.data.tables.roles import Column, Columns, Role, Roles, locate, match_roles
+from thali.data.tables.sheet import FrameSheet, Sheet
+from thali.data.tables.sources import is_sparse, open_sheet
+from thali.data.tables.table import Table
+from thali.data.tables.values import parse_numbers
+from thali.errors import InputError, NoDataError, Tally, collect_notes, shown, warn
+from thali.numerics.arrays import Array
+from thali.numerics.sorting import dense_ranks, sort_keys
+
+
+def read_events(
+    data: Any,
+    *,
+    user: Column = None,
+    item: Column = None,
+    time: Column = None,
+    position: Column = None,
+    basket: Columns = None,
+    event: Column = None,
+    weight: Column = None,
+    ignore: Ids = (),
+    names: Any = None,
+    sep: str | None = None,
+    encoding: str | None = None,
+    header: bool | None = None,
+    day_first: bool | None = None,
+) -> Events:
+    """Read who did what from a path, a frame, (user, item) rows or a users x items SciPy matrix of weights.
+
+    Only `user` and `item` are needed. `time` is a clock that all users share, `position` orders one user's events,
+    `basket` groups those that happened together, `event` is their kind, and `weight` is a count, quantity or duration.
+    Each takes a column's name or its position from 0. `ignore` lists items to leave out, by id or name. `names` is a
+    column, a mapping or a side file of item names. docs/input.md has the details.
+    """
+    with collect_notes() as notes:
+        if isinstance(data, Events):
+            log = data
+        else:
+            roles = {
+                "user": Role(user, (*headers.USER, *headers.SESSION), required=True),
+                "item": Role(item, headers.ITEM, required=True),
+                "time": Role(time, headers.TIME),
+                "basket": Role(False if basket is not None and basket == position else basket, headers.ORDER),
+                "position": Role(position, headers.POSITION),
+                "event": Role(event, headers.EVENT),
+                "weight": Role(weight, headers.WEIGHT),
+                "names": name_role(names),
+            }
+            table = _open_table(_open_sheet(data, roles, sep, encoding), roles, header)
+            log = _from_table(table, day_first)
+            log = replace(log, reading=Reading.of(data, table.facts()))
+            del table
+            log = _in_order(log)
+            names = names if log.items.names is None else None
+        if names is not None:
+            log = replace(log, items=with_names(log.items, names, encoding))
+        if (unwanted := ignored(log.items, log.item, ignore)) is not None:
+            log = replace(log._subset(np.flatnonzero(~unwanted)), reading=log.reading)
+    if log is data and not notes:
+        return log
+    return replace(log, reading=log.reading.finding(repr(log)[1:-1], log.time).noting(notes, data, names))
+
+
+def _open_sheet(data: Any, roles: Roles, sep: str | None, encoding: str | None) -> Sheet:
+    if not is_sparse(data):
+        return open_sheet(data, roles=roles, sep=sep, encoding=encoding)
+    cells = data.tocoo()
+    frame = pl.DataFrame({"user": cells.row, "item": cells.col, "weight": cells.data})
+    return FrameSheet(frame, "The data", "a matrix")
+
+
+def _open_table(sheet: Sheet, roles: Roles, header: bool | None) -> Table:
+    labels, first = locate(sheet, roles, header)
+    found = match_roles(labels or [], roles)
+    if "basket" in found and "user" not in found and roles["user"].given is None:
+        raise InputError(
+            f"{sheet.name} has orders, but no column of users or sessions. Name it with user=, or read the orders as "
+            "baskets."
+        )
+    table = Table(sheet, roles, (labels, first))
+    for role in ("position", "weight"):  # a job's position, or a parcel's weight in "oz", only shares the name
+        is_guess = role in table and roles[role].given is None
+        if is_guess and np.isnan(parse_numbers(table[role].drop_nulls().head(1000))[0]).all():
+            del table.found[role]
+    return table
+
+
+def _sessions(table: Table, user: Array) -> None:
+    """Take sessions for baskets where nothing else groups the rows: for guests, and in a log with no order."""
+    spare = ["" if at in table.found.values() else label for at, label in enumerate(table.labels)]
+    at = match_roles(spare, {"session": Role(None, headers.SESSION)}).get("session")
+    if at is None or "basket" in table or table.roles["basket"].given is not None:
+        return
+    if "time" in table or "position" in table:
+        if user.min() >= 0:
+            return
+        table.columns[at] = table.columns[at].set(pl.Series(user >= 0), None)
+    table.found["basket"] = at
+
+
+def _from_table(table: Table, day_first: bool | None) -> Events:
+    """Return the usable rows, in the table's order."""
+    (users, user), (items, item) = table.ids("user"), table.ids("item")
+    time = table.times(day_first, needed=True)
+    _sessions(table, user)
+    orders, basket = table.ids("basket") if "basket" in table else (None, None)
+    kinds, event = table.ids("event") if "event" in table else (None, None)
+    position = table.numbers("position", "Correct it, or pass position=False") if "position" in table else None
+    present = {"user": user >= 0 if basket is None else (user >= 0) | (basket >= 0), "item": item >= 0}
+    if time is not None:
+        present["time"] = time.is_not_null().to_numpy()
+    if position is not None:
+        present["position"] = ~np.isnan(position)
+    if event is not None:
+        present["event"] = event >= 0
+    keep, weight = table.complete_rows(present), None
+    if "weight" in table:
+        weight = table.amounts("weight")
+        if len(blank := np.flatnonzero(keep & np.isnan(weight))):
+            warn(Tally(f"{table.name}: gave a weight of 1 to", len(blank), "row", " with none", table.example(blank)))
+            weight[blank] = 1
+        table.leave_out(np.flatnonzero(keep & (weight <= 0)), "whose weight is 0 or less, such as returns")
+        keep &= weight > 0
+    if not (keep & (user >= 0)).any():
+        raise NoDataError(f"{table.name} holds no data: no usable row has a user.")
+    log = Events(
+        user=user,
+        item=item,
+        users=users,
+        items=named_by_column(items, np.where(keep, item, -1), table),
+        time=None if time is None else time.rechunk(),
+        position=position,
+        basket=basket,
+        baskets=None if orders is None else orders.decode(np.arange(len(orders))),
+        event=event,
+        kinds=kinds,
+        weight=weight,
+    )
+    if time is None and position is None and table.roles["position"].given is None:
+        log = _with_basket_numbers(log, table)
+    return log if keep.all() else log._subset(np.flatnonzero(keep))
+
+
+def _with_basket_numbers(log: Events, table: Table) -> Events:
+    """Take baskets' numbers for positions if each user counts their own, from 0 or 1.
+
+    Numbers that a shop gives to all its orders are never shared between users, and need not follow time.
+    """
+    if log.basket is None or log.baskets is None or log.basket.min() < 0 or log.user.min() < 0:
+        return log
+    if (numbers := log.baskets.cast(pl.Int64, strict=False)).has_nulls():
+        return log
+    position = numbers.to_numpy()[log.basket]
+    users = pl.DataFrame({"user": log.user, "at": position}).group_by("user")
+    counts = users.agg(first=pl.min("at"), last=pl.max("at"), baskets=pl.n_unique("at"))
+    first, last, baskets = (counts[name].to_numpy() for name in ("first", "last", "baskets"))
+    counted_up = (first >= 0) & (first <= 1) & (last - first < 2 * baskets)
+    if counted_up.sum() <= max(len(first) / 2, 2) or baskets.max() < 2:
+        return log
+    label = shown(table.labels[table.found["basket"]])
+    warn(f"{table.name}: {label} counts up within each user, so it gives their order. If not, pass position=False.")
+    table.found["position"] = table.found["basket"]
+    return replace(log, position=position.astype(np.float64))
+
+
+def _in_order(log: Events) -> Events:
+    """Sort by every column, so that nothing depends on the order of the input, and keep each basket in one piece."""
+    clocks = [] if log.time is None else [log.time.to_physical().to_numpy()]
+    moments = clocks + ([] if log.position is None else [log.position])
+    columns = [log.user, *moments]
+    if log.basket is not None and moments:
+        moment, visit = dense_ranks(sort_keys(*moments)), dense_ranks(sort_keys(log.user, log.basket))
+        opened = np.full(int(visit.max()) + 1, len(log), np.int32)
+        np.minimum.at(opened, visit, moment)
+        columns = [log.user, np.where(log.basket >= 0, opened[visit], moment), log.basket, moment]
+        del visit
+    elif log.basket is not None:
+        columns.append(log.basket)
+    columns += [column for column in (log.item, log.event, log.weight) if column is not None]
+    return replace(log._subset(np.argsort(sort_keys(*columns))), reading=log.reading)
