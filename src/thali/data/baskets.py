@@ -4,17 +4,19 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from thali.data.containers import Baskets, Reading, compact
+from thali.data.ids import Ids
 from thali.data.layouts.choice import LAYOUTS, Layout, from_sheet
 from thali.data.layouts.entries import Entries
 from thali.data.layouts.one_hot import from_matrix
-from thali.data.names import name_role, with_names
+from thali.data.names import ignored, name_role, with_names
 from thali.data.tables import headers
-from thali.data.tables.roles import Column, Role
+from thali.data.tables.roles import Column, Columns, Role
 from thali.data.tables.sources import is_sparse, open_sheet
-from thali.errors import InputError, NoDataError, Tally, collect_notes, counted, shown, warn
-from thali.numerics.arrays import starts_of
+from thali.errors import InputError, NoDataError, Tally, collect_notes, shown, warn
+from thali.numerics.arrays import Array, starts_of
 from thali.numerics.keys import pack, run_starts, unpack
 from thali.numerics.rows import Rows
 
@@ -22,11 +24,12 @@ from thali.numerics.rows import Rows
 def read_baskets(
     data: Any,
     *,
-    basket: Column = None,
+    basket: Columns = None,
     item: Column = None,
     quantity: Column = None,
     layout: Layout | None = None,
     time: Column = None,
+    ignore: Ids = (),
     names: Any = None,
     sep: str | None = None,
     encoding: str | None = None,
@@ -37,40 +40,49 @@ def read_baskets(
 
     `layout` is "lists" (a basket a row), "order-lines" (an item a row) or "one-hot" (an item a column), and is found
     where only one is plausible. `basket`, `item`, `quantity` and `time` take a column's name or its position from 0.
+    `basket` may list several columns, such as a member and a date. `ignore` lists items to leave out, by id or name.
     `names` is a column, a mapping or a side file of item names. docs/input.md has the details.
     """
-    if isinstance(data, Baskets):
-        return data if names is None else replace(data, items=with_names(data.items, names, encoding))
     if layout is not None and layout not in LAYOUTS:
         raise InputError(f"layout must be 'lists', 'order-lines' or 'one-hot', but got {shown(layout)}.")
+    if isinstance(basket, list | tuple) and len(basket) == 1:
+        basket = basket[0]
     with collect_notes() as notes:
-        roles = {
-            "basket": Role(basket, headers.BASKET, required=True),
-            "item": Role(item, headers.ITEM, required=True),
-            "quantity": Role(quantity, headers.QUANTITY),
-            "time": Role(time, headers.TIME),
-            "names": name_role(names),
-        }
-        if is_sparse(data):
-            entries = from_matrix(data)
+        if isinstance(data, Baskets):
+            baskets = data
         else:
-            entries = from_sheet(
-                open_sheet(data, roles=roles, sep=sep, encoding=encoding), roles, layout, header, day_first
-            )
-        baskets = assemble(entries)
-        if baskets.items.names is None:
+            roles = {
+                "basket": Role(basket, headers.BASKET, required=True),
+                "item": Role(item, headers.ITEM, required=True),
+                "quantity": Role(quantity, headers.QUANTITY),
+                "time": Role(time, headers.TIME),
+                "names": name_role(names),
+            }
+            if is_sparse(data):
+                entries = from_matrix(data)
+            else:
+                sheet = open_sheet(data, roles=roles, sep=sep, encoding=encoding)
+                entries = from_sheet(sheet, roles, layout, header, day_first)
+            baskets = replace(_assemble(entries), reading=Reading.of(data, entries.facts))
+            names = names if baskets.items.names is None else None
+        if names is not None:
             baskets = replace(baskets, items=with_names(baskets.items, names, encoding))
-    size = f"{counted(len(baskets), 'basket')} of {counted(len(baskets.items), 'item')}"
-    facts = entries.facts | {"read": f"{size}, {len(baskets.sets.indices) / len(baskets):.1f} items a basket"}
-    return replace(baskets, reading=Reading.of(data, facts).noting(notes, data, names))
+        if (unwanted := ignored(baskets.items, baskets.sets.indices, ignore)) is not None:
+            baskets = replace(baskets._with_entries(~unwanted), reading=baskets.reading)
+    if baskets is data and not notes:
+        return baskets
+    size = f"{repr(baskets)[1:-1]}, {len(baskets.sets.indices) / len(baskets):.1f} items a basket"
+    times = baskets.time if baskets.entry_time is None else baskets.entry_time
+    return replace(baskets, reading=baskets.reading.finding(size, times).noting(notes, data, names))
 
 
-def assemble(entries: Entries) -> Baskets:
+def _assemble(entries: Entries) -> Baskets:
     """Group entries into sets, without empty baskets or items that no basket holds."""
     if not len(entries.item):
         raise NoDataError(f"{entries.source} holds no data: it has no basket with an item in it.")
     items, item = compact(entries.items, entries.item)
     keys = pack(entries.basket, item)
+    time, entry_time = _times(entries, keys)
     keys.sort()
     first = run_starts(keys)
     if not first.all():
@@ -84,5 +96,17 @@ def assemble(entries: Entries) -> Baskets:
         sets=Rows(starts_of(sets.sizes[kept]), sets.indices),
         items=items,
         ids=None if entries.ids is None else entries.ids.gather(kept),
-        time=None if entries.time is None else entries.time.gather(kept),
+        time=time,
+        entry_time=entry_time,
     )
+
+
+def _times(entries: Entries, keys: Array) -> tuple[pl.Series | None, pl.Series | None]:
+    """Return each basket's earliest time and, if any basket has a later one too, that of each distinct entry."""
+    if entries.time is None:
+        return None, None
+    frame = pl.DataFrame({"basket": entries.basket, "key": keys, "time": entries.time})
+    spans = frame.group_by("basket").agg(pl.min("time"), last=pl.max("time")).sort("basket")
+    if spans["time"].equals(spans["last"]):
+        return spans["time"], None
+    return spans["time"], frame.group_by("key").agg(pl.min("time")).sort("key")["time"]

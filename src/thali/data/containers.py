@@ -13,7 +13,7 @@ import polars as pl
 
 from thali.data.ids import Id, Vocabulary
 from thali.errors import Note, counted
-from thali.numerics.arrays import Array
+from thali.numerics.arrays import Array, starts_of
 from thali.numerics.keys import run_starts
 from thali.numerics.rows import Rows
 
@@ -71,7 +71,8 @@ class Baskets:
     sets: Rows  # item positions, ascending within a basket
     items: Vocabulary
     ids: pl.Series | None = None  # the baskets' own ids, where the data has them
-    time: pl.Series | None = None  # one for each basket
+    time: pl.Series | None = None  # one for each basket: its earliest
+    entry_time: pl.Series | None = None  # when each of `sets.indices` joined its basket, if any joined later
     reading: Reading = field(default_factory=Reading)
 
     def __len__(self) -> int:
@@ -89,9 +90,20 @@ class Baskets:
         """Keep the given baskets, and only the items that they hold."""
         sets = self.sets.take(rows)
         items, indices = compact(self.items, sets.indices)
-        return Baskets(
+        kept = Baskets(
             sets=Rows(sets.starts, indices), items=items, ids=_take(self.ids, rows), time=_take(self.time, rows)
         )
+        if self.entry_time is None:
+            return kept
+        entries = np.arange(len(indices)) + np.repeat(self.sets.starts[rows] - sets.starts[:-1], sets.sizes)
+        return replace(kept, entry_time=self.entry_time[entries])
+
+    def _with_entries(self, keep: Array) -> "Baskets":
+        """Keep the marked entries of `sets.indices`, and only the baskets and items that they belong to."""
+        sizes = np.bincount(self.sets.owners()[keep], minlength=len(self))
+        sets = Rows(starts_of(sizes), self.sets.indices[keep])
+        thinned = replace(self, sets=sets, entry_time=_take(self.entry_time, np.flatnonzero(keep)))
+        return thinned._subset(np.flatnonzero(sizes))
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -127,6 +139,23 @@ class Ratings:
         )
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Contacts:
+    """Every dated row behind a graph's merged links, sorted by link and then by time."""
+
+    link: Array  # int32 positions of the cells of `Links`
+    time: pl.Series  # with no nulls
+    is_reversed: Array  # the row ran from the cell's target to its source, as it may in an undirected graph
+
+    def of(self, rows: Array, n_links: int) -> "Contacts":
+        """Keep the contacts of the given cells, which must ascend, and renumber those."""
+        renumbered = np.full(n_links, -1, np.int32)
+        renumbered[rows] = np.arange(len(rows))
+        link = renumbered[self.link]
+        kept = np.flatnonzero(link >= 0)
+        return Contacts(link[kept], self.time[kept], self.is_reversed[kept])
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Links:
     """Distinct cells of a graph, without self-loops. Make one with `thali.read_links`.
@@ -144,7 +173,8 @@ class Links:
     relations: Vocabulary | None = None
     # int8: 1 a link, -1 a known non-link, 0 unknown. With values, a cell that is not listed is unknown too.
     value: Array | None = None
-    time: pl.Series | None = None
+    time: pl.Series | None = None  # of each cell's first mention
+    contacts: Contacts | None = None  # where the data has times
     reading: Reading = field(default_factory=Reading)
 
     def __len__(self) -> int:
@@ -178,7 +208,8 @@ class Links:
     def _subset(self, rows: Array) -> "Links":
         """Keep the given cells, which must ascend. Every node stays, in its place."""
         columns = {name: _take(getattr(self, name), rows) for name in ("source", "target", "relation", "value", "time")}
-        return replace(self, **columns, reading=Reading())
+        contacts = None if self.contacts is None else self.contacts.of(rows, len(self))
+        return replace(self, **columns, contacts=contacts, reading=Reading())
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

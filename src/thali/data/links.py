@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from thali.data.containers import Links, Reading, compact
+from thali.data.containers import Contacts, Links, Reading, compact
 from thali.data.graphs import Graph, as_graph
 from thali.data.ids import Vocabulary
 from thali.data.names import with_names
@@ -16,7 +16,7 @@ from thali.data.tables.values import factorize
 from thali.errors import InputError, collect_notes, counted, examples, shown, warn
 from thali.numerics.arrays import Array
 from thali.numerics.keys import run_starts
-from thali.numerics.sorting import stable_sort
+from thali.numerics.sorting import sort_keys, stable_sort
 
 
 def read_links(
@@ -60,8 +60,9 @@ def read_links(
         links = _named(_merge_cells(table, links, rows, day_first), names, encoding)
     kind = "bipartite" if links.bipartite else "directed" if links.directed else "undirected"
     relations = f", {counted(len(links.relations), 'relation')}" if links.relations else ""
-    facts = table.facts() | {"graph": kind + relations, "read": repr(links)[1:-1]}
-    return replace(links, reading=Reading.of(data, facts).noting(notes, data, names))
+    facts = table.facts() | {"graph": kind + relations}
+    times = links.time if links.contacts is None else links.contacts.time
+    return replace(links, reading=Reading.of(data, facts).finding(repr(links)[1:-1], times).noting(notes, data, names))
 
 
 def _named(links: Links, names: Any, encoding: str | None) -> Links:
@@ -157,6 +158,7 @@ def _merge_cells(table: Table, links: Links, rows: Array, day_first: bool | None
     if not len(kept) or (value is not None and not (value[kept] > 0).any()):
         cause = "no value is 1" if len(kept) else "every row is a self-loop"
         raise InputError(f"{table.name} has no link: {cause}.")
+    is_link = True if value is None else value[kept] > 0
     if value is not None:
         least, most = np.minimum.reduceat(value[kept], starts), np.maximum.reduceat(value[kept], starts)
         if len(clashes := np.flatnonzero(most - least == 2)):
@@ -168,10 +170,14 @@ def _merge_cells(table: Table, links: Links, rows: Array, day_first: bool | None
     if len(repeats := np.sort(rows[kept[~first]])):
         how = "" if links.directed or links.bipartite else ", either way round"
         warn(f"{table.name}: merged {counted(len(repeats), 'row')} already listed{how} ({table.example(repeats)}).")
-    if time is not None:  # a link dates from its first mention
-        time = time.rechunk().gather(rows[kept])
-        ranks = time.rank("ordinal").fill_null(len(time) + 1).to_numpy()
-        time = time.gather(np.lexsort((ranks, keys))[starts] if len(repeats) else starts)
+    if time is not None:
+        time, cell = time.rechunk().gather(rows[kept]), np.cumsum(first, dtype=np.int32) - 1
+        is_reversed = (source != links.source)[kept]
+        ranks = time.rank("dense").fill_null(len(time) + 1).to_numpy()
+        by_time = np.argsort(sort_keys(cell, ranks, is_reversed))
+        dated = by_time[(time.is_not_null().to_numpy() & is_link)[by_time]]
+        links = replace(links, contacts=Contacts(cell[dated], time.gather(dated), is_reversed[dated]))
+        time = time.gather(by_time[starts])
     kept = kept[starts]
     relation = None if links.relation is None else links.relation[kept]
     return replace(links, source=source[kept], target=target[kept], relation=relation, value=value, time=time)

@@ -13,7 +13,7 @@ from thali.data.tables.roles import Column, Role, Roles, locate
 from thali.data.tables.sheet import FrameSheet, Sheet
 from thali.data.tables.sources import is_sparse, open_sheet
 from thali.data.tables.table import Table
-from thali.errors import Tally, collect_notes, counted, warn
+from thali.errors import Tally, collect_notes, warn
 from thali.numerics.arrays import Array
 from thali.numerics.keys import run_starts
 from thali.numerics.sorting import reordered, stable_sort
@@ -53,10 +53,9 @@ def read_ratings(
         ratings = from_table(table, day_first)
         if ratings.items.names is None:
             ratings = replace(ratings, items=with_names(ratings.items, names, encoding))
-    size = f"{counted(len(ratings), 'rating')} by {counted(len(ratings.users), 'user')}"
-    scale = f"{ratings.rating.min():g} to {ratings.rating.max():g}"
-    facts = table.facts() | {"read": f"{size} of {counted(len(ratings.items), 'item')}", "scale": scale}
-    return replace(ratings, reading=Reading.of(data, facts).noting(notes, data, names))
+    reading = Reading.of(data, table.facts()).finding(repr(ratings)[1:-1], ratings.time)
+    facts = reading.facts | {"scale": f"{ratings.rating.min():g} to {ratings.rating.max():g}"}
+    return replace(ratings, reading=Reading(facts).noting(notes, data, names))
 
 
 def _open_sheet(data: Any, roles: Roles, sep: str | None, encoding: str | None) -> Sheet:

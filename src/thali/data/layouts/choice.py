@@ -26,6 +26,7 @@ def from_sheet(
     sheet: Sheet, roles: Roles, layout: Layout | None, header: bool | None, day_first: bool | None
 ) -> Entries:
     named = any(roles[name].given not in (None, False) for name in ("item", "quantity", "time", "names"))
+    named |= bool(roles["basket"].parts)
     if isinstance(sheet, ListSheet) and layout is None and not named and roles["basket"].given is None:
         return from_lists(sheet)
     known = None if header is False and sheet.header is None else find_header(sheet, roles)
@@ -58,15 +59,11 @@ def order_lines(table: Table, day_first: bool | None) -> Entries:
     items, item = table.ids("item")
     keep = table.complete_rows({"basket": order >= 0, "item": item >= 0})
     if "quantity" in table:
-        if table["quantity"].dtype == pl.String:  # only the sign matters, so 1,200 is not ambiguous here
-            table.columns[table.found["quantity"]] = table["quantity"].str.replace_all(r"(\d)[,.'\s](\d{3})", "$1$2")
-        returned = keep & (table.numbers("quantity", "Correct it, or pass quantity=False") <= 0)
+        returned = keep & (table.amounts("quantity") <= 0)
         table.leave_out(np.flatnonzero(returned), "whose quantity is 0 or less, such as returns")
         keep &= ~returned
     items = named_by_column(items, np.where(keep, item, -1), table)
-    if (time := table.times(day_first)) is not None:
-        starts = pl.DataFrame({"order": order, "time": time}).filter(pl.col("order") >= 0).group_by("order").min()
-        time = starts.sort("order")["time"]
+    time = table.times(day_first)
     return Entries(
         table.name,
         table.facts() | {"layout": "order-lines"},
@@ -74,7 +71,7 @@ def order_lines(table: Table, day_first: bool | None) -> Entries:
         item[keep],
         items,
         orders.decode(np.arange(len(orders))),
-        time,
+        None if time is None else time.filter(keep),
     )
 
 
@@ -98,6 +95,7 @@ def _split_cells(entries: Entries, *, sure: bool) -> Entries:
         )
     lists = cells.str.replace(r"^[\[{](.*)[\]}]$", "$1").str.split(separator)
     items, item = factorize(lists.explode().str.replace(r"""^\s*['"](.*)['"]\s*$""", "$1"))
-    basket = np.repeat(entries.basket, lists.list.len().to_numpy())
+    rows = np.repeat(np.arange(len(cells)), lists.list.len().to_numpy())[item >= 0]
+    time = None if entries.time is None else entries.time.gather(rows)
     facts = entries.facts | {"layout": f"lists in one column, split at {shown(separator)}"}
-    return replace(entries, facts=facts, basket=basket[item >= 0], item=item[item >= 0], items=items)
+    return replace(entries, facts=facts, basket=entries.basket[rows], item=item[item >= 0], items=items, time=time)

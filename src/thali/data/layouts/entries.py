@@ -11,7 +11,7 @@ from thali.numerics.arrays import Array
 
 @dataclass(frozen=True)
 class Entries:
-    """(basket, item) positions in any order, with repeats; `ids` and `time` have one value for each basket."""
+    """(basket, item) positions in any order, with repeats. `ids` has a value for each basket, `time` for each entry."""
 
     source: str
     facts: dict[str, str]

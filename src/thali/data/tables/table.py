@@ -211,11 +211,12 @@ class Table:
 
     def amounts(self, role: str) -> Array:
         """Like `numbers`, for quantities, in which `1,200` is over a thousand."""
-        if self[role].dtype == pl.String and self[role].str.contains(r"\d[,'\s]\d{3}|\..*\.").any():
-            thousands = r"^\s*-?[1-9]\d{0,2}(([,'\s]\d{3})+(\.\d+)?|(\.\d{3}){2,})\s*$"
-            bare = self[role].str.replace_all(r"[,'\s]", "")
-            bare = bare.str.replace_all(".", "", literal=True).zip_with(bare.str.contains(r"\..*\."), bare)
-            self.columns[self.found[role]] = bare.zip_with(self[role].str.contains(thousands), self[role])
+        if self[role].dtype == pl.String and self[role].str.contains(r"\d[,'\s]\d{3}|\..*[.,]").any():
+            thousands = r"^\s*-?[1-9]\d{0,2}(([,'\s]\d{3})+(\.\d+)?|([.'\s]\d{3})+(,\d+)?)\s*$"
+            text = self[role]
+            is_european = text.str.contains(r"\..*[.,]|['\s]\d{3},")  # 1.200,5 and 1.200.000, but not 1.200
+            bare = text.str.replace_all(r"[.'\s]", "").zip_with(is_european, text.str.replace_all(r"[,'\s]", ""))
+            self.columns[self.found[role]] = bare.zip_with(text.str.contains(thousands), text)
         return self.numbers(role, f"Correct it, or pass {role}=False")
 
     def times(self, day_first: bool | None, *, needed: bool = False) -> pl.Series | None:
