@@ -155,5 +155,6 @@ def test_links_keep_every_dated_contact():
     contacts = links.contacts
     assert (contacts.link.tolist(), contacts.time.dt.day().to_list()) == ([0, 0, 1, 2], [3, 9, 4, 5])
     assert contacts.is_reversed.tolist() == [True, False, False, False]
+    assert links._before(datetime(2026, 1, 5)).contacts.link.tolist() == [0, 1]
     kept = links._subset(np.array([0, 2])).contacts
     assert (kept.link.tolist(), kept.time.dt.day().to_list()) == ([0, 0, 1], [3, 9, 5])

@@ -211,6 +211,13 @@ class Links:
         contacts = None if self.contacts is None else self.contacts.of(rows, len(self))
         return replace(self, **columns, contacts=contacts, reading=Reading())
 
+    def _before(self, moment: Any) -> "Links":
+        """Forget the contacts at or after a moment. Every cell stays."""
+        if (contacts := self.contacts) is None:
+            return self
+        kept = (contacts.time < moment).arg_true().to_numpy()
+        return replace(self, contacts=Contacts(contacts.link[kept], contacts.time[kept], contacts.is_reversed[kept]))
+
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Events:

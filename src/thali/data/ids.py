@@ -1,12 +1,11 @@
 """The user's ids and names, and their positions in a model's arrays."""
 
-import difflib
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice, repeat
-from typing import Any, Literal, TypeAlias
+from itertools import repeat
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -14,11 +13,12 @@ import polars as pl
 from thali.errors import InputError, UnknownIdError, counted, examples, shown, warn
 from thali.numerics.arrays import Array, expect
 
+if TYPE_CHECKING:
+    from thali.data.search import LabelIndex
+
 Id: TypeAlias = int | str
 Ids: TypeAlias = Id | Iterable[Id]
 Unknown: TypeAlias = Literal["error", "fallback"]
-
-_MOST_COMPARED = 20_000  # spelling comparisons for one error message
 
 
 def is_one(ids: object) -> bool:
@@ -121,7 +121,7 @@ class Vocabulary:
         text = spelling(value)
         if text in self._positions:
             return [self._positions[text]]
-        return [at for at, name in enumerate(self.names or ()) if name and _fold(name) == _fold(text)]
+        return self._positions_of_name.get(_fold(text), [])
 
     def lookup(self, ids: Ids, noun: str, remedy: str) -> Array:
         """Encode ids, with one warning for the unknown ones that ends in `remedy`, such as "left out"."""
@@ -164,24 +164,28 @@ class Vocabulary:
 
     def unknown_error(self, value: Any, noun: str) -> UnknownIdError:
         """Make the error for an unknown id, naming close matches."""
-        text = _fold(spelling(value))
-        nearby = (label for label in self._labels if label[:1] == text[:1] or len(self._labels) <= _MOST_COMPARED)
-        alike = difflib.get_close_matches(text[:200], list(islice(nearby, _MOST_COMPARED)))
-        found = [*self.search(text, 3), *(self._labels[label][0] for label in alike)] if text else []
-        close = ", ".join(self.label(position) for position in list(dict.fromkeys(found))[:3])
+        close = ", ".join(map(self.label, self._index.close_matches(spelling(value), 3)))
         hint = f"Close matches: {close}." if close else f"Known ones look like {examples(self.ids)}"
         return UnknownIdError(f"Unknown {noun} {shown(value)}. {hint}")
 
     def search(self, text: str, n: int) -> list[int]:
-        """Return up to n positions whose id or name holds every word of `text`, shortest label first."""
-        words = _fold(text).split()
-        if not words:
-            return list(range(min(n, len(self))))
-        labels: Iterable[str] = self._labels
-        for word in words:
-            labels = [label for label in labels if word in label]
-        ranked = sorted(labels, key=lambda label: (not label.startswith(words[0]), len(label)))[:n]
-        return list(dict.fromkeys(position for label in ranked for position in self._labels[label]))[:n]
+        """Return up to n positions whose id or name holds every word of `text`, case, accents and punctuation aside."""
+        return self.search_and_count(text, n)[0]
+
+    def search_and_count(self, text: str, n: int) -> tuple[list[int], int]:
+        """Like `search`, with the number of matches in all."""
+        if not text.strip():
+            return list(range(min(n, len(self)))), len(self)
+        found, count = self._index.search(text, n)
+        if (exact := self._positions.get(spelling(text))) is None:
+            return found, count
+        return list(dict.fromkeys([exact, *found]))[:n], max(count, 1)
+
+    def warm_up(self) -> None:
+        """Build the indexes that a first query, search or unknown id would otherwise wait for."""
+        self.matching("")
+        self._index.close_matches("a", 1)
+        self._index.search("a", 1)
 
     def label(self, position: int) -> str:
         """Quote an id, and its name if it has one, for a message."""
@@ -236,10 +240,8 @@ class Vocabulary:
         return {text: name for text, name in zip(self._positions, self.names or (), strict=False) if name}
 
     def _named(self, text: str) -> int:
-        if (names := self.names) is None:
-            return -1
-        fits = [at for at in self._labels.get(_fold(text), ()) if _fold(names[at] or "") == _fold(text)]
-        fits = [at for at in fits if names[at] == text] or fits
+        fits = self._positions_of_name.get(_fold(text), [])
+        fits = [at for at in fits if self.names and self.names[at] == text] or fits
         if len(fits) > 1:
             choices = examples((self.ids[at] for at in fits), 5)
             raise InputError(f"The name {shown(text)} fits {len(fits)} ids ({choices}). Give the id instead.")
@@ -250,13 +252,19 @@ class Vocabulary:
         return dict(zip(map(str, self.ids), range(len(self)), strict=True))
 
     @cached_property
-    def _labels(self) -> dict[str, list[int]]:
-        """The positions that each folded id or name may stand for."""
-        labels: dict[str, list[int]] = {}
-        for position, texts in enumerate(zip(self._positions, self.names or repeat(None), strict=False)):
-            for label in dict.fromkeys(_fold(text) for text in texts if text):
-                labels.setdefault(label, []).append(position)
-        return labels
+    def _positions_of_name(self) -> dict[str, list[int]]:
+        positions: dict[str, list[int]] = {}
+        for position, name in enumerate(self.names or ()):
+            if name:
+                positions.setdefault(_fold(name), []).append(position)
+        return positions
+
+    @cached_property
+    def _index(self) -> "LabelIndex":
+        from thali.data.search import LabelIndex  # which loads Numba
+
+        names = {at: name for at, name in enumerate(self.names or ()) if name}
+        return LabelIndex([*self._positions, *names.values()], np.array([*range(len(self)), *names], np.int32))
 
     @cached_property
     def _id_column(self) -> pl.Series:
