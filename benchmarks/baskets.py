@@ -23,7 +23,7 @@ from thali.data.containers import Baskets
 from thali.data.ids import Vocabulary
 from thali.numerics.arrays import starts_of
 from thali.numerics.rows import Rows
-from thali.selection.lists import top_n
+from thali.selection.top import top_n
 
 REGISTRIES = "apparel bath bedding carseats diaper feeding furniture gear health media safety strollers toys".split()  # noqa: SIM905
 FILES = {

@@ -11,7 +11,7 @@ from thali.links import LinkModel, MedLFRM
 from thali.links.graph import OUT, Graph
 from thali.links.plain import plain_lists, plain_scores
 from thali.numerics.rows import Rows
-from thali.selection.lists import top_n
+from thali.selection.top import top_n
 
 FORMULAS = ("Adamic-Adar", "resource allocation", "L3")
 

@@ -23,7 +23,7 @@ from thali.links.scorer import Search
 from thali.numerics.arrays import aligned_zeros, starts_of
 from thali.numerics.linear import sum_rows
 from thali.numerics.threads import Workers
-from thali.selection.lists import ListOptions
+from thali.selection.options import ListOptions
 
 ASKED = 10_000
 

@@ -8,19 +8,19 @@ from thali.errors import DataWarning, InputError, UnknownIdError
 if TYPE_CHECKING:
     from thali import baskets, cluster, links, ratings, report
     from thali.baskets import BasketModel
-    from thali.catalogue import load
     from thali.data.baskets import read_baskets
     from thali.data.containers import Baskets, Events, Links, Ratings
     from thali.data.events import read_events
     from thali.data.links import read_links
     from thali.data.ratings import read_ratings
-    from thali.evaluation.comparison import evaluate
+    from thali.evaluation import evaluate, split
     from thali.links import LinkModel
+    from thali.model.loading import load
     from thali.ratings import RatingModel
     from thali.selection.search import diversify
     from thali.selection.summary import summarize
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "BasketModel",
     "Baskets",
@@ -44,6 +44,7 @@ __all__ = [
     "read_links",
     "read_ratings",
     "report",
+    "split",
     "summarize",
 ]
 
@@ -60,8 +61,9 @@ _HOMES = {
     "read_baskets": "data.baskets",
     "read_ratings": "data.ratings",
     "read_links": "data.links",
-    "load": "catalogue",
-    "evaluate": "evaluation.comparison",
+    "load": "model.loading",
+    "evaluate": "evaluation",
+    "split": "evaluation",
     "diversify": "selection.search",
     "summarize": "selection.summary",
 }

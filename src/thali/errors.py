@@ -3,7 +3,7 @@
 import importlib
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
@@ -13,7 +13,14 @@ from typing import Any, TypeAlias
 
 
 class InputError(ValueError):
-    """Data, a setting or a model file cannot be used. The message says where, why and what to do."""
+    """Data, a setting or a model file cannot be used. The message says where, why and what to do.
+
+    `argument` is the name of the argument at fault, where there is one.
+    """
+
+    def __init__(self, *message: object, argument: str | None = None) -> None:
+        super().__init__(*message)
+        self.argument = argument
 
 
 class UnknownIdError(InputError):
@@ -32,6 +39,41 @@ class MissingExtraError(ImportError):
     """A feature needs an optional dependency that is not installed."""
 
 
+@contextmanager
+def blaming(argument: str) -> Iterator[None]:
+    """Attribute an InputError from this block to an argument, unless it names one already."""
+    try:
+        yield
+    except InputError as error:
+        error.argument = error.argument or argument
+        raise
+
+
+def _as_keyword(name: str, value: object) -> str:
+    return f"{name}=" if value is None else f"{name}={value!r}"
+
+
+OPTION_SPELLING: ContextVar[Callable[[str, object], str]] = ContextVar("option spelling", default=_as_keyword)
+
+
+def option(name: str, value: object = None) -> str:
+    """Name an argument in a message as the caller would type it: `layout='lists'`, or `--layout lists`."""
+    return OPTION_SPELLING.get()(name, value)
+
+
+@dataclass(frozen=True)
+class Remark:
+    """A warning in parts. A model keeps only the `text`: examples may be private, and remedies go stale."""
+
+    text: str  # with no full stop
+    example: str = ""
+    remedy: str = ""  # whole sentences
+
+    def __str__(self) -> str:
+        example = f" ({self.example})" if self.example else ""
+        return f"{self.text}{example}. {self.remedy}".rstrip()
+
+
 @dataclass(frozen=True)
 class Tally:
     """A warning that counts something, in parts, so that those of a data set's pieces can be added up."""
@@ -48,7 +90,7 @@ class Tally:
         return f"{self.start} {counted(self.count, self.noun)}{self.end}{example}{self.outcome}."
 
 
-Note: TypeAlias = str | Tally
+Note: TypeAlias = str | Remark | Tally
 _NOTEBOOKS: ContextVar[tuple[list[Note], ...]] = ContextVar("notebooks", default=())
 
 
@@ -67,11 +109,18 @@ def added_up(notes: Iterable[Note]) -> list[Note]:
     """Give each note once. Tallies of one thing become one, with the first example."""
     kinds: dict[Note, list[Any]] = {}
     for note in notes:
-        kinds.setdefault(note if isinstance(note, str) else replace(note, count=0, example=""), []).append(note)
+        kinds.setdefault(replace(note, count=0, example="") if isinstance(note, Tally) else note, []).append(note)
     return [
-        kind if isinstance(kind, str) else replace(same[0], count=sum(note.count for note in same))
+        replace(same[0], count=sum(note.count for note in same)) if isinstance(kind, Tally) else kind
         for kind, same in kinds.items()
     ]
+
+
+def stored(note: Note) -> str:
+    """Word a note as a model keeps it: with its counts, and nothing quoted from the data."""
+    if isinstance(note, Remark):
+        return f"{note.text}."
+    return note if isinstance(note, str) else str(replace(note, example=""))
 
 
 def warn(note: Note) -> None:

@@ -6,9 +6,9 @@ import polars as pl
 import pytest
 
 import thali
-from thali.catalogue import MODELS, model_class
-from thali.cli import fitting, queries
+from thali.cli import asking, flags
 from thali.data import samples
+from thali.tasks import TASKS, model_class
 
 
 def test_demo_finds_what_was_planted(run):
@@ -75,7 +75,7 @@ def test_files_of_pairs_and_baskets(run, shop, club, monkeypatch):
     assert "1 unknown user" in outcome.err
     assert run("predict-proba club.thali pairs.csv").frame[:, 2:].sum_horizontal().to_list() == pytest.approx([1, 1])
     Path("carts.csv").write_text("pasta,tea\ntea\ncola\n")
-    monkeypatch.setattr(queries, "_ROWS_IN_BATCH", 4)
+    monkeypatch.setattr(asking, "_ROWS_IN_BATCH", 4)
     carts = [["pasta", "tea"], ["tea"], ["cola"]]
     assert run("complete shop.thali --baskets carts.csv -n 2").out == shop.complete_many(carts, n=2).write_csv()
     assert run("log-prob shop.thali carts.csv").frame["log_prob"].to_list() == shop.log_prob(carts).tolist()
@@ -85,7 +85,7 @@ def test_files_of_pairs_and_baskets(run, shop, club, monkeypatch):
     ("suffix", "read"), [("csv", pl.read_csv), ("jsonl", pl.read_ndjson), ("parquet", pl.read_parquet)]
 )
 def test_all_users_are_streamed_to_a_file(run, club, monkeypatch, suffix, read):
-    monkeypatch.setattr(queries, "_ROWS_IN_BATCH", 1500)
+    monkeypatch.setattr(asking, "_ROWS_IN_BATCH", 1500)
     assert run(f"recommend club.thali --all -o out.{suffix}").out == ""
     assert read(f"out.{suffix}").equals(club.recommend(club.users_))
 
@@ -128,10 +128,10 @@ def test_bad_input_gets_one_message(run, line, message):
     assert message in outcome.err
 
 
-@pytest.mark.parametrize("task", MODELS)
+@pytest.mark.parametrize("task", TASKS)
 def test_every_setting_has_a_flag(task):
-    settings = {field.name for name in MODELS[task] for field in dataclasses.fields(model_class(name))}
-    assert settings == {field.name for field in dataclasses.fields(fitting._OPTIONS[task][2])}
+    settings = {field.name for name in TASKS[task].models for field in dataclasses.fields(model_class(name))}
+    assert settings == {*flags.SETTINGS, *TASKS[task].settings}
 
 
 def test_files_that_queries_read_take_the_readers_flags(run, write, shop, club):

@@ -1,4 +1,4 @@
-"""Every kind of model, with small data and its list queries. A new model joins the contract by being in MODELS."""
+"""Every kind of model, with small data and its list queries. A model joins the contract by being in TASKS."""
 
 import dataclasses
 import functools
@@ -6,10 +6,10 @@ import functools
 import polars as pl
 
 import thali
-from thali.catalogue import MODELS, model_class, task_of
 from thali.data import samples
+from thali.tasks import TASK_OF_MODEL, model_class, task_of
 
-KINDS = [name for names in MODELS.values() for name in names]
+KINDS = list(TASK_OF_MODEL)
 _SHORT = {"epochs": 4, "iterations": 8, "sweeps": 12, "rounds": 4, "max_features": 12, "n_factors": 6}
 
 
@@ -38,13 +38,13 @@ def frame(task):
 @functools.cache
 def fitted(kind):
     model = build(kind)
-    task = task_of(model)
+    task = task_of(model).name
     return model.fit(getattr(thali, f"read_{task}")(frame(task), names={at: f"name {at}" for at in range(100)}))
 
 
 def main_list(model, subject=0, **options):
     """Ask the task's main list query, whose listed ids are then in the column "item"."""
-    task = task_of(model)
+    task = task_of(model).name
     if task == "baskets":
         return model.complete([subject], **options)
     if task == "ratings":
@@ -53,7 +53,7 @@ def main_list(model, subject=0, **options):
 
 
 def batch(model, subjects, **options):
-    task = task_of(model)
+    task = task_of(model).name
     if task == "baskets":
         return model.complete_many([[subject] for subject in subjects], **options)
     if task == "ratings":
@@ -63,7 +63,7 @@ def batch(model, subjects, **options):
 
 def answers(model):
     """Ask one query of each kind, and return plain rows."""
-    task = task_of(model)
+    task = task_of(model).name
     results = [main_list(model), main_list(model, diversity=0.6), batch(model, [1, 2, 3], n=3)]
     if task == "baskets":
         results += [model.similar(0), model.substitutes(0), model.complements(0), model.explain([1, 2], 0)]

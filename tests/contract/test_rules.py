@@ -5,6 +5,7 @@ import os
 import pickle
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import polars as pl
 import pytest
@@ -13,14 +14,14 @@ from sklearn.base import clone
 import thali
 from tests.contract.cases import KINDS, answers, batch, build, fitted, frame, main_list
 from thali import DataWarning, InputError, UnknownIdError
-from thali.catalogue import task_of
 from thali.model.run import Run
+from thali.tasks import task_of
 
 pytestmark = pytest.mark.parametrize("kind", KINDS)
 
 
 def data_for(model):
-    return frame(task_of(model))
+    return frame(task_of(model).name)
 
 
 def without_names(model):
@@ -134,22 +135,29 @@ def test_queries_work_in_a_forked_child(kind):
     assert os.waitpid(child, 0)[1] == 0
 
 
-def test_a_stopped_fit_resumes_to_the_same_model(kind, tmp_path, monkeypatch):
-    model, path, keep, calls = build(kind), tmp_path / "fit.checkpoint", Run.keep, []
+def test_a_stopped_fit_resumes_to_the_same_model_and_repeats_no_step(kind, tmp_path, monkeypatch):
+    model, path, keep = build(kind), tmp_path / "fit.checkpoint", Run.keep
 
-    def keep_then_stop(run, stage, state, *, done=False):
-        keep(run, stage, state, done=True)
-        calls.append(stage)
-        if len(calls) == 3:
-            raise KeyboardInterrupt
+    def steps_taken(checkpoint, stop_after=None):
+        steps = []
 
-    with monkeypatch.context() as patch:
-        patch.setattr(Run, "keep", keep_then_stop)
-        try:
-            model.fit(data_for(model), checkpoint=path)
-        except KeyboardInterrupt:
-            assert not hasattr(model, "_fitted")
-    assert without_names(model.fit(data_for(model), checkpoint=path)) == without_names(fitted(kind))
+        def keep_and_count(run, stage, state, *, done=False):
+            keep(run, stage, state, done=True)
+            steps.append(stage)
+            if len(steps) == stop_after:
+                raise KeyboardInterrupt
+
+        monkeypatch.setattr(Run, "keep", keep_and_count)
+        with pytest.raises(KeyboardInterrupt) if stop_after else nullcontext():
+            model.fit(data_for(model), checkpoint=checkpoint)
+        return steps
+
+    whole, model = steps_taken(None), build(kind)
+    assert bool(whole) == (kind != "Modular")  # it has no steps
+    first = steps_taken(path, stop_after=(len(whole) + 1) // 2)
+    assert hasattr(model, "_fitted") == (not whole)
+    assert first + steps_taken(path) == whole
+    assert without_names(model) == without_names(fitted(kind))
     with pytest.raises(InputError, match="other settings"):
         build(kind, random_state=1).fit(data_for(model), checkpoint=path)
     with pytest.raises(InputError, match="other data"):
@@ -165,7 +173,7 @@ def test_a_job_too_large_for_memory_is_refused(kind, monkeypatch):
 
 def test_notes_keep_files_names_and_not_their_folders(kind, tmp_path):
     (folder := tmp_path / "o'neil: private").mkdir()
-    model, data = build(kind), frame(task_of(build(kind)))
+    model, data = build(kind), frame(task_of(build(kind)).name)
     pl.concat([data, data[:1]]).write_csv(folder / "data.csv")
     (folder / "side.csv").write_text("id,kind\n0,a\n1,a\n2,b\n3,b\n")
     model.fit(

@@ -3,13 +3,14 @@ import polars as pl
 import pytest
 
 import thali
-from thali import DataWarning, InputError, UnknownIdError
+from thali import InputError, UnknownIdError
+from thali.data.features import Features
 from thali.data.ids import Vocabulary
 from thali.data.side import read_pair_features, read_side_tables
 
 
 def read_features(table, known, categorical=()):
-    return read_side_tables({"features": (table, known)}, categorical)[0]
+    return Features.of(read_side_tables({"features": (table, known)}, categorical)[0])
 
 
 def test_integers_and_their_text_find_each_other():
@@ -43,8 +44,7 @@ def dense(features):
 
 def test_numbers_categories_and_tags(write):
     path = write("id,title,year,tags,shelf\na,Ay,1990,x|y,7\nb,Bee,,y,7\nc,Sea,2010,x,9\nnew,En,,,9\n")
-    with pytest.warns(DataWarning, match="'title'"):
-        features = read_features(path, Vocabulary(("c", "a")), ["shelf"])
+    features = read_features(path, Vocabulary(("c", "a")), ["shelf"])
     assert dense(features) == {
         "year": [-1, 0, 1, 0],
         "tags=x": [1, 0, 1, 0],

@@ -15,7 +15,7 @@ from thali.links.paths import path_sums
 from thali.links.plain import PLAIN_SCORES, plain_lists, plain_scores
 from thali.links.scorer import Search
 from thali.numerics.threads import Workers
-from thali.selection.lists import ListOptions
+from thali.selection.options import ListOptions
 
 KINDS = {"undirected": {}, "directed": {"directed": True}, "bipartite": {"n_sources": 12}}
 

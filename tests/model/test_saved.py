@@ -15,9 +15,9 @@ import pytest
 
 import thali
 from tests.contract.cases import KINDS, build, fitted, frame, main_list
-from thali.catalogue import model_class
-from thali.model.archive import FORMAT_VERSION
+from thali.model.migrations import FORMAT_VERSION
 from thali.model.records import field_types
+from thali.tasks import model_class
 
 SAVED = Path(__file__).parent / "saved"
 PICKLED = Path(__file__).parent / "pickled" / "1bfc4dd"  # by the first release, from its saved fixtures
@@ -58,12 +58,10 @@ def scores(model):
     return results["probability" if "probability" in results else "score"].to_list()
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-@pytest.mark.parametrize("case", CASES)
-def test_saved_models_give_their_old_answers(case, version):
-    path = SAVED / f"v{version}" / f"{case}.thali"
+@pytest.mark.parametrize("path", sorted(SAVED.glob("*/*.thali")), ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_saved_models_give_their_old_answers(path):
     model = thali.load(path)
-    assert type(model).__name__ == case.partition("-")[0]
+    assert type(model).__name__ == path.stem.partition("-")[0]
     assert scores(model) == pytest.approx(json.loads(path.with_suffix(".json").read_text()), rel=1e-3, abs=1e-5)
     assert ask(model, diversity=0.5)["name"].str.starts_with("name ").all()
 

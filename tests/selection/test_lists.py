@@ -7,10 +7,16 @@ from thali.data.features import Features
 from thali.data.ids import Vocabulary
 from thali.errors import DataWarning, InputError
 from thali.numerics.rows import Rows
-from thali.selection.lists import ListOptions, pick, pick_among, top_n
+from thali.selection.lists import pick, pick_among
+from thali.selection.options import ListOptions
+from thali.selection.top import top_n
 from thali.selection.variety import Variety
 
 LETTERS = Vocabulary(tuple("abcde"))
+
+
+def options_of(n, candidates, exclude, diversity):
+    return ListOptions.of(LETTERS, None, {"n": n, "candidates": candidates, "exclude": exclude, "diversity": diversity})
 
 
 def clustered(n_items=400, n_groups=8):
@@ -45,7 +51,7 @@ def test_top_n_is_a_stable_sort_of_the_eligible(width, n):
     [(2, None, ["b"], "cd"), (10**30, None, "b", "cde"), (10, [], None, ""), (10, list("abe"), ["b"], "e")],
 )
 def test_lists_hold_exactly_the_eligible_items_asked_for(n, candidates, exclude, expected, diversity):
-    options = ListOptions.of(LETTERS, n, candidates, exclude, diversity)
+    options = options_of(n, candidates, exclude, diversity)
     lists = pick(np.array([[-np.inf, 4, 3, 2, 1]], np.float32), options, Variety.of(np.eye(5)))
     assert "".join(LETTERS.decode(lists[0])) == expected
 
@@ -53,12 +59,12 @@ def test_lists_hold_exactly_the_eligible_items_asked_for(n, candidates, exclude,
 @pytest.mark.parametrize(("n", "diversity"), [(-1, 0), (2.5, 0), (1, 1.5), (1, float("nan")), (1, "high")])
 def test_bad_options_are_refused(n, diversity):
     with pytest.raises(InputError, match="must be"):
-        ListOptions.of(LETTERS, n, None, None, diversity)
+        options_of(n, None, None, diversity)
 
 
 def test_unknown_candidates_are_counted():
     with pytest.warns(DataWarning, match="1 unknown item"):
-        assert ListOptions.of(LETTERS, 3, ["a", "z"], None, 0).allowed.tolist() == [True] + [False] * 4
+        assert options_of(3, ["a", "z"], None, 0).allowed.tolist() == [True] + [False] * 4
 
 
 @pytest.mark.parametrize("n", [3, 10, 50])

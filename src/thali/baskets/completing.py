@@ -5,35 +5,27 @@ import numpy as np
 from thali.baskets.fitted import Distribution, SetRecord
 from thali.numerics.arrays import Array
 from thali.numerics.rows import Rows
-from thali.numerics.threads import Workers, blocks
-from thali.selection.lists import ListOptions, pick
+from thali.numerics.threads import blocks
+from thali.selection.batches import in_batches
+from thali.selection.lists import pick
+from thali.selection.options import ListOptions
 from thali.selection.variety import Variety
 
 _BLOCK_SCORES = 1 << 20
 
 
 def complete(
-    contexts: Rows, distribution: Distribution, variety: Variety, options: ListOptions, n_jobs: int | None = 1
+    contexts: Rows, options: ListOptions, record: SetRecord, n_jobs: int | None = 1, cluster: str | None = None
 ) -> Rows:
-    """Return each context's list. The values are log probabilities, which candidates and exclusions do not change."""
-
-    def complete_block(block: slice) -> Rows:
-        gains = _gains(distribution, contexts.take(np.arange(block.start, block.stop)))
-        lists = pick(gains, options, variety)
-        return Rows(lists.starts, lists.indices, lists.values - _log_totals(gains)[lists.owners()])
-
-    parts = blocks(len(contexts), _BLOCK_SCORES // len(variety.vectors)) or [slice(0, 0)]
-    with Workers(n_jobs) as workers:
-        return Rows.stacked(workers.map(complete_block, parts))
+    """Return each context's list. The values are log probabilities, which the options do not change."""
+    size, shared = _BLOCK_SCORES // len(record.items), (record.distribution, record.variety)
+    return in_batches(_complete_block, contexts, options, *shared, size=size, n_jobs=n_jobs, cluster=cluster)
 
 
-def complete_on_cluster(contexts: Rows, record: SetRecord, options: ListOptions, cluster: str) -> Rows:
-    from thali.cluster.connection import connect
-
-    with connect(cluster) as connection:
-        parts = np.array_split(np.arange(len(contexts)), 4 * connection.cores)
-        lists = connection.map(complete, map(contexts.take, parts), record.distribution, record.variety, options)
-    return Rows.stacked(lists)
+def _complete_block(contexts: Rows, options: ListOptions, distribution: Distribution, variety: Variety) -> Rows:
+    gains = _gains(distribution, contexts)
+    lists = pick(gains, options, variety)
+    return Rows(lists.starts, lists.indices, lists.values - _log_totals(gains)[lists.owners()])
 
 
 def log_lifts(record: SetRecord, context: Array, item: int) -> Array:

@@ -42,6 +42,10 @@ class FittedSets(Model[SetRecord]):
         return self._record.items.ids
 
     @property
+    def _ids(self) -> dict[str, Vocabulary]:
+        return {"items": self._record.items}
+
+    @property
     def _flic(self) -> Flic:
         """The distribution of a model that is known to be a FLIC."""
         distribution = self._record.distribution

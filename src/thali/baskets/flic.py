@@ -11,10 +11,9 @@ from typing import Self
 
 import numpy as np
 
-from thali.baskets.ragged import Ragged
 from thali.numerics.arrays import Array, expect, expect_array
 from thali.numerics.kernel import kernel
-from thali.numerics.rows import Rows
+from thali.numerics.rows import Ragged, Rows
 from thali.numerics.simd import LANES, load, minimum, splat, total
 from thali.numerics.threads import balanced_blocks
 

@@ -12,10 +12,11 @@ import typer
 from typer.core import TyperGroup
 
 import thali
-from thali.cli import demo, fitting, queries, tools
+from thali.cli import demo, figures, fitting, lists, tools
+from thali.cli.flags import as_flag
 from thali.cli.options import expanded
 from thali.cli.terminal import note
-from thali.errors import DataWarning, InputError, MissingExtraError
+from thali.errors import OPTION_SPELLING, DataWarning, InputError, MissingExtraError
 
 _STYLE: dict[str, Any] = {
     "no_args_is_help": True,
@@ -43,7 +44,7 @@ def _print_version(asked: bool) -> None:
 def _root(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
 ) -> None:
-    """Learn recommendations from the file that you already have: baskets, ratings or links.
+    """Learn recommendations from the file that you already have: events, baskets, ratings or links.
 
     Start with `thali demo`. Results go to stdout, as a table on a terminal and as CSV in a pipe; notes go to stderr.
     """
@@ -54,7 +55,10 @@ for _name, _help, _commands in fitting.GROUPS:
     for _task, _command in _commands.items():
         _group.command(_task)(expanded(_command))
     app.add_typer(_group, name=_name)
-for _command in (demo.demo, tools.info, *queries.COMMANDS, fitting.update, tools.summarize, tools.report, tools.serve):
+for _command in (
+    *(demo.demo, tools.info, *lists.COMMANDS, *figures.COMMANDS),
+    *(fitting.update, fitting.forget, tools.summarize, tools.report, tools.serve),
+):
     app.command()(expanded(_command))
 
 
@@ -70,8 +74,9 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that a half-written file is cleared away
     warnings.simplefilter("always", DataWarning)
     warnings.showwarning = lambda message, *_, **__: note(f"note: {message}", once=True)
+    spelling = OPTION_SPELLING.set(as_flag)
     try:
-        app(prog_name="thali")
+        app(prog_name="thali", windows_expand_args=False)  # an id may hold * or ?
     except (InputError, MissingExtraError) as error:
         _fail(error)
     except MemoryError:
@@ -79,3 +84,5 @@ def main() -> None:
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # else Python's last flush fails again
         _fail(f"{error.strerror or error}" + (f": {error.filename}" if error.filename else "") + ".")
+    finally:
+        OPTION_SPELLING.reset(spelling)

@@ -1,34 +1,28 @@
-"""The commands that learn: `fit` and `evaluate`, each for the three tasks, and `update`."""
+"""The commands that make a model: `fit` and `evaluate` for each task, `update` and `forget`."""
 
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
 import thali
-from thali.catalogue import MODELS
-from thali.cli import reading, settings
-from thali.cli.options import Cluster, Count, ModelFile, Output, writable
-from thali.cli.queries import open_model
-from thali.cli.reading import reader_arguments, table_arguments
-from thali.cli.settings import build_models
+from thali.cli.asking import Question, emit, only_with
+from thali.cli.flags import READING, SETTINGS, as_flag
+from thali.cli.options import ANY_READER, Cluster, Flags, Given, ModelFile, Output, writable
 from thali.cli.terminal import note
+from thali.errors import InputError, shown
+from thali.tasks import TASKS, Task
 
-_DataFile = Annotated[
-    Path, Argument(metavar="FILE", help="Text, JSON Lines, Parquet or a workbook; gzip too.", readable=False)
-]
+_DATA = "Text, JSON Lines, Parquet or a workbook; gzip too."
+_DataFile = Annotated[str, Argument(metavar="FILE", help=_DATA)]
 _Destination = Annotated[
     Path, Option("-o", "--output", metavar="MODEL", help="The .thali file to write.", callback=writable())
 ]
-
-_OPTIONS: dict[str, tuple[type, type, type]] = {
-    "baskets": (reading.BasketReading, reading.BasketTables, settings.BasketSettings),
-    "ratings": (reading.RatingReading, reading.RatingTables, settings.RatingSettings),
-    "links": (reading.LinkReading, reading.LinkTables, settings.LinkSettings),
-}
+_ITEM_TABLES = ("item_features", "target_features", "node_features")  # the first that is given describes what is listed
 
 
 def _say(facts: dict[str, str]) -> None:
@@ -36,27 +30,41 @@ def _say(facts: dict[str, str]) -> None:
         note(f"  {name}: {fact}")
 
 
-def _read(task: str, file: Path, options: Any) -> Any:
-    data = getattr(thali, f"read_{task}")(file, **reader_arguments(options))
+def _read(task: Task, file: str, reader: Given) -> Any:
+    data = task.read(file, **reader)
     _say(data.reading.facts)
     return data
 
 
-def _with_options(task: str, command: Callable[..., None], summary: str) -> Callable[..., None]:
-    command.__annotations__ |= dict(zip(("reader", "tables", "chosen"), _OPTIONS[task], strict=True))
-    command.__doc__ = summary
-    return command
+def _models(task: Task, names: list[str], settings: Given) -> list[Any]:
+    """Make each named model with the settings that it has. A setting that none of them has is an error."""
+    from thali.model.settings import check_settings
+
+    known = {name.lower(): name for name in task.models}
+    if unknown := [name for name in names if name.lower() not in known]:
+        choices = ", ".join(task.models)
+        raise InputError(f"There is no model of {task.name} called {shown(unknown[0])}. Choose from {choices}.")
+    kinds = [task.model_class(known[name.lower()]) for name in names]
+    chosen = [{field.name: settings[field.name] for field in fields(kind) if field.name in settings} for kind in kinds]
+    if spare := [name for name in settings if not any(name in own for own in chosen)]:
+        raise InputError(
+            f"{as_flag(spare[0])} is not a setting of {' or '.join(names)}. Choose its model with --model."
+        )
+    models = [kind(**own) for kind, own in zip(kinds, chosen, strict=True)]
+    for model in models:
+        check_settings(model)
+    return models
 
 
-def _fit(task: str) -> Callable[..., None]:
+def _fit(task: Task) -> Callable[..., None]:
     def fit(
         file: _DataFile,
         output: _Destination,
-        model: Annotated[str, Option(metavar="NAME", help=f"{', '.join(MODELS[task])}.")] = MODELS[task][0],
+        model: Annotated[str, Option(metavar="NAME", help=f"{', '.join(task.models)}.")] = task.models[0],
         *,
-        reader: Any,
-        tables: Any,
-        chosen: Any,
+        reader: Annotated[Given, Flags(*READING, *task.reader_options, "names")],
+        tables: Annotated[Given, Flags("categorical", *task.fit_options)],
+        settings: Annotated[Given, Flags(*SETTINGS, *task.settings)],
         checkpoint: Annotated[
             Path | None, Option(metavar="FILE", help="Save progress here, and resume from it.")
         ] = None,
@@ -65,62 +73,110 @@ def _fit(task: str) -> Callable[..., None]:
         from thali.cluster.dataset import ParquetDataset, is_parquet
 
         start = time.perf_counter()
-        (learner,) = build_models(task, [model], chosen)
-        sharded = cluster is not None and task != "links" and is_parquet(file)
-        data = ParquetDataset(file, **reader_arguments(reader)) if sharded else _read(task, file, reader)
-        learner.fit(data, **table_arguments(tables), checkpoint=checkpoint, cluster=cluster)
+        (learner,) = _models(task, [model], settings)
+        sharded = cluster is not None and task.reads_shards and is_parquet(Path(file))
+        data = ParquetDataset(file, **reader) if sharded else _read(task, file, reader)
+        learner.fit(data, **tables, checkpoint=checkpoint, cluster=cluster)
         _say((learner._account.reading.facts if sharded else {}) | learner._account.facts)
         learner.save(output)
         note(f"Fitted {type(learner).__name__} in {time.perf_counter() - start:.1f} s and wrote {output}")
 
-    return _with_options(task, fit, f"Learn from a file of {task}.")
+    fit.__doc__ = f"Learn from a file of {task.name}."
+    return fit
 
 
-def _evaluate(task: str) -> Callable[..., None]:
+def _evaluate(task: Task) -> Callable[..., None]:
     def evaluate(
         file: _DataFile,
         model: Annotated[
-            list[str] | None, Option(metavar="NAME", help=f"{', '.join(MODELS[task])}. Repeat it to compare.")
+            list[str] | None, Option(metavar="NAME", help=f"{', '.join(task.models)}. Repeat it to compare.")
         ] = None,
-        test: Annotated[Path | None, Option(metavar="FILE", help="Held-out data, in place of a split.")] = None,
-        split: Annotated[Literal["random", "time"], Option(help="Hold out at random, or the latest.")] = "random",
+        test: Annotated[str | None, Option(metavar="FILE", help="Held-out data, in place of a split.")] = None,
+        split: Annotated[
+            Literal["random", "time", "last"] | None,
+            Option(help="Hold out at random, the latest, or each user's last basket. Events go forward by default."),
+        ] = None,
         folds: Annotated[int, Option(help="More than 1 is cross-validation.")] = 1,
         test_size: Annotated[float, Option(help="The share to hold out.")] = 0.2,
-        n: Count = 10,
+        cutoff: Annotated[str | None, Option(metavar="TIME", help="Hold out what comes from then on.")] = None,
+        horizon: Annotated[str | None, Option(metavar="SPAN", help="Hold out only so long, such as 28d.")] = None,
+        lists: Annotated[
+            list[Path] | None, Option(metavar="FILE", help="Your own lists (user, item, best first), as a rival.")
+        ] = None,
         *,
-        reader: Any,
-        tables: Any,
-        chosen: Any,
+        length: Annotated[Given, Flags("n")],
+        reader: Annotated[Given, Flags(*READING, *task.reader_options, "names")],
+        tables: Annotated[Given, Flags("categorical", *task.fit_options)],
+        settings: Annotated[Given, Flags(*SETTINGS, *task.settings)],
         output: Output = None,
     ) -> None:
-        from thali.cli.output import emit
-        from thali.evaluation.comparison import side_by_side
-        from thali.evaluation.trials import read_like
+        from thali.evaluation import side_by_side
 
-        models = build_models(task, model or [MODELS[task][0]], chosen)
-        data = _read(task, file, reader)
-        held_out = None if test is None else read_like(data, test, **reader_arguments(reader))
-        plan = {"split": split, "folds": folds, "test_size": test_size, "n": n, "random_state": chosen.random_state}
-        results = thali.evaluate(models, data, test=held_out, fit_options=table_arguments(tables), **plan)
+        models, data = _models(task, model or [task.models[0]], settings), _read(task, file, reader)
+        stems = [path.stem for path in lists or ()]
+        results = thali.evaluate(
+            models,
+            data,
+            test=None if test is None else task.read(test, **reader | task.trial.reading_like(data)),
+            split=split,
+            folds=folds,
+            test_size=test_size,
+            cutoff=cutoff,
+            horizon=horizon,
+            lists={path.stem if stems.count(path.stem) == 1 else str(path): path for path in lists or ()},
+            random_state=settings.get("random_state", 0),
+            fit_options=tables,
+            **length,
+        )
         emit(side_by_side(results) if output is None and sys.stdout.isatty() else results, output)
 
-    return _with_options(task, evaluate, f"Compare models of {task} with simple baselines.")
+    evaluate.__doc__ = f"Compare models of {task.name} with simple baselines."
+    return evaluate
 
 
 def update(
     model_file: ModelFile,
-    file: _DataFile,
+    file: Annotated[str | None, Argument(metavar="[FILE]", help=f"New ratings, events or links. {_DATA}")] = None,
+    *,
     output: _Destination,
-    reader: reading.RatingReading,
-    tables: reading.RatingTables,
+    reader: Annotated[Given, Flags(*ANY_READER, "names")],
+    tables: Annotated[Given, Flags("categorical", "user_features", *_ITEM_TABLES)],
 ) -> None:
-    """Take new ratings into a rating model, with no refit."""
-    model = open_model(model_file, "updated")
-    model.updated(_read("ratings", file, reader), **table_arguments(tables)).save(output)
+    """Take in new data, or today's item table, with no refit."""
+    only_with(reader, file, "new data")
+    question = Question(model_file, "with_items" if file is None else "updated")
+    model, task = question.model, question.task
+    question.checked(tables, ("categorical", *task.fit_options))
+    codes = {"categorical": tables.pop("categorical")} if "categorical" in tables else {}
+    with_data = {name: tables.pop(name) for name in list(tables) if question.takes(name)}
+    if len(tables) > 1 or tables.keys() - _ITEM_TABLES or (file is None and not tables):
+        raise InputError("Give a FILE of new data, or one table of the items or nodes that are listed, or both.")
+    if file is not None:
+        reader = question.checked(reader, (*READING, *task.reader_options, "names"))
+        data = _read(task, file, reader | task.trial.reading_like(model=model))
+        model = question(data, **with_data, **codes if with_data else {})
+    for table in tables.values():
+        model = model.with_items(table, **codes)
+    model.save(output)
+    note(f"Wrote {output}")
+
+
+def forget(
+    model_file: ModelFile,
+    users: Annotated[list[str], Argument(metavar="USER...", help="Users or nodes, or a file with one on each line.")],
+    output: _Destination,
+) -> None:
+    """Remove people from a model, with no refit."""
+    question = Question(model_file, "without")
+    question(question.ids(users)).save(output)
     note(f"Wrote {output}")
 
 
 GROUPS = (
-    ("fit", "Learn a model from a file.", {task: _fit(task) for task in MODELS}),
-    ("evaluate", "Measure models on held-out data, beside baselines.", {task: _evaluate(task) for task in MODELS}),
+    ("fit", "Learn a model from a file.", {name: _fit(task) for name, task in TASKS.items()}),
+    (
+        "evaluate",
+        "Measure models on held-out data, beside baselines.",
+        {name: _evaluate(task) for name, task in TASKS.items()},
+    ),
 )

@@ -1,17 +1,17 @@
 """Arguments and options that several commands share."""
 
-import dataclasses
 import functools
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, TypeAlias
 
 from typer import Argument, Option
 
+from thali.cli.flags import FLAGS, READING, as_argument
 from thali.data.files import check_writable
 from thali.errors import InputError
+from thali.tasks import TASKS
 
 
 def writable(*suffixes: str) -> Callable[[Path | None], Path | None]:
@@ -37,44 +37,42 @@ Seed = Annotated[int, Option("--random-state", "--seed", help="The seed of all r
 Cluster = Annotated[
     str | None, Option(metavar="ADDRESS", help="Run a fit or a batch on Ray: 'local' or a cluster's address.")
 ]
-Unknown = Annotated[Literal["error", "fallback"], Option(help="What to do if the query's one subject is unknown.")]
-Encoding = Annotated[str | None, Option(metavar="NAME", help="For text that is not UTF-8, UTF-16 or cp1252.")]
-Relation = Annotated[str | None, Option(metavar="ID", help="Which relation, if the graph has several.")]
 
-_SEVERAL = "Repeat it, separate ids by commas, or name a file with one on each line."
-
-
-@dataclass
-class Listing:
-    n: Count = 10
-    candidates: Annotated[list[str] | None, Option(metavar="ID", help=f"List only these. {_SEVERAL}")] = None
-    exclude: Annotated[list[str] | None, Option(metavar="ID", help=f"Never list these. {_SEVERAL}")] = None
-    diversity: Annotated[float, Option(help="From 0 (the best) to 1 (the most varied).")] = 0.0
+Given: TypeAlias = dict[str, Any]
+# A command that opens a model learns its task only then, so it has the flags of each. A model knows its graph's kind.
+ANY_READER = (
+    *READING,
+    *(name for task in TASKS.values() for name in task.reader_options if name not in ("directed", "bipartite")),
+)
+_MAY_BE_FILES = {"file", "test", "baskets", "baskets_file", "users", "names", "candidates", "exclude", "cart"}
 
 
-def given(options: Any) -> dict[str, Any]:
-    """Return a group's options that have a value, as keyword arguments."""
-    return {name: value for name, value in vars(options).items() if value is not None}
+class Flags:
+    """In `Annotated[Given, Flags(...)]`, some of `FLAGS`. The command gets those that were given, as arguments."""
+
+    def __init__(self, *names: str) -> None:
+        self.names = tuple(dict.fromkeys(names))
 
 
 def _protect_inputs(values: dict[str, Any]) -> None:
     if (output := values.get("output")) is None:
         return
-    for name, value in values.items():
-        may_be_path = isinstance(value, Path) or name in ("names", "candidates", "exclude")
-        paths = (value if isinstance(value, list) else [value]) if may_be_path and value else []
-        if name not in ("output", "model_file") and output.resolve() in (Path(path).resolve() for path in paths):
-            raise InputError(f"{output} is also an input, which the output would destroy. Choose another name.")
+    for name in values.keys() - {"output", "model_file"}:
+        for path in values[name] if isinstance(values[name], list) else [values[name]]:
+            if (isinstance(path, Path) or (path and name in _MAY_BE_FILES)) and output.resolve() == Path(
+                path
+            ).resolve():
+                raise InputError(f"{output} is also an input, which the output would destroy. Choose another name.")
 
 
 def expanded(command: Callable[..., None]) -> Callable[..., None]:
-    """Let a command take a group of options as one dataclass argument, and show Typer the group's fields."""
-    groups: dict[str, Any] = {}
+    """Show Typer each flag of a command's groups of `Flags`."""
+    groups: dict[str, tuple[str, ...]] = {}
     parameters: list[inspect.Parameter] = []
     for parameter in inspect.signature(command).parameters.values():
-        if isinstance(parameter.annotation, type) and dataclasses.is_dataclass(parameter.annotation):
-            groups[parameter.name] = parameter.annotation
-            parameters += inspect.signature(parameter.annotation).parameters.values()
+        if isinstance(flags := getattr(parameter.annotation, "__metadata__", [None])[0], Flags):
+            groups[parameter.name] = flags.names
+            parameters += [parameter.replace(name=name, default=None, annotation=FLAGS[name]) for name in flags.names]
         else:
             parameters.append(parameter)
 
@@ -83,10 +81,12 @@ def expanded(command: Callable[..., None]) -> Callable[..., None]:
         from thali.model.progress import announcing_compilation
 
         _protect_inputs(values)
-        for name, group in groups.items():
-            values[name] = group(**{field.name: values.pop(field.name) for field in dataclasses.fields(group)})
+        given = {
+            group: {name: as_argument(name, value) for name in names if (value := values.pop(name)) is not None}
+            for group, names in groups.items()
+        }
         with announcing_compilation():
-            command(**values)
+            command(**values, **given)
 
     call.__signature__ = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in parameters])  # type: ignore[attr-defined]
     call.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

@@ -61,6 +61,10 @@ def _write_file(frames: Iterable[pl.DataFrame], path: Path) -> None:
 
 def _write_csv(frames: Iterable[pl.DataFrame], file: BinaryIO) -> None:
     for number, frame in enumerate(frames):
+        for column in [
+            column for column in frame if column.dtype.is_nested()
+        ]:  # a vector, as JSON and pgvector write it
+            frame = frame.with_columns(("[" + column.cast(pl.List(pl.String)).list.join(",") + "]").alias(column.name))
         file.write(frame.write_csv(include_header=number == 0).encode())
 
 

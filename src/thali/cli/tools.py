@@ -6,9 +6,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 import thali
-from thali.catalogue import task_of
-from thali.cli.options import Count, Encoding, ModelFile, Output, Seed, writable
-from thali.cli.reading import HeldOutReading, arguments_for, only_with
+from thali.cli.asking import Question, only_with
+from thali.cli.flags import READING
+from thali.cli.options import ANY_READER, Count, Flags, Given, ModelFile, Output, Seed, writable
 from thali.cli.terminal import note
 
 
@@ -32,8 +32,9 @@ def summarize(
     sheet: Annotated[Path, Option(metavar="FILE", help="Where the pictures' contact sheet goes.")] = Path(
         "summary.jpg"
     ),
-    encoding: Encoding = None,
     random_state: Seed = 0,
+    *,
+    reader: Annotated[Given, Flags("encoding")],
     output: Output = None,
 ) -> None:
     """Choose a few pictures, texts or vectors to stand for all."""
@@ -48,7 +49,7 @@ def summarize(
         examples=examples,
         model=model,
         sheet=contact_sheet,
-        encoding=encoding,
+        encoding=reader.get("encoding"),
         random_state=random_state,
     )
     emit(chosen, output)
@@ -62,17 +63,17 @@ def report(
         Path,
         Option("-o", "--output", metavar="FILE.html", help="The page to write.", callback=writable(".html", ".htm")),
     ],
-    test: Annotated[Path | None, Option(metavar="FILE", help="Held-out data, to compare with baselines.")] = None,
+    test: Annotated[str | None, Option(metavar="FILE", help="Held-out data, to compare with baselines.")] = None,
     *,
-    reader: HeldOutReading,
+    reader: Annotated[Given, Flags(*ANY_READER)],
 ) -> None:
     """Write one page on what a model learned."""
-    from thali.evaluation.trials import read_held_out
+    from thali.review.trial import read_for
 
     only_with(reader, test, "--test")
-    model = thali.load(model_file)
-    held_out = None if test is None else read_held_out(model, test, **arguments_for(task_of(model), reader))
-    thali.report.write(model, output, test=held_out)
+    question = Question(model_file, "info")
+    question.checked(reader, READING + question.task.reader_options)
+    thali.report.write(question.model, output, test=None if test is None else read_for(question.model, test, **reader))
     note(f"Wrote {output}")
 
 

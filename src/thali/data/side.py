@@ -1,15 +1,16 @@
-"""Reading side tables, whose first column is an id, into features."""
+"""Reading side tables, whose first column is an id, into labelled columns."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from thali.data.containers import Links
-from thali.data.features import Features, PairFeatures
+from thali.data.features import PairFeatures, encode
 from thali.data.ids import Vocabulary, as_list
+from thali.data.items import ColumnKind, SideColumn, SideTable
 from thali.data.tables import headers
 from thali.data.tables.roles import Role, Roles, filled, is_number, locate, looks_like_header, match_roles
 from thali.data.tables.sheet import Sheet
@@ -17,24 +18,14 @@ from thali.data.tables.sources import open_sheet
 from thali.data.tables.table import Table
 from thali.data.tables.times import TimeError, parse_times
 from thali.data.tables.values import as_ids, factorize, parse_numbers
-from thali.errors import InputError, counted, examples, shown, warn
+from thali.errors import InputError, Remark, counted, examples, option, shown, warn
 from thali.numerics.arrays import Array
-from thali.numerics.keys import pack, run_starts, unpack
+from thali.numerics.keys import pack, unpack
 from thali.numerics.rows import Rows
-from thali.numerics.sorting import stable_sort
 
-_UNIT = r"^\s*\p{Sc}|[\p{Sc}%]\s*$"  # of a price or a share
-_MOST_DEVIATIONS = 5.0  # a number is clipped here, so that one outlier cannot steer its item's prior
-
-
-class _Coded(NamedTuple):
-    """One column of a side table as entries of a sparse matrix."""
-
-    rows: Array
-    columns: Array
-    values: Array
-    labels: list[str]
-    is_category: bool
+_UNIT = r"^\s*\p{Sc}\s*|\s*[\p{Sc}%]\s*$"  # of a price or a share
+_THOUSANDS = {",": r"^[-+]?\d{1,3}(,\d{3})+\.\d+$", ".": r"^[-+]?\d{1,3}(\.\d{3})+,\d+$"}  # as 1,299.99 shows
+_DECIMALS = {",": r"\.(\d{1,2}|\d{4,})$", ".": r",\d{1,2}$"}  # as 12.50 shows, for the 1,299 beside it
 
 
 def side_table(sheet: Sheet, known: Vocabulary, roles: Roles) -> Table:
@@ -56,20 +47,27 @@ def side_table(sheet: Sheet, known: Vocabulary, roles: Roles) -> Table:
     return Table(sheet, roles, (header, first))
 
 
-def read_side_tables(tables: Mapping[str, tuple[Any, Vocabulary]], categorical: Any) -> list[Features | None]:
-    """Read each argument's table, given as (table or None, the ids that it describes)."""
+def read_side_tables(
+    tables: Mapping[str, tuple[Any, Vocabulary]], categorical: Any, like: SideTable | None = None
+) -> list[SideTable | None]:
+    """Read each argument's table, given as (table or None, the ids that it describes).
+
+    Columns that were text in the table `like` stay so.
+    """
     opened = {
-        name: side_table(open_sheet(table, name=f"{name}="), known, {})
+        name: side_table(open_sheet(table, name=option(name)), known, {})
         for name, (table, known) in tables.items()
         if table is not None
     }
     _check_categorical(list(opened.values()), categorical)
-    return [_features(opened[name], tables[name][1], categorical) if name in opened else None for name in tables]
+    if like is not None:
+        categorical = [*as_list(categorical or ()), *(column.label for column in like.columns if column.kind == "text")]
+    return [_labelled(opened[name], tables[name][1], categorical) if name in opened else None for name in tables]
 
 
 def read_pair_features(data: Any, links: Links, categorical: Any = ()) -> PairFeatures:
     """Read a table whose first two columns are a source and a target."""
-    sheet = open_sheet(data, name="pair_features=")
+    sheet = open_sheet(data, name=option("pair_features"))
     roles = {"source": Role(None, headers.SOURCE, True), "target": Role(None, headers.TARGET, True)}
     table = Table(sheet, roles, locate(sheet, roles, None))
     ends = []
@@ -83,7 +81,7 @@ def read_pair_features(data: Any, links: Links, categorical: Any = ()) -> PairFe
     pairs, positions = np.unique(pack(source[keep], target[keep]), return_inverse=True)
     owners = np.full(len(table), -1)
     owners[keep] = positions
-    rows, columns, _ = _encode(table, owners, len(pairs), categorical)
+    rows, columns, _ = encode(_columns(table, owners, len(pairs), categorical), len(pairs))
     return PairFeatures(*unpack(pairs), rows, columns)
 
 
@@ -96,10 +94,13 @@ def _check_categorical(tables: Sequence[Table], categorical: Any) -> None:
     found = {given for table in tables for given in _category_columns(table, categorical)}
     if missing := [given for given in ([] if categorical is None else as_list(categorical)) if given not in found]:
         labels = examples((label for table in tables for label in table.labels), 12) or "none"
-        raise InputError(f"categorical= names {examples(missing)}, but the side tables' columns are: {labels}.")
+        raise InputError(
+            f"{option('categorical')} names {examples(missing)}, but the side tables' columns are: {labels}.",
+            argument="categorical",
+        )
 
 
-def _features(table: Table, known: Vocabulary, categorical: Any) -> Features:
+def _labelled(table: Table, known: Vocabulary, categorical: Any) -> SideTable:
     ids, owners = table.ids("id")
     table.complete_rows({"id": owners >= 0})
     absent = np.flatnonzero(known.positions_in(ids) < 0)
@@ -109,85 +110,72 @@ def _features(table: Table, known: Vocabulary, categorical: Any) -> Features:
             "The first column must hold the ids."
         )
     if len(absent):
-        warn(f"{table.name} has no row for {counted(len(absent), 'id')} ({examples(known.ids[at] for at in absent)}).")
-    return Features(ids, *_encode(table, owners, len(ids), categorical))
+        warn(
+            Remark(
+                f"{table.name} has no row for {counted(len(absent), 'id')}", examples(known.ids[at] for at in absent)
+            )
+        )
+    return SideTable(ids, _columns(table, owners, len(ids), categorical))
 
 
-def _encode(table: Table, owners: Array, n_owners: int, categorical: Any) -> tuple[Rows, tuple[str, ...], Array]:
-    """Code every other column. An owner with several rows gets all their categories, and its first row's numbers."""
+def _columns(table: Table, owners: Array, n_owners: int, categorical: Any) -> tuple[SideColumn, ...]:
+    """Read every other column. An owner with several rows gets all their categories, and its first row's numbers."""
     if repeats := int((owners >= 0).sum()) - n_owners:
         warn(f"{table.name}: {counted(repeats, 'row')} repeat an id. Their categories are joined; first numbers stand.")
-    keys, values, labels, kinds = [np.zeros(0, np.int64)], [np.zeros(0)], list[str](), list[bool]()
-    for part in _coded_columns(table, set(_category_columns(table, categorical).values())):
-        owned = owners[part.rows] >= 0
-        keys.append(pack(owners[part.rows], part.columns + len(labels))[owned])
-        values.append(part.values[owned])
-        labels += part.labels
-        kinds += [part.is_category] * len(part.labels)
-    order, entries = stable_sort(np.concatenate(keys))
-    order, entries = order[run_starts(entries)], entries[run_starts(entries)]
-    rows = Rows.from_keys(entries, n_owners, np.concatenate(values)[order].astype(np.float32))
-    return rows, tuple(labels), np.array(kinds, bool)
-
-
-def _coded_columns(table: Table, categorical: set[int]) -> Iterator[_Coded]:
-    useless = []
+    codes, columns = set(_category_columns(table, categorical).values()), []
     for at, (label, column) in enumerate(zip(table.labels, table.columns, strict=True)):
         if at in table.found.values() or not label or not table.is_used(at):
             continue
         if (column.dtype.inner if isinstance(column.dtype, pl.List) else column.dtype).is_nested():
             warn(f"{table.name}: left out {shown(label)}, which holds nested records.")
-            continue
-        numbers = None if at in categorical else _numbers(table, at)
-        coded = _code_categories(label, column) if numbers is None else _code_numbers(label, numbers)
-        if coded.labels:
-            yield coded
+        elif at not in codes and (found := _numbers(table, at)):
+            columns.append(_number_column(label, *found, owners, n_owners))
         else:
-            useless.append(label)
-    if useless:
-        warn(f"{table.name}: left out {examples(useless, 6)}, whose values are all alike or hardly repeat.")
+            columns.append(_text_column(label, column, owners, n_owners))
+    return tuple(columns)
 
 
-def _numbers(table: Table, at: int) -> Array | None:
+def _numbers(table: Table, at: int) -> tuple[ColumnKind, Array] | None:
     """Return a column of numbers or dates as numbers, and None for any other."""
     column = table.columns[at]
     if column.dtype.is_nested():
         return None
     if not column.dtype.is_temporal():
-        numbers, bad = parse_numbers(column.str.replace(_UNIT, "") if column.dtype == pl.String else column)
+        numbers, bad = parse_numbers(_without_units(column) if column.dtype == pl.String else column)
         if not len(bad):
-            return numbers
+            return "number", numbers
         if len(bad) < np.isfinite(numbers).sum() / 4:
-            value = f"{shown(column[int(bad[0])])} on {table.place(bad[0])}"
-            warn(f"{table.name}: read {shown(table.labels[at])} as categories, because {value} is not a number.")
+            text = f"{table.name}: read {shown(table.labels[at])} as categories, because a cell is not a number"
+            warn(Remark(text, f"{shown(column[int(bad[0])])} on {table.place(bad[0])}"))
             return None
     with suppress(TimeError):
-        return parse_times(column, None).to_physical().cast(pl.Float64).to_numpy()
+        times = parse_times(column, None)
+        if times.dtype in (pl.Date, pl.Datetime):
+            return "date", times.dt.epoch("ms").cast(pl.Float64).to_numpy() / 1000
+        return "number", times.to_physical().cast(pl.Float64).to_numpy()
     return None
 
 
-def _code_numbers(label: str, numbers: Array) -> _Coded:
-    rows = np.flatnonzero(~np.isnan(numbers))
-    values = numbers[rows]
-    is_flag = bool(np.isin(values, (0, 1)).all())
-    if is_flag:
-        rows, values = rows[values == 1], values[values == 1]
-    varies = 0 < len(rows) < len(numbers) if is_flag else values.min() < values.max()
-    if varies and not is_flag:
-        values = values / np.abs(values).max()  # squares of huge numbers would overflow
-        values = np.clip((values - values.mean()) / values.std(), -_MOST_DEVIATIONS, _MOST_DEVIATIONS)
-    return _Coded(rows, np.zeros(len(rows), np.int64), values, [label] if varies else [], is_flag)
+def _without_units(column: pl.Series) -> pl.Series:
+    """Take off currency and percent signs, and the marks between thousands where the column shows which those are."""
+    column = column.str.replace(_UNIT, "")
+    for mark, pattern in _THOUSANDS.items():
+        if column.str.contains(f"{pattern}|{_DECIMALS[mark]}").any():
+            is_grouped = column.str.contains(rf"^[-+]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+([^{mark}\d]\d+)?$")
+            return column.str.replace_all(mark, "", literal=True).zip_with(is_grouped.fill_null(False), column)
+    return column
 
 
-def _code_categories(label: str, column: pl.Series) -> _Coded:
+def _number_column(label: str, kind: ColumnKind, numbers: Array, owners: Array, n_owners: int) -> SideColumn:
+    rows = np.flatnonzero(~np.isnan(numbers) & (owners >= 0))
+    holders, firsts = np.unique(owners[rows], return_index=True)
+    values, positions = np.unique(numbers[rows[firsts]], return_inverse=True)
+    return SideColumn(label, kind, Rows.from_pairs(holders, positions, n_owners), (), values)
+
+
+def _text_column(label: str, column: pl.Series, owners: Array, n_owners: int) -> SideColumn:
     lists = column if isinstance(column.dtype, pl.List) else as_ids(column).cast(pl.String).str.split("|")
-    cells = pl.DataFrame({"tag": lists}).with_row_index().explode("tag")
+    cells = pl.DataFrame({"owner": owners, "tag": lists}).filter(pl.col("owner") >= 0).explode("tag")
     tags, codes = factorize(cells["tag"])
-    counts = np.bincount(codes[codes >= 0], minlength=len(tags))
-    # A value seen once tells nothing about any other id, and in a column of titles the few repeats are accidents.
-    shared = np.append((counts > 1) & (counts[counts > 1].sum() > counts.sum() / 10), False)
-    keep = shared[codes]
-    labels = [f"{label}={tags.ids[at]}" for at in np.flatnonzero(shared)]
-    return _Coded(
-        cells["index"].to_numpy()[keep], (np.cumsum(shared) - 1)[codes[keep]], np.ones(keep.sum()), labels, True
-    )
+    keys = np.unique(pack(cells["owner"].to_numpy(), codes)[codes >= 0])
+    return SideColumn(label, "text", Rows.from_keys(keys, n_owners), tuple(map(str, tags)), np.zeros(0))

@@ -1,8 +1,8 @@
 """The fit and the queries that all link models share. Ids end here."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self, Unpack
 
 import numpy as np
 import polars as pl
@@ -10,7 +10,7 @@ import polars as pl
 from thali.data.files import PathLike
 from thali.data.ids import Id, Ids, Unknown, Vocabulary
 from thali.data.links import read_links
-from thali.errors import InputError, collect_notes, counted, examples, warn
+from thali.errors import InputError, blaming, collect_notes, counted, examples, option, warn
 from thali.links.graph import IN, OUT, Graph
 from thali.links.latent.cells import Cells
 from thali.links.latent.record import LatentFeatures
@@ -24,7 +24,7 @@ from thali.model.run import Run
 from thali.model.settings import check_settings, check_value
 from thali.numerics.arrays import Array
 from thali.numerics.threads import Workers
-from thali.selection.lists import ListOptions
+from thali.selection.options import BatchArguments, ListArguments, ListOptions, list_query
 from thali.selection.variety import Variety
 
 _BYTES_FOR_LINK, _BYTES_FOR_NODE = 100, 900  # at the peak of a fit
@@ -69,11 +69,16 @@ class LinkBase(Model[LinkRecord]):
             variety = Variety.of(vectors, features, None if features is None else features.ids)
             return LinkRecord(links.nodes, links.targets, links.relations, graph, task.known(), scorer, variety)
 
-        return self._fit(train, links.reading.noting(notes, *tables), task.inputs(), checkpoint)
+        return self._fit(train, links.reading.noting(notes, *tables), task.inputs(), checkpoint, **task.tables)
 
     def _learn(self, task: Task, graph: Graph, run: Run) -> tuple[Scorer, Array]:
         """Return the scorer, and vectors that point the same way for like nodes."""
         raise NotImplementedError
+
+    @property
+    def _ids(self) -> dict[str, Vocabulary]:
+        record = self._record
+        return {"nodes": record.nodes} if record.targets is None else {"nodes": record.nodes, "targets": record.targets}
 
     @property
     def nodes_(self) -> tuple[Id, ...]:
@@ -107,18 +112,16 @@ class LinkBase(Model[LinkRecord]):
         with Workers(self.n_jobs) as workers:
             return record.score(first, second, kinds, workers).astype(np.float64)
 
+    @list_query
     def suggest(
         self,
         nodes: Ids,
         *,
-        n: int = 10,
         relation: Id | None = None,
         side: SideName | None = None,
-        candidates: Ids | None = None,
-        exclude: Ids | None = None,
-        diversity: float = 0.0,
         unknown: Unknown = "error",
         cluster: str | None = None,
+        **arguments: Unpack[BatchArguments],
     ) -> pl.DataFrame:
         """Return the likeliest missing links of one node or many: source, rank, target, score.
 
@@ -132,15 +135,14 @@ class LinkBase(Model[LinkRecord]):
         asked = record.sides.holding(nodes, "source") if side is None else record.sides.named(side)
         offered = record.sides.facing(asked)
         kind = self._relation(relation)
-        options = self._options(offered, n, candidates, exclude, diversity)
+        options = self._options(offered, arguments).barring(
+            arguments.get("exclude_pairs"), nodes, offered.ids, asked.ids
+        )
+        options = options.shifted(offered.first, record.graph.n_nodes)
         positions = asked.ids.resolve(nodes, "node", unknown, "given the best linked nodes")
         numbers = asked.nodes(positions)
         way = IN if asked.first or (side == "target" and record.graph.directed) else OUT
-        if cluster is None:
-            with Workers(self.n_jobs) as workers:
-                lists = record.lists(numbers, way, kind, options, workers)
-        else:
-            lists = record.lists_on(cluster, numbers, way, kind, options)
+        lists = record.lists(numbers, way, kind, options, self.n_jobs, cluster)
         partners = lists.indices - offered.first
         return pl.DataFrame(
             {
@@ -152,17 +154,15 @@ class LinkBase(Model[LinkRecord]):
             }
         )
 
+    @list_query
     def explain(
         self,
         source: Id,
         target: Id,
         *,
         relation: Id | None = None,
-        n: int = 10,
-        candidates: Ids | None = None,
-        exclude: Ids | None = None,
-        diversity: float = 0.0,
         unknown: Unknown = "error",
+        **arguments: Unpack[ListArguments],
     ) -> pl.DataFrame:
         """Return what speaks for a link, strongest first: reason, node, feature, score.
 
@@ -172,17 +172,17 @@ class LinkBase(Model[LinkRecord]):
         """
         record = self._record
         check_value("unknown", unknown, Unknown)
-        check_value("n", n, int, least=0)
+        check_value("n", n := arguments.get("n", 10), int, least=0)
         if unknown == "fallback" and min(map(min, record.sides.pairs([source], [target], "nothing to explain"))) < 0:
             return self.explain(self.nodes_[0], self.targets_[-1], relation=relation, n=0)
         first, second = record.sides.pair(source, target)
         side = record.sides.named("target" if first < len(record.nodes) else "source")
-        options = self._options(side, n, candidates, exclude, diversity)
+        options = self._options(side, arguments).shifted(side.first, record.graph.n_nodes)
         reasons, nodes, weights = node_reasons(record.graph, first, second)
         ends = sorted((first, second)) if record.graph.bipartite else (first, second)
         features, support = record.scorer.feature_support(record.graph, ends[0], ends[1], self._relation(relation))
 
-        scores = np.concatenate([weights, support * (candidates is None)])
+        scores = np.concatenate([weights, support * (arguments.get("candidates") is None)])
         best = strongest(scores, nodes, options, record.variety)[:n]
         is_node, subjects = best < len(nodes), np.concatenate([nodes - side.first, features])[best]
         positions = np.where(is_node, subjects, 0)
@@ -219,30 +219,28 @@ class LinkBase(Model[LinkRecord]):
             }
         )
 
-    def _options(
-        self, side: Side, n: int, candidates: Ids | None, exclude: Ids | None, diversity: float
-    ) -> ListOptions:
-        """Check a list's options, and spread its mask from one side over all nodes."""
-        options = ListOptions.of(side.ids, n, candidates, exclude, diversity, "node")
-        if options.allowed is None:
-            return options
-        after = self._record.graph.n_nodes - side.first - len(side.ids)
-        return replace(options, allowed=np.pad(options.allowed, (side.first, after)))
+    def _options(self, side: Side, arguments: ListArguments) -> ListOptions:
+        """Check the options of a list of one side's nodes."""
+        is_sources = side.ids is self._record.nodes and self._record.targets is not None
+        return ListOptions.of(side.ids, self._table("sources" if is_sources else "items"), arguments, noun="node")
 
     def _relation(self, relation: Id | None) -> int:
         if relation is None:
             return self._only_relation("relation")
-        return self._relations("relation").require(relation, "relation")
+        with blaming("relation"):
+            return self._relations("relation").require(relation, "relation")
 
     def _only_relation(self, argument: str) -> int:
         if len(self.relations_) > 1:
             known = f"{len(self.relations_):,} relations ({examples(self.relations_)})"
-            raise InputError(f"This model has {known}. Say which one with {argument}=.")
+            raise InputError(f"This model has {known}. Say which one with {option(argument)}.", argument=argument)
         return 0
 
     def _relations(self, argument: str) -> Vocabulary:
         if self._record.relations is None:
-            raise InputError(f"This model's data had no relation column, so leave {argument}= out.")
+            raise InputError(
+                f"This model's data had no relation column, so leave {option(argument)} out.", argument=argument
+            )
         return self._record.relations
 
 

@@ -13,7 +13,7 @@ from thali.links.scorer import Search, best_eligible, dense_blocks, stacked
 from thali.numerics.arrays import Array
 from thali.numerics.rows import Rows
 from thali.numerics.threads import blocks
-from thali.selection.lists import ListOptions
+from thali.selection.options import ListOptions
 
 _COLUMNS = {
     "common neighbours": COMMON,

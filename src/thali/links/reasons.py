@@ -6,7 +6,8 @@ from thali.links._paths import HUB
 from thali.links.graph import Graph
 from thali.numerics.arrays import Array
 from thali.numerics.rows import Rows
-from thali.selection.lists import ListOptions, pick_among
+from thali.selection.lists import pick_among
+from thali.selection.options import ListOptions
 from thali.selection.variety import Variety
 
 
@@ -22,15 +23,16 @@ def node_reasons(graph: Graph, source: int, target: int) -> tuple[list[str], Arr
 
 
 def strongest(scores: Array, nodes: Array, options: ListOptions, variety: Variety) -> Array:
-    """Order the eligible reasons, of which the first are these nodes. The dial moves nodes only among their places."""
+    """Order the eligible reasons, of which the first are these nodes. Options move nodes only among their places."""
     eligible = scores > 0
     if options.allowed is not None:
         eligible[: len(nodes)] &= options.allowed[nodes]
     order = np.flatnonzero(eligible)[np.argsort(-scores[eligible], kind="stable")]
     places = np.flatnonzero(order < len(nodes))
-    if options.diversity and len(ranked := order[places]):
+    if (options.diversity or options.boosts is not None or options.quotas is not None) and len(ranked := order[places]):
         picked = pick_among(Rows.one(nodes[ranked].astype(np.int32), np.log(scores[ranked])), options, variety).indices
         order[places[: len(picked)]] = ranked[(picked[:, None] == nodes[ranked]).argmax(axis=1)]
+        order = np.delete(order, places[len(picked) :])
     return order
 
 

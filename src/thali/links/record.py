@@ -14,11 +14,12 @@ from thali.links.sides import Sides
 from thali.numerics.arrays import Array, expect, expect_array
 from thali.numerics.rows import Rows
 from thali.numerics.threads import Workers, blocks
-from thali.selection.lists import ListOptions, pick_among
+from thali.selection.batches import in_batches
+from thali.selection.lists import pick_among, pick_shortlisted
+from thali.selection.options import ListOptions
 from thali.selection.variety import Variety
 
 _CANDIDATES_IN_BLOCK = 1 << 15
-_NODES_IN_TASK = 50_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,31 +71,29 @@ class LinkRecord:
         workers.map(fill, blocks(len(known), PAIRS_IN_BLOCK))
         return scores
 
-    def lists(self, nodes: Array, way: int, relation: int, options: ListOptions, workers: Workers) -> Rows:
-        """Return each node's suggestions. `options.allowed` is over all nodes.
+    def lists(
+        self,
+        nodes: Array,
+        way: int,
+        relation: int,
+        options: ListOptions,
+        n_jobs: int | None,
+        cluster: str | None = None,
+    ) -> Rows:
+        """Return each node's suggestions. The options are over all nodes.
 
         In a bipartite graph each known node's side sets its way, and `way` is that of the unknown ones.
         """
         size = min(NODES_IN_BLOCK, _CANDIDATES_IN_BLOCK // max(options.depth, 1))
-        parts = [nodes[block] for block in blocks(len(nodes), size)]
-        return stacked(workers.map(lambda part: self._lists(part, way, relation, options), parts))
+        shared = self if cluster is None else replace(self, nodes=Vocabulary(()), targets=None), way, relation
+        return in_batches(_block_lists, nodes, options, *shared, size=size, n_jobs=n_jobs, cluster=cluster)
 
-    def lists_on(self, cluster: str, nodes: Array, way: int, relation: int, options: ListOptions) -> Rows:
-        """Like `lists`, on Ray. Each machine is sent the record once, without its ids."""
-        from thali.cluster.connection import connect
-
-        record = replace(self, nodes=Vocabulary(()), targets=None)
-        with connect(cluster) as ray:
-            size = min(len(nodes) // ray.cores + 1, _NODES_IN_TASK)
-            parts = [nodes[block] for block in blocks(len(nodes), size)]
-            return stacked(ray.map(_task_lists, parts, record, way, relation, options))
-
-    def _lists(self, nodes: Array, way: int, relation: int, options: ListOptions) -> Rows:
+    def shortlists(self, nodes: Array, way: int, relation: int, allowed: Array | None, depth: int) -> Rows:
         ways = np.full(len(nodes), way)
         if self.graph.n_sources is not None:
             ways[nodes >= 0] = np.where(nodes[nodes >= 0] < self.graph.n_sources, OUT, IN)
         groups = [np.flatnonzero((ways == each) & (nodes >= 0)) for each in (OUT, IN)]
-        cells = self.graph.neighbours if self.known is None else self.known
+        cells, options = self.graph.neighbours if self.known is None else self.known, ListOptions(depth, allowed)
         found = [
             self.scorer.shortlists(self.graph, Search.of(self.graph, cells, nodes[group], each, relation, options))
             for group, each in zip(groups, (OUT, IN), strict=True)
@@ -105,13 +104,14 @@ class LinkRecord:
         known = np.concatenate(groups)
         places = np.full(len(nodes), len(known))
         places[known] = np.arange(len(known))
-        return pick_among(stacked(found), options, self.variety).take(places)
+        return stacked(found).take(places)
 
     def _most_linked(self, way: int, options: ListOptions) -> Rows:
         partners = np.flatnonzero(self.graph.partners(way, options.allowed)).astype(np.int32)
         ends = (np.full(len(partners), -1), partners)
-        row = Rows.one(partners, self._by_degree(*(ends if way == OUT else ends[::-1])))
-        return pick_among(row, replace(options, n=options.depth, diversity=0.0), self.variety)
+        return pick_among(
+            Rows.one(partners, self._by_degree(*(ends if way == OUT else ends[::-1]))), options, self.variety
+        )
 
     def _by_degree(self, sources: Array, targets: Array) -> Array:
         """Return the log of the links that degrees alone would lead one to expect, an unknown node having none."""
@@ -136,5 +136,8 @@ class LinkRecord:
         self.variety.check(self.graph.n_nodes)
 
 
-def _task_lists(nodes: Array, record: LinkRecord, way: int, relation: int, options: ListOptions) -> Rows:
-    return record.lists(nodes, way, relation, options, Workers(1))
+def _block_lists(nodes: Array, options: ListOptions, record: LinkRecord, way: int, relation: int) -> Rows:
+    def shortlist(places: Array, allowed: Array | None, depth: int) -> Rows:
+        return record.shortlists(nodes[places], way, relation, allowed, min(depth, record.graph.n_nodes))
+
+    return pick_shortlisted(shortlist, len(nodes), options, record.variety, linear=record.scorer.is_linear)

@@ -11,7 +11,8 @@ from thali.links.latent.record import LatentFeatures
 from thali.numerics.arrays import Array, starts_of
 from thali.numerics.rows import Rows
 from thali.numerics.threads import blocks
-from thali.selection.lists import ListOptions, top_n
+from thali.selection.options import ListOptions
+from thali.selection.top import top_n
 
 _DENSE_BLOCK = 1 << 22  # scores held at once when every node is scored
 _LEAST_MEMBERSHIP = 0.05
@@ -37,6 +38,11 @@ class Search(NamedTuple):
 
 class Scorer(ABC):
     """Subclasses are records. The graph that they were fitted to is stored beside them, and passed in."""
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether its scores are counts or the like, and not log-odds."""
+        return False
 
     @abstractmethod
     def score(self, graph: Graph, sources: Array, targets: Array, relations: Array) -> Array:

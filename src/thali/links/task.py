@@ -8,6 +8,7 @@ import numpy as np
 from thali.data.containers import Links
 from thali.data.features import Features, PairFeatures
 from thali.data.ids import Vocabulary
+from thali.data.items import SideTable
 from thali.data.side import read_pair_features, read_side_tables
 from thali.errors import InputError, counted, examples, warn
 from thali.links.graph import BOTH, IN, NON_LINK, OUT, RELATION, Graph
@@ -25,6 +26,7 @@ class Task:
     links: Links  # with the nodes that only a side table lists, no unknown cells, and values only if some are non-links
     node_features: Features | None  # its ids are the node numbers
     pair_features: PairFeatures | None
+    tables: dict[str, SideTable | None]  # as the model keeps them
 
     @classmethod
     def of(cls, links: Links, node_table: Any, target_table: Any, pair_table: Any, categorical: Any) -> Self:
@@ -40,12 +42,16 @@ class Task:
             "node_features": (node_table, joint.ids if joint else links.nodes),
             "target_features": (target_table, links.targets or links.nodes),
         }
-        of_nodes, of_targets = read_side_tables(tables, categorical)
+        nodes, targets = read_side_tables(tables, categorical)
+        kept = (
+            {"items": targets or (nodes if joint else None), "sources": nodes} if links.bipartite else {"items": nodes}
+        )
+        of_nodes, of_targets = Features.of(nodes), Features.of(targets)
         if of_nodes is not None and joint and links.targets is not None:
             of_nodes, of_targets = _by_side(of_nodes, links.nodes, links.targets)
         links = _with_listed_nodes(links, of_nodes, of_targets)
         pairs = None if pair_table is None else read_pair_features(pair_table, links, categorical)
-        return cls(links, _numbered(links, of_nodes, of_targets), pairs)
+        return cls(links, _numbered(links, of_nodes, of_targets), pairs, kept)
 
     @property
     def n_relations(self) -> int:

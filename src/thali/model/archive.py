@@ -13,10 +13,10 @@ import numpy as np
 
 from thali.data.files import PathLike, open_input, replacing
 from thali.errors import InputError
+from thali.model.migrations import FORMAT_VERSION, upgraded
 from thali.numerics.arrays import Array, expect
 from thali.numerics.memory import require_memory
 
-FORMAT_VERSION = 1
 _MAGIC = b"\x89THALI\r\n"
 _PREFIX = struct.Struct("<8sIQ")  # magic, format version, length of the JSON
 _ALIGNMENT = 64
@@ -72,11 +72,10 @@ def read_archive(path: PathLike, *, may_map: bool = True) -> Any:
         if file.read(len(_MAGIC)) != _MAGIC:
             raise InputError(f"{path} is not a thali model file. Make one with `thali fit` or `model.save`.")
         file.seek(0)
-        is_mapped = may_map and size > _MAPPED_ABOVE
+        is_mapped = may_map and size > _MAPPED_ABOVE and os.name != "nt"  # Windows cannot replace a mapped file
         require_memory(0 if is_mapped else size, f"Opening {path}")
         if is_mapped:
-            # Copy-on-write keeps the arrays writable, so that kernels need no second, read-only signature.
-            content = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY), np.uint8)
+            content = np.asarray(_Mapped(file))
             checksum = _hash_file(file, size - _DIGEST_SIZE)
         else:
             spare = np.zeros(size + _ALIGNMENT, np.uint8)
@@ -94,9 +93,22 @@ def read_archive(path: PathLike, *, may_map: bool = True) -> Any:
     text_end = _PREFIX.size + text_size
     body = content[text_end + _padding(text_end) : -_DIGEST_SIZE]
     try:
-        return json.loads(content[_PREFIX.size : text_end].tobytes(), object_hook=lambda node: _view(node, body))
+        tree = json.loads(content[_PREFIX.size : text_end].tobytes(), object_hook=lambda node: _view(node, body))
+        return upgraded(tree, version)
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise InputError(f"{path} is not a valid thali file: {error}.") from error
+
+
+class _Mapped:
+    """A file mapped read-only, which processes share and no memory limit counts.
+
+    NumPy is not told that it is read-only, since Numba would compile every kernel again for such arrays. So nothing may
+    write to a record's arrays, and public attributes give copies of them.
+    """
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._bytes = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+        self.__array_interface__ = self._bytes.__array_interface__ | {"data": (self._bytes.ctypes.data, False)}
 
 
 def _hash_file(file: BinaryIO, size: int) -> bytes:

@@ -1,23 +1,29 @@
 """The base class of every model."""
 
 import dataclasses
-from collections.abc import Callable
+import datetime
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
 
 import polars as pl
 
+from thali import __version__
 from thali.data.containers import Reading
 from thali.data.files import PathLike
-from thali.errors import InputError, collect_notes, examples
+from thali.data.ids import Vocabulary
+from thali.data.items import SideTable
+from thali.errors import InputError, blaming, collect_notes, examples, stored
 from thali.model.archive import digest, write_archive
 from thali.model.checkpoint import Checkpoint
+from thali.model.migrations import FORMAT_VERSION, upgraded
 from thali.model.progress import announcing_compilation, is_watched
 from thali.model.records import flatten, restore
 from thali.model.run import Account, Run
 from thali.model.settings import check_settings, setting
 from thali.numerics.threads import Workers, one_blas_thread
+from thali.tasks import task_of
 
 
 class Checked(Protocol):
@@ -26,6 +32,12 @@ class Checked(Protocol):
 
 
 Record = TypeVar("Record", bound=Checked)
+
+
+class Fitted(NamedTuple, Generic[Record]):
+    record: Record
+    account: Account
+    tables: dict[str, SideTable]
 
 
 class NotFittedError(InputError, AttributeError):
@@ -37,7 +49,8 @@ class Model(Generic[Record]):
     """Settings, which are the dataclass's fields, and after a fit one frozen record that answers every query.
 
     A subclass is also a `@dataclass(kw_only=True, eq=False)`. Its `fit` reads the data and returns `self._fit(...)`,
-    and its queries read `self._record`.
+    and its queries read `self._record`. The command, the server and the report see only its public methods, `_ids`,
+    `_table` and `_account`; the rest they get from its task's row in `thali.tasks`.
     """
 
     random_state: int = setting(0, least=0)
@@ -45,6 +58,17 @@ class Model(Generic[Record]):
     progress: bool | None = None
 
     _record_type: ClassVar[Any]
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.__repr__ = cls.__repr__  # type: ignore[method-assign]  # or `dataclass` would write its own
+
+    def __repr__(self) -> str:
+        call = f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self.get_params().items())})"
+        if not self.__sklearn_is_fitted__():
+            return call
+        sizes = " and ".join(f"{len(ids):,} {role}" for role, ids in self._ids.items())
+        return f"<{call}, fitted, with {sizes}>"
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the settings, as scikit-learn's `clone` expects."""
@@ -64,20 +88,56 @@ class Model(Generic[Record]):
         rows = [("model", type(self).__name__)]
         rows += [(name, str(value)) for name, value in self._settings().items()]
         rows += [*account.reading.facts.items(), *account.facts.items()]
+        if (table := self._table()) is not None:
+            rows.append(("item table", ", ".join(column.label for column in table.columns)))
         rows += [("note", note) for note in account.reading.notes + account.notes]
         return pl.DataFrame({"property": [name for name, _ in rows], "value": [value for _, value in rows]})
 
+    @property
+    def trace_(self) -> pl.DataFrame:
+        """The fit's objective after each step: step, objective, measure (what it is). Empty if it took no steps."""
+        traces = self._account.traces
+        measure = min(traces, key=lambda name: not name.startswith("objective"), default="")
+        rows = [(step, value, measure) for step, value in traces.get(measure, [])]
+        return pl.DataFrame(rows, {"step": pl.Int64, "objective": pl.Float64, "measure": pl.String}, orient="row")
+
+    def score(self, data: Any, y: None = None) -> float:
+        """Measure the model on held-out data in one figure, where higher is better, as scikit-learn's tools expect.
+
+        It is the MRR for baskets, minus the RMSE for ratings, the AUC for links and NDCG@10 for events.
+        """
+        task = task_of(self)
+        return task.trial.score(self, task.read(data, **task.trial.reading_like(model=self)))
+
+    def with_items(self, table: Any, *, categorical: Any = ()) -> Self:
+        """Return a new model with this item table in place of the old one, with no refit: today's prices and stock.
+
+        For links, it is the table of the nodes that are listed.
+        """
+        from thali.data.side import read_side_tables
+
+        with blaming("table"):
+            (items,) = read_side_tables({"item_features": (table, self._listed_ids)}, categorical, like=self._table())
+        assert items is not None
+        return self._with_record(self._record_with(items), tables={"items": items})
+
     def save(self, path: PathLike) -> None:
-        """Write the model to one file, atomically. A rating or link model's file holds its users' histories."""
+        """Write the model to one file, atomically. Except for a set model's, the file holds its users' histories."""
         write_archive(path, {"model": type(self).__name__, "settings": self._settings(), **self._fitted_tree()})
 
     def _fit(
-        self, train: Callable[[Run], Record], reading: Reading, inputs: object, checkpoint: PathLike | None
+        self,
+        train: Callable[[Run], Record],
+        reading: Reading,
+        inputs: object,
+        checkpoint: PathLike | None,
+        **tables: SideTable | None,
     ) -> Self:
         """Check the settings, call `train`, and keep its record. If it fails, the model stays as it was.
 
         `inputs` is all the data that the result depends on (arrays, records, and tuples or dicts of them; no Polars
-        objects): a checkpoint made from other inputs is refused. BLAS runs on one thread meanwhile.
+        objects): a checkpoint made from other inputs is refused. `tables` are kept for the rules of lists: that of what
+        is listed is `items`. BLAS runs on one thread meanwhile.
         """
         check_settings(self)
         visible = is_watched() if self.progress is None else bool(self.progress)
@@ -88,28 +148,64 @@ class Model(Generic[Record]):
             saved = None
             if checkpoint is not None:
                 settings = {"model": type(self).__name__, **self._settings(), "n_jobs": workers.count}
+                settings["release"] = __version__
                 saved = Checkpoint(checkpoint, settings, digest(flatten(inputs)))
             run = Run(int(self.random_state), workers, visible=visible, checkpoint=saved)
             record = train(run)
-        self._fitted = (record, replace(run.account, reading=reading, notes=tuple(map(str, notes))))
+        now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+        account = replace(run.account, reading=reading, notes=tuple(map(stored, notes)), fitted_at=now)
+        self._fitted = Fitted(record, account, {side: table for side, table in tables.items() if table is not None})
         return self
 
-    def _with_record(self, record: Record, **facts: str) -> Self:
-        """Return a new model with these settings and another record, adding `facts` to its account."""
-        model = replace(self)
-        model._fitted = (record, replace(self._account, facts=self._account.facts | facts))
+    def _with_record(
+        self,
+        record: Record,
+        *,
+        tables: Mapping[str, SideTable | None] | None = None,
+        forgotten: Vocabulary | None = None,
+        **facts: str,
+    ) -> Self:
+        """Return a new model with another record, any `tables` that are new, and `facts` added to its account.
+
+        Notes that may quote a `forgotten` id, as those in files of format 1 do, are dropped.
+        """
+
+        def kept(notes: tuple[str, ...]) -> tuple[str, ...]:
+            return tuple(note for note in notes if not any(str(one)[:60] in note for one in forgotten or ()))
+
+        _, account, old = self._require_fit()
+        reading = replace(account.reading, notes=kept(account.reading.notes))
+        account = replace(account, reading=reading, notes=kept(account.notes), facts=account.facts | facts)
+        model, new = replace(self), {side: table for side, table in (tables or {}).items() if table is not None}
+        model._fitted = Fitted(record, account, old | new)
         return model
+
+    def _record_with(self, table: SideTable) -> Record:
+        """Return the record that goes with a new item table, for `with_items`."""
+        return self._record
+
+    @property
+    def _ids(self) -> dict[str, Vocabulary]:
+        """The model's ids by role, such as "users" and "items". Lists are made of the last."""
+        raise NotImplementedError
+
+    @property
+    def _listed_ids(self) -> Vocabulary:
+        return [*self._ids.values()][-1]
 
     @property
     def _record(self) -> Record:
-        return self._require_fit()[0]
+        return self._require_fit().record
 
     @property
     def _account(self) -> Account:
-        return self._require_fit()[1]
+        return self._require_fit().account
 
-    def _require_fit(self) -> tuple[Record, Account]:
-        if not hasattr(self, "_fitted"):
+    def _table(self, side: str = "items") -> SideTable | None:
+        return self._require_fit().tables.get(side)
+
+    def _require_fit(self) -> Fitted[Record]:
+        if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} has not been fitted. Call fit(data) first.")
         return self._fitted
 
@@ -118,16 +214,32 @@ class Model(Generic[Record]):
         return {name: flatten(value) for name, value in self.get_params().items() if name not in ("n_jobs", "progress")}
 
     def _fitted_tree(self) -> dict[str, Any]:
-        return {"record": flatten(self._record), "account": flatten(self._account)}
+        return {part: flatten(value) for part, value in self._require_fit()._asdict().items()}
 
     def _restore(self, tree: dict[str, Any]) -> None:
-        self._fitted = (restore(tree["record"], self._record_type), restore(tree["account"], Account))
+        record, account = restore(tree["record"], self._record_type), restore(tree["account"], Account)
+        self._fitted = Fitted(record, account, restore(tree["tables"], dict[str, SideTable]))
+
+    def _check(self) -> None:
+        self._record.check()
+        for table in self._fitted.tables.values():
+            table.check()
 
     def __getstate__(self) -> dict[str, Any]:
         # Trees leave out whatever the records have cached.
-        return {"settings": self.get_params(), **(self._fitted_tree() if hasattr(self, "_fitted") else {})}
+        fitted = self._fitted_tree() if self.__sklearn_is_fitted__() else {}
+        return {"version": FORMAT_VERSION, "settings": self.get_params(), **fitted}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        state = upgraded(state, state.get("version", 1))
         vars(self).update(state["settings"])
         if "record" in state:
             self._restore(state)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_fitted")
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import InputTags, Tags, TargetTags  # only scikit-learn calls this
+
+        return Tags(estimator_type=None, target_tags=TargetTags(required=False), input_tags=InputTags(string=True))

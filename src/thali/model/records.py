@@ -14,7 +14,10 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
 
-from thali.numerics.arrays import expect
+
+class UnknownRecordError(ValueError):
+    """A tree names a record or a field that this release does not have."""
+
 
 _SCALARS = {bool, int, float, str, NoneType}
 
@@ -53,7 +56,8 @@ def restore(tree: Any, hint: Any) -> Any:
             for record in _family(kind):
                 if record.__name__ == tree["$record"] and (hints := field_types(record)):
                     given = tree.keys() - {"$record"}
-                    expect(given <= hints.keys(), f"a field of {record.__name__}")
+                    if later := given - hints.keys():
+                        raise UnknownRecordError(f"the field {record.__name__}.{min(later)}")
                     return record(**{name: restore(tree[name], hints[name]) for name in given})
         elif isinstance(tree, dict) and kind is dict:
             return {key: restore(entry, arguments[1]) for key, entry in tree.items()}
@@ -64,6 +68,8 @@ def restore(tree: Any, hint: Any) -> Any:
             return kind(tree if plain else [restore(entry, arguments[0]) for entry in tree])
         elif type(tree) is kind or (kind, type(tree)) in ((np.ndarray, np.memmap), (float, int)):
             return tree
+    if isinstance(tree, dict) and "$record" in tree:
+        raise UnknownRecordError(f"the record {tree['$record']}")
     raise ValueError(f"a {type(tree).__name__} stands where {hint} belongs")
 
 

@@ -25,6 +25,7 @@ class Account:
     facts: dict[str, str] = field(default_factory=dict)
     traces: dict[str, list[tuple[int, float]]] = field(default_factory=dict)  # (step, value) by measure
     notes: tuple[str, ...] = ()
+    fitted_at: str = ""  # UTC, in ISO form
 
 
 class Run:
@@ -58,6 +59,40 @@ class Run:
     def need(self, n_bytes: float) -> None:
         """Refuse the fit, before it allocates, if it plainly needs more memory than there is."""
         require_memory(n_bytes, "This fit")
+
+    def iterate(
+        self,
+        title: str,
+        kind: type[State] | Any,
+        start: Callable[[], State],
+        advance: Callable[[State, int], State | None],
+        steps: int | None = None,
+        *,
+        until: Callable[[State], bool] = lambda _: False,
+    ) -> State:
+        """Run one stage of a fit step by step, with a progress bar, going on from the checkpoint if it has this title.
+
+        `advance(state, step)` changes the state or returns the next one, `steps` times or `until` it is finished. The
+        state, whose type hint is `kind`, must be a record of all that later steps depend on.
+        """
+        saved = self.resume(title, tuple[int, kind])  # type: ignore[valid-type]
+        step, state = saved or (0, start())
+        with self.stage(title, steps) as progress:
+            progress(step)
+            while step != steps and not until(state):
+                following = advance(state, step)
+                step, state = step + 1, state if following is None else following
+                self.keep(title, (step, state), done=step == steps or until(state))
+                progress(1)
+        return state
+
+    def once(self, title: str, kind: type[State] | Any, work: Callable[[], State]) -> State:
+        """Run a stage that has no steps, unless the checkpoint holds its result."""
+        if (result := self.resume(title, kind)) is None:
+            with self.stage(title):
+                result = work()
+            self.keep(title, result, done=True)
+        return result
 
     def resume(self, stage: str, kind: type[State] | Any) -> State | None:
         """Return the state that `keep` last wrote for this stage, or None. `kind` is its type hint."""

@@ -49,7 +49,7 @@ def check_value(
     bounds = {"at least": least, "above": above, "at most": most}
     rules = " and ".join(f"{words} {bound:,}" for words, bound in bounds.items() if bound is not None)
     allowed = " or ".join(_phrase(option, rules) for option in alternatives(hint))
-    raise InputError(f"{name} must be {allowed}, but got {shown(value)}.")
+    raise InputError(f"{name} must be {allowed}, but got {shown(value)}.", argument=name)
 
 
 def _is_within(value: Any, least: float | None, above: float | None, most: float | None) -> bool:
@@ -69,4 +69,4 @@ def check_settings(model: Any) -> None:
     for field in dataclasses.fields(model):
         check_value(field.name, getattr(model, field.name), hints[field.name], **field.metadata)
     if model.n_jobs == 0:
-        raise InputError("n_jobs must be at least 1, or None for every core, but got 0.")
+        raise InputError("n_jobs must be at least 1, or None for every core, but got 0.", argument="n_jobs")

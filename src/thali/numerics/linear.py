@@ -1,5 +1,7 @@
 """Linear algebra on tall float32 tables, whose rows are a whole number of vectors wide."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from thali.numerics.arrays import Array, aligned_zeros
@@ -70,3 +72,16 @@ def orthonormal(columns: Array, width: int | None = None) -> Array:
     """Return a basis of the columns' span, filled up with zero columns to `width` if that is given."""
     values, axes = principal_axes(columns)
     return columns @ np.pad(axes / np.sqrt(values), ((0, 0), (0, 0 if width is None else width - len(values))))
+
+
+def leading_subspace(
+    multiply: Callable[[Array], Array], start: Array, passes: int, *, width: int | None = None
+) -> Array:
+    """Subspace iteration: turn `start` towards the leading eigenvectors of a symmetric operator, such as A'A.
+
+    Return an orthonormal basis, with fewer columns if the operator's rank is lower, unless `width` pads it.
+    """
+    basis = start
+    for _ in range(passes):
+        basis = orthonormal(multiply(basis), width)
+    return basis

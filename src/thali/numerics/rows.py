@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -41,8 +41,10 @@ class Rows:
         return cls(np.array([0, len(indices)]), indices, values)
 
     @classmethod
-    def empty(cls, n_rows: int) -> Self:
-        return cls(np.zeros(n_rows + 1, np.int64), np.zeros(0, np.int32))
+    def empty(cls, n_rows: int, values: type | None = None) -> Self:
+        return cls(
+            np.zeros(n_rows + 1, np.int64), np.zeros(0, np.int32), None if values is None else np.zeros(0, values)
+        )
 
     @classmethod
     def stacked(cls, parts: Sequence["Rows"]) -> Self:
@@ -78,6 +80,11 @@ class Rows:
     def keys(self) -> Array:
         """Return every entry's row and index, packed."""
         return pack(self.owners(), self.indices)
+
+    def beside(self, other: "Rows") -> "Rows":
+        """Return each row followed by the same row of `other`."""
+        both = Rows.stacked([self, other]).take(np.arange(2 * len(self)).reshape(2, -1).T.ravel())
+        return Rows(both.starts[::2].copy(), both.indices, both.values)
 
     def head(self, n: int) -> Self:
         """Return the first n entries of each row."""
@@ -117,3 +124,24 @@ class Rows:
         expect((values is None) == (self.values is None), what)
         if values is not None and self.values is not None:
             expect_array(self.values, what, values, self.indices.shape)
+
+
+class Ragged(NamedTuple):
+    """Rows with values, in the form that kernels take and fill."""
+
+    starts: Array
+    indices: Array
+    values: Array
+
+    @classmethod
+    def of(cls, rows: Rows) -> "Ragged":
+        return cls(rows.starts, rows.indices, rows.data)
+
+    @classmethod
+    def room(cls, n_rows: int, n_entries: int) -> "Ragged":
+        """Make rows to fill, with a spare entry for kernels that write first and then decide whether to keep."""
+        capacity = n_entries + 1
+        return cls(np.zeros(n_rows + 1, np.int64), np.empty(capacity, np.int32), np.empty(capacity, np.float32))
+
+    def rows(self) -> Rows:
+        return Rows(self.starts, self.indices[: self.starts[-1]], self.values[: self.starts[-1]])

@@ -1,41 +1,42 @@
 """Fitting and every query, for all rating models. A model adds its settings and `_train`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Real
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, Unpack
 
 import numpy as np
 import polars as pl
 
 from thali.data.features import Features
 from thali.data.files import PathLike
-from thali.data.ids import Id, Ids, Unknown, as_list, is_one
+from thali.data.ids import Id, Ids, Unknown, Vocabulary, as_list, is_one
+from thali.data.items import SideTable
 from thali.data.ratings import read_ratings
 from thali.data.side import read_side_tables
-from thali.errors import InputError, collect_notes, counted, examples, shown, warn
+from thali.errors import InputError, blaming, collect_notes, counted, examples, shown, warn
 from thali.model.base import Model
 from thali.model.run import Run
 from thali.model.settings import check_settings
-from thali.numerics.arrays import Array, joined
+from thali.numerics.arrays import Array
 from thali.numerics.rows import Rows
 from thali.numerics.streams import generator
 from thali.numerics.threads import Workers, blocks
 from thali.ratings.choice import Choice
 from thali.ratings.factors import Factors
 from thali.ratings.observed import Observed
-from thali.ratings.queries.lists import BLOCK_PAIRS, Lists, expected_ratings, lists_for, recommendations
+from thali.ratings.queries.lists import BLOCK_PAIRS, expected_ratings, lists_for, recommendations
 from thali.ratings.queries.newcomers import newcomer, with_ratings
 from thali.ratings.queries.reasons import contributions, likenesses
 from thali.ratings.record import RatingRecord
 from thali.ratings.spectrum import Spectrum
 from thali.ratings.training import Source, Training, open_ratings
-from thali.selection.lists import ListOptions, pick
+from thali.selection.lists import pick
+from thali.selection.options import BatchArguments, ListArguments, ListOptions, list_query
 from thali.selection.variety import Variety
 
 _RATING_BYTES = 45  # at the peak of a fit, with the reader's arrays
 _ROW_COPIES = 6  # of the spectrum's rows
-_CLUSTER_BLOCK = 20_000  # users in one task
 
 
 class ChoicePlan(NamedTuple):
@@ -88,10 +89,13 @@ class RatingBase(Model[RatingRecord]):
         with open_ratings(data, cluster) as source:
             tables = {"user_features": (user_features, source.users), "item_features": (item_features, source.items)}
             with collect_notes() as notes:
-                features = read_side_tables(tables, categorical)
+                of_users, of_items = read_side_tables(tables, categorical)
+            features = [Features.of(of_users), Features.of(of_items)]
             reading = source.reading.noting(notes, user_features, item_features)
             inputs = source.fingerprint, features
-            return self._fit(lambda run: self._build(source, features, run), reading, inputs, checkpoint)
+            return self._fit(
+                lambda run: self._build(source, features, run), reading, inputs, checkpoint, items=of_items
+            )
 
     def _build(self, source: Source, features: list[Features | None], run: Run) -> RatingRecord:
         plan, n_users, n_items = self._choice_plan(), len(source.users), len(source.items)
@@ -111,6 +115,13 @@ class RatingBase(Model[RatingRecord]):
         blank = Variety.of(np.zeros((n_items, 1)))
         record = RatingRecord(source.users, source.items, scale, training.histories(), factors, choice, blank)
         return record.with_features(*features)
+
+    def _record_with(self, table: SideTable) -> RatingRecord:
+        return self._record.with_features(None, Features.of(table))
+
+    @property
+    def _ids(self) -> dict[str, Vocabulary]:
+        return {"users": self._record.users, "items": self._record.items}
 
     @property
     def users_(self) -> tuple[Id, ...]:
@@ -165,16 +176,9 @@ class RatingBase(Model[RatingRecord]):
         left, right = np.broadcast_arrays(left, right)
         return left, right
 
+    @list_query
     def recommend(
-        self,
-        users: Ids,
-        *,
-        n: int = 10,
-        candidates: Ids | None = None,
-        exclude: Ids | None = None,
-        diversity: float = 0.0,
-        unknown: Unknown = "error",
-        cluster: str | None = None,
+        self, users: Ids, *, unknown: Unknown = "error", cluster: str | None = None, **arguments: Unpack[BatchArguments]
     ) -> pl.DataFrame:
         """Return the best unrated items for one user or many: user, rank, item, score, rating.
 
@@ -184,32 +188,19 @@ class RatingBase(Model[RatingRecord]):
         record = self._record
         users = users if is_one(users) else as_list(users)
         positions = record.users.resolve(users, "user", unknown, "given popular, well-liked items")
-        options = ListOptions.of(record.items, n, candidates, exclude, diversity)
-        if cluster is None or not len(positions):
-            lists = recommendations(positions, record, options, self.n_jobs)
-        else:
-            from thali.cluster.connection import connect
+        options = self._options(arguments)
+        options = options.barring(arguments.get("exclude_pairs"), users, record.items)
+        lists = recommendations(positions, options, record, self.n_jobs, cluster)
+        owners = record.users.echo(users, positions, lists.owners())
+        return pl.DataFrame({"user": owners, "rank": lists.places() + 1, **self._columns(lists)})
 
-            with connect(cluster) as connection:
-                size = min(_CLUSTER_BLOCK, -(-len(positions) // connection.cores))
-                tasks = [positions[block] for block in blocks(len(positions), size)]
-                lists = joined(connection.map(recommendations, tasks, replace(record), options, 1))
-        owners = record.users.echo(users, positions, np.arange(len(positions)).repeat(lists.sizes))
-        return pl.DataFrame({"user": owners, "rank": lists.ranks, **self._columns(lists)})
-
+    @list_query
     def recommend_for(
-        self,
-        ratings: Mapping[Any, float],
-        *,
-        n: int = 10,
-        candidates: Ids | None = None,
-        exclude: Ids | None = None,
-        diversity: float = 0.0,
-        unknown: Unknown = "error",
+        self, ratings: Mapping[Any, float], *, unknown: Unknown = "error", **arguments: Unpack[ListArguments]
     ) -> pl.DataFrame:
         """Return the best items for someone new, from their `{item: rating}`: item, score, rating."""
         record, history = self._record, self._history(ratings, unknown)
-        options = ListOptions.of(record.items, n, candidates, exclude, diversity)
+        options = self._options(arguments)
         lists = lists_for(record, newcomer(record, history), np.zeros(1, np.int32), history, options)
         return pl.DataFrame(self._columns(lists))
 
@@ -231,45 +222,31 @@ class RatingBase(Model[RatingRecord]):
             warn(f"{counted(len(known) - len(items), 'item')} rated twice ({repeats}): the last rating stands.")
         return Rows.one(items, levels[known[lasts]])
 
-    def _columns(self, lists: Lists) -> dict[str, Any]:
+    def _columns(self, lists: Rows) -> dict[str, Any]:
         items = self._record.items
-        columns = {"item": items.decode(lists.items), "score": lists.scores, "rating": lists.ratings}
-        return columns | items.name_column(lists.items)
+        columns = {"item": items.decode(lists.indices), "score": lists.data[:, 0], "rating": lists.data[:, 1]}
+        return columns | items.name_column(lists.indices)
 
-    def similar(
-        self,
-        item: Id,
-        *,
-        n: int = 10,
-        candidates: Ids | None = None,
-        exclude: Ids | None = None,
-        diversity: float = 0.0,
-        unknown: Unknown = "error",
-    ) -> pl.DataFrame:
+    @list_query
+    def similar(self, item: Id, *, unknown: Unknown = "error", **arguments: Unpack[ListArguments]) -> pl.DataFrame:
         """Return the items that the same people choose and like: item, score. The fallback is the most rated."""
         record = self._record
         position = record.items.resolve_one(item, "item", unknown, "given the most rated items")
-        options = ListOptions.of(record.items, n, candidates, exclude, diversity)
+        options = self._options(arguments)
         scores = likenesses(record, position) if position >= 0 else record.choice.counts / record.choice.counts.max()
-        best = pick(scores[None], options, record.variety)
+        best = pick(scores[None], options, record.variety, linear=True)
         return self._scored(best.indices, best.values)
 
+    @list_query
     def explain(
-        self,
-        user: Id,
-        item: Id,
-        *,
-        n: int = 10,
-        candidates: Ids | None = None,
-        exclude: Ids | None = None,
-        diversity: float = 0.0,
-        unknown: Unknown = "error",
+        self, user: Id, item: Id, *, unknown: Unknown = "error", **arguments: Unpack[ListArguments]
     ) -> pl.DataFrame:
         """Return the user's rated items that raise this item's score, and by how much of its log: item, score."""
         record = self._record
         person = record.users.resolve_one(user, "user", unknown, "nothing to explain")
-        target = record.items.resolve_one(item, "item", unknown, "nothing to explain")
-        options = ListOptions.of(record.items, n, candidates, exclude, diversity)
+        with blaming("item"):
+            target = record.items.resolve_one(item, "item", unknown, "nothing to explain")
+        options = self._options(arguments)
         history = record.history_of(np.array([person]))
         scores = np.full((1, len(record.items)), -np.inf, np.float32)
         if target >= 0 and len(history.indices):
@@ -278,6 +255,9 @@ class RatingBase(Model[RatingRecord]):
             scores[0, history.indices[reasons]] = np.log(effects[reasons])
         best = pick(scores, options, record.variety)
         return self._scored(best.indices, np.exp(best.data))
+
+    def _options(self, arguments: ListArguments) -> ListOptions:
+        return ListOptions.of(self._record.items, self._table(), arguments)
 
     def _scored(self, positions: Array, scores: Array | None) -> pl.DataFrame:
         items = self._record.items
@@ -305,8 +285,12 @@ class RatingBase(Model[RatingRecord]):
         held = len(record.histories.indices)
         if replaced := len(self._record.histories.indices) + len(new) - held:
             warn(f"{counted(replaced, 'new rating')} replaced the same user's earlier rating of the item.")
+        of_items = None
         if item_features is not None or user_features is not None:
             tables = {"user_features": (user_features, record.users), "item_features": (item_features, record.items)}
-            record = record.with_features(*read_side_tables(tables, categorical))
+            of_users, of_items = read_side_tables(tables, categorical)
+            record = record.with_features(Features.of(of_users), Features.of(of_items))
         users_held, items_held = counted(len(record.users), "user"), counted(len(record.items), "item")
-        return self._with_record(record, updated=f"to {counted(held, 'rating')} by {users_held} of {items_held}")
+        return self._with_record(
+            record, tables={"items": of_items}, updated=f"to {counted(held, 'rating')} by {users_held} of {items_held}"
+        )

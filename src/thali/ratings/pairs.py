@@ -11,7 +11,7 @@ from thali.ratings.grouped import Block, Grouped
 from thali.ratings.observed import transposed
 from thali.ratings.rows import block_of, rating_scores
 from thali.ratings.spectrum import damping
-from thali.selection.lists import top_entries
+from thali.selection.top import top_entries
 
 _PARTNERS = 32  # kept for each item
 _MOST_SAMPLED = 30_000_000  # ratings

@@ -7,15 +7,13 @@ from importlib.resources import files
 from typing import Any
 
 import thali
-from thali.catalogue import task_of
 from thali.data.files import PathLike, check_writable, replacing
 from thali.errors import import_extra
-from thali.evaluation.comparison import as_table, side_by_side
-from thali.evaluation.trials import measure, read_held_out, trial_of
+from thali.evaluation import as_table, side_by_side
 from thali.numerics.streams import generator
-from thali.report import findings, plots
-
-_HEADLINES = {"baskets": ["mrr"], "ratings": ["rmse", "ndcg@10"], "links": ["mrr@10", "auc"]}
+from thali.report import plots
+from thali.review.trial import quietly_measured, read_for
+from thali.tasks import task_of
 
 
 def write(model: Any, path: PathLike, *, test: Any = None) -> None:
@@ -23,34 +21,35 @@ def write(model: Any, path: PathLike, *, test: Any = None) -> None:
     jinja2 = import_extra("jinja2", "report")
     import_extra("matplotlib", "report")
     check_writable(path)
-    task, account, catalogue = task_of(model), model._account, findings.Catalogue.of(model)
+    task, account = task_of(model), model._account
+    findings = task.findings.of(model)
     template = files("thali.report").joinpath("page.html").read_text(encoding="utf-8")
     page = jinja2.Template(template, autoescape=True, trim_blocks=True, lstrip_blocks=True).render(
         model=type(model).__name__,
-        task=task,
+        task=task.name,
         version=thali.__version__,
         account=account,
         settings=model._settings(),
-        comparison=None if test is None else _comparison(model, read_held_out(model, test)),
+        comparison=None if test is None else _comparison(model, read_for(model, test)),
         progress=_picture(plots.plot_progress(model)) if account.traces else None,
-        dimensions=findings.dimensions(model, catalogue),
-        relations=findings.relations(model, catalogue),
+        dimensions=findings.dimensions(),
+        relations=findings.relations(),
         map=_picture(plots.plot_map(model)),
-        examples=findings.example_lists(model, catalogue),
+        examples=findings.examples(),
     )
     with replacing(path) as file:
         file.write(page.encode(errors="replace"))
 
 
 def _comparison(model: Any, test: Any) -> dict[str, Any]:
-    trial, task = trial_of(model, None, test, 10, generator(0)), task_of(model)
-    results = as_table([{type(model).__name__: measure(trial, model), **dict(trial.baselines())}])
-    figures = [plots.plot_comparison(results, metric) for metric in _HEADLINES[task] if metric in results["metric"]]
+    trial = task_of(model).trial.of(model, None, test, 10, generator(0))
+    results = as_table([{type(model).__name__: quietly_measured(trial, model), **dict(trial.baselines())}])
+    figures = [plots.plot_comparison(results, metric) for metric in trial.headlines if metric in results["metric"]]
     table = side_by_side(results)
     return {
         "held_out": test.reading.facts.get("read", ""),
         "pictures": list(map(_picture, figures)),
-        "calibration": _picture(plots.plot_calibration(model, test)) if task == "ratings" else None,
+        "calibration": _picture(plots.plot_calibration(model, test)) if hasattr(trial, "liking") else None,
         "header": table.columns,
         "rows": table.rows(),
     }

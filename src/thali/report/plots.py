@@ -6,14 +6,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from thali.catalogue import task_of
 from thali.errors import DataWarning, InputError, examples, import_extra, shown
-from thali.evaluation.trials import read_held_out, trial_of
 from thali.numerics.streams import generator
 from thali.ratings.review.trial import RatingTrial
-from thali.report.findings import Catalogue
 from thali.report.layout import embed, groups
 from thali.review.metrics import reliability
+from thali.review.trial import read_for
+from thali.tasks import task_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -62,7 +61,7 @@ def plot_progress(model: Any) -> "Figure":
 
 def plot_map(model: Any) -> "Figure":
     """Map the 400 commonest items or nodes, so that those the model finds alike are close. Area is popularity."""
-    catalogue = Catalogue.of(model)
+    catalogue = task_of(model).findings.of(model)
     chosen = catalogue.commonest(_MAPPED)
     points, counts = embed(catalogue.vectors[chosen]), catalogue.counts[chosen]
     points = (points - points.min(axis=0)) / np.maximum(np.ptp(points, axis=0), 1e-9)
@@ -104,11 +103,10 @@ def plot_comparison(results: pl.DataFrame, metric: str) -> "Figure":
 
 def plot_calibration(model: Any, test: Any) -> "Figure":
     """Plot how often held-out ratings were likings, against the chance that a rating model gave."""
-    if task_of(model) != "ratings":
+    if task_of(model).trial is not RatingTrial:
         raise InputError(f"Calibration is plotted for rating models, and this is a {type(model).__name__}.")
     with warnings.catch_warnings(action="ignore", category=DataWarning):
-        trial = trial_of(model, None, read_held_out(model, test), 10, generator(0))
-        assert isinstance(trial, RatingTrial)
+        trial = RatingTrial.of(model, None, read_for(model, test), 10, generator(0))
         chances, shares, counts = reliability(*trial.liking(model))
     figure, (axes,) = _figure(5, 3.6)
     axes.plot([0, 1], [0, 1], color=_GREY, linestyle="--", label="perfect")

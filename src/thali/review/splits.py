@@ -1,19 +1,67 @@
 """Splitting rows into training and test parts."""
 
+import datetime
+import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import pairwise
+from numbers import Real
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import polars as pl
 
-from thali.errors import InputError, counted, warn
+from thali.data.tables.times import TimeError, parse_times
+from thali.errors import InputError, counted, option, shown, warn
+from thali.model.settings import check_value
 from thali.numerics.arrays import Array
 
+Split: TypeAlias = Literal["random", "time", "last"]
+Folds: TypeAlias = Iterator[tuple[Array, Array]]
 
-def random_splits(
-    groups: Array, folds: int, test_size: float, rng: np.random.Generator
-) -> Iterator[tuple[Array, Array]]:
-    """Yield the training rows and test rows of each fold. Rows of one group, numbered from 0, stay together."""
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_SPAN = re.compile(
+    r"(\d+(?:\.\d+)?) *(?:(s)(?:ec(?:ond)?s?)?|(m)(?:in(?:ute)?s?)?|(h)(?:ours?)?|(d)(?:ays?)?|(w)(?:eeks?)?)"
+)
+
+
+@dataclass(frozen=True)
+class SplitPlan:
+    """The caller's choices. With no `split`, a task makes its own."""
+
+    split: Split | None = None
+    folds: int = 1
+    test_size: float = 0.2
+    cutoff: Any = None
+    horizon: Any = None
+
+    def __post_init__(self) -> None:
+        check_value("split", self.split, Split | None)
+        check_value("folds", self.folds, int, least=1)
+        check_value("test_size", self.test_size, float, above=0, most=0.99)
+        if self.cutoff is not None or self.horizon is not None:
+            name = "horizon" if self.cutoff is None else "cutoff"
+            if self.split not in (None, "time"):
+                raise InputError(
+                    f"{option(name)} splits by time, so leave out {option('split', self.split)}.", argument=name
+                )
+            object.__setattr__(self, "split", "time")
+
+
+def split_rows(plan: SplitPlan, time: pl.Series | None, groups: Array, rng: np.random.Generator) -> Folds:
+    """Yield each fold's training rows and test rows. No group, as `groups` numbers the rows from 0, is in both."""
+    if plan.split == "last":
+        raise InputError(
+            f"{option('split', 'last')} holds out each user's last basket, so it is for events.", argument="split"
+        )
+    if plan.split != "time":
+        yield from random_splits(groups, plan.folds, plan.test_size, rng)
+        return
+    for train, test in time_splits(plan, time):
+        yield train, test[~np.isin(groups[test], groups[train])]
+
+
+def random_splits(groups: Array, folds: int, test_size: float, rng: np.random.Generator) -> Folds:
     count = int(groups.max()) + 1
     if count < max(folds, 2):
         raise InputError(f"The data has only {counted(count, 'row')} to split. Give more, or fewer folds.")
@@ -23,19 +71,77 @@ def random_splits(
         yield np.flatnonzero(~held), np.flatnonzero(held)
 
 
-def time_splits(time: pl.Series | None, groups: Array, folds: int, test_size: float) -> Iterator[tuple[Array, Array]]:
+def time_splits(plan: SplitPlan, time: pl.Series | None) -> Folds:
     """Cut the latest rows into consecutive periods, each tested on a fit to all that is strictly earlier."""
     if time is None:
-        raise InputError("A split by time needs a column of times. Name it with time= when reading the data.")
+        raise InputError(
+            f"A split by time needs a column of times. Name it with {option('time')} when reading the data."
+        )
     if time.has_nulls():
         warn(f"Left out {counted(time.null_count(), 'row')} with no time from the split.")
-    rows = np.flatnonzero(time.is_not_null().to_numpy())
-    moments = time.drop_nulls().rank("min").to_numpy() - 1  # how many rows are earlier
-    starts = np.unique(moments)[1:]
-    wanted = len(rows) * (1 - test_size * np.arange(folds, 0, -1) / folds)
-    cuts = np.unique(starts[np.abs(starts[:, None] - wanted).argmin(axis=0)]) if len(starts) else starts
-    if len(cuts) < folds:
-        raise InputError(f"The latest rows have too few distinct times for {counted(folds, 'period')}.")
-    for first, last in pairwise([*cuts, len(rows)]):
+    rows, time = np.flatnonzero(time.is_not_null().to_numpy()), time.drop_nulls()
+    moments = _moments(time)
+    for first, last in pairwise(_cuts(plan, np.sort(moments), _has_dates(time))):
         train, test = rows[moments < first], rows[(moments >= first) & (moments < last)]
-        yield train, test[~np.isin(groups[test], groups[train])]
+        if not len(train) or not len(test):
+            part, name = ("train on", "cutoff") if len(test) else ("test on", "horizon" if plan.horizon else "cutoff")
+            span = f"The data runs from {time.min()!s} to {time.max()!s}."
+            raise InputError(f"The split leaves no row to {part}. {span}", argument=name)
+        yield train, test
+
+
+def _cuts(plan: SplitPlan, moments: Array, has_dates: bool) -> Array:
+    """Return where each period starts, and where the last one ends, given the rows' times in order."""
+    start = None if plan.cutoff is None else _cutoff(plan.cutoff, has_dates, moments)
+    if plan.horizon is not None:
+        span = _horizon(plan.horizon, has_dates)
+        if start is None:  # the periods end with the data
+            return np.nextafter(moments[-1] - span * np.arange(plan.folds, -1, -1), np.inf)
+        return start + span * np.arange(plan.folds + 1)
+    held = plan.test_size * len(moments) if start is None else (moments >= start).sum()
+    distinct, earlier = (each[1:] for each in np.unique(moments, return_index=True))
+    wanted = len(moments) - held * np.arange(plan.folds, 0, -1) / plan.folds
+    cuts = np.unique([distinct[np.abs(earlier - count).argmin()] for count in wanted] if len(distinct) else [])
+    if start is not None:
+        cuts = np.append(start, cuts[1:])
+    if len(cuts) < plan.folds:
+        raise InputError(f"The latest rows have too few distinct times for {counted(plan.folds, 'period')}.")
+    return np.append(cuts, np.inf)
+
+
+def _has_dates(time: pl.Series) -> bool:
+    return time.dtype in (pl.Date, pl.Datetime)
+
+
+def _moments(time: pl.Series) -> Array:
+    """Return dates as seconds since 1970, and numbers as they are."""
+    return time.dt.epoch("us").to_numpy() / 1e6 if _has_dates(time) else time.to_physical().cast(pl.Float64).to_numpy()
+
+
+def _cutoff(cutoff: Any, has_dates: bool, moments: Array) -> float:
+    try:
+        time = parse_times(pl.Series([cutoff if isinstance(cutoff, datetime.date) else str(cutoff)]), None)
+    except TimeError as error:
+        raise InputError(f"cutoff must be a date such as '2026-01-31', but {error}.", argument="cutoff") from None
+    if time.has_nulls() or _has_dates(time) != has_dates:
+        wanted = (
+            "a date such as '2026-01-31'"
+            if has_dates
+            else f"a number, as the times are ({moments[-1]:.15g} is the last)"
+        )
+        raise InputError(f"cutoff must be {wanted}, but got {shown(cutoff)}.", argument="cutoff")
+    return float(_moments(time)[0])
+
+
+def _horizon(horizon: Any, has_dates: bool) -> float:
+    span, text = 0.0, str(horizon).strip().lower()
+    if has_dates and isinstance(horizon, datetime.timedelta):
+        span = horizon.total_seconds()
+    elif has_dates and (match := _SPAN.fullmatch(text)):
+        span = float(match[1]) * _SECONDS[match[match.lastindex or 0]]
+    elif not has_dates and (isinstance(horizon, Real) or text.replace(".", "", 1).isdecimal()):
+        span = float(horizon)
+    if not 0 < span < np.inf:
+        wanted = "a span such as '28d', '4w' or '12h'" if has_dates else "a number above 0, as the times are numbers"
+        raise InputError(f"horizon must be {wanted}, but got {shown(horizon)}.", argument="horizon")
+    return span

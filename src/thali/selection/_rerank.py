@@ -38,8 +38,10 @@ def _likeness(likeness: Likeness, one: int, other: int) -> float:
 
 
 @kernel
-def rerank(likeness: Likeness, starts: Array, items: Array, scores: Array, n: int, strength: float) -> None:
-    """Move each row's n picks to its front, in place. Rows come best first."""
+def rerank(
+    likeness: Likeness, starts: Array, items: Array, scores: Array, tags: Array, n: int, strength: float
+) -> None:
+    """Move each row's n picks to its front, in place, with their scores and tags. Rows come best first."""
     penalties = np.empty(POOL)
     for row in range(len(starts) - 1):
         last = min(starts[row] + n, starts[row + 1])
@@ -55,8 +57,8 @@ def rerank(likeness: Likeness, starts: Array, items: Array, scores: Array, n: in
                     gain = scores[page + slot] - strength * penalties[slot]
                     if gain > best_gain:
                         best, best_gain = slot, gain
-                item, score = items[page + best], scores[page + best]
+                item, score, tag = items[page + best], scores[page + best], tags[page + best]
                 for slot in range(best, place, -1):
                     items[page + slot], scores[page + slot] = items[page + slot - 1], scores[page + slot - 1]
-                    penalties[slot] = penalties[slot - 1]
-                items[page + place], scores[page + place] = item, score
+                    tags[page + slot], penalties[slot] = tags[page + slot - 1], penalties[slot - 1]
+                items[page + place], scores[page + place], tags[page + place] = item, score, tag

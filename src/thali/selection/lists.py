@@ -1,93 +1,126 @@
-"""From scores to lists: the options that every list query takes, the top n, and the diversity dial."""
+"""From scores to lists: the one place where a query's options are applied.
 
-from dataclasses import dataclass
-from typing import Self
+A score is the logarithm of a chance, up to a constant of its list, and -inf marks an ineligible item. Rules and the
+diversity dial change which items are picked and their order. The scores come back as they were given.
+"""
+
+from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 
-from thali.data.ids import Ids, Vocabulary
-from thali.model.settings import check_value
-from thali.numerics.arrays import Array
+from thali.numerics.arrays import Array, single
 from thali.numerics.rows import Rows
-from thali.selection._rerank import PAGE, POOL, Likeness, rerank
-from thali.selection._top import best_entries
+from thali.selection._quotas import best_within_quotas
+from thali.selection._rerank import Likeness, rerank
+from thali.selection.options import ListOptions
+from thali.selection.top import top_entries
 from thali.selection.variety import Variety
 
+# (some subjects' places in the batch, a mask of eligible items or None, depth) -> their scored candidates
+Shortlister: TypeAlias = Callable[[Array, Array | None, int], Rows]
+
 _STRENGTH = 0.5  # log score given up for one unit of likeness, with the dial at one half
+_LEAST_LINEAR = 1e-6
+_MOST_FAVOURED = 200  # boosted items that are scored for every subject, whatever its shortlist
+_DEEPENING = 6
 
 
-@dataclass(frozen=True, eq=False)
-class ListOptions:
-    n: int
-    allowed: Array | None = None  # a mask over the items
-    diversity: float = 0.0
+def pick(scores: Array, options: ListOptions, variety: Variety, *, linear: bool = False) -> Rows:
+    """Return the list for each row of scores (subjects x items), in the order picked, with the items' scores.
 
-    @classmethod
-    def of(
-        cls,
-        vocabulary: Vocabulary,
-        n: int,
-        candidates: Ids | None,
-        exclude: Ids | None,
-        diversity: float,
-        noun: str = "item",
-    ) -> Self:
-        """Check a query's arguments. Unknown candidates and exclusions get a warning."""
-        check_value("n", n, int, least=0)
-        check_value("diversity", diversity, float, least=0, most=1)
-        allowed = None
-        if candidates is not None or exclude is not None:
-            allowed = np.full(len(vocabulary), candidates is None)
-            for ids, mark, remedy in (candidates, True, "left out of the candidates"), (exclude, False, "not excluded"):
-                if ids is not None:
-                    positions = vocabulary.lookup(ids, noun, remedy)
-                    allowed[positions[positions >= 0]] = mark
-        return cls(min(int(n), len(vocabulary)), allowed, float(diversity))
-
-    @property
-    def depth(self) -> int:
-        """How many of a query's best eligible items decide its list."""
-        return (self.n - 1) // PAGE * PAGE + POOL if self.diversity and self.n > 1 else self.n
-
-
-def top_n(scores: Array, n: int) -> Rows:
-    """Return each row's n best columns with their scores, best first. -inf is ineligible; ties go to the lower one."""
+    `linear` scores, such as cosines or counts, are ranked by their logarithms. Columns past the items must be -inf.
+    """
+    scores, n_items = single(scores), len(variety.vectors)
+    merits = _as_logs(scores) if linear else scores
+    if any(rule is not None for rule in (options.allowed, options.boosts, options.quotas, options.barred)):
+        offsets = np.zeros(scores.shape[1], np.float32)
+        if options.boosts is not None:
+            offsets[:n_items] = options.boosts
+        if options.allowed is not None:
+            offsets[:n_items] += np.array([-np.inf, 0], np.float32).take(options.allowed.view(np.uint8))
+        merits = merits + offsets
+        if options.barred is not None:
+            merits[options.barred.owners(), options.barred.indices] = -np.inf
     starts = np.arange(len(scores) + 1) * scores.shape[1]
-    flat = np.ascontiguousarray(scores, np.float32).reshape(-1)
-    found, entries = top_entries(flat, starts, n)
-    return Rows(found, (entries - np.repeat(starts[:-1], np.diff(found))).astype(np.int32), flat[entries])
+    lists = _picked(merits.reshape(-1), starts, None, options, variety)
+    return Rows(lists.starts, lists.indices, scores[lists.owners(), lists.indices])
 
 
-def pick(scores: Array, options: ListOptions, variety: Variety) -> Rows:
-    """Return the list for each row of log scores (queries x items), in the order picked, with the items' scores."""
+def pick_among(shortlists: Rows, options: ListOptions, variety: Variety, *, linear: bool = False) -> Rows:
+    """Like `pick`, for rows of distinct items with their scores. Ties go to the earlier entry."""
+    items, scores = shortlists.indices, single(shortlists.data)
+    merits = _as_logs(scores) if linear else scores
+    if options.boosts is not None:
+        merits = merits + options.boosts[items]
     if options.allowed is not None:
-        scores = np.where(options.allowed, scores, np.float32(-np.inf))
-    return _varied(top_n(scores, options.depth), options, variety)
+        merits = np.where(options.allowed[items], merits, np.float32(-np.inf))
+    if options.barred is not None:
+        merits = np.where(np.isin(shortlists.keys(), options.barred.keys()), np.float32(-np.inf), merits)
+    lists = _picked(merits, shortlists.starts, items, options, variety)
+    return Rows(lists.starts, lists.indices, scores[lists.data])
 
 
-def pick_among(shortlists: Rows, options: ListOptions, variety: Variety) -> Rows:
-    """Like `pick`, for rows of distinct items whose values are their log scores. Ties go to the earlier entry."""
-    if options.allowed is not None:
-        shortlists = shortlists.where(options.allowed[shortlists.indices])
-    scores = np.ascontiguousarray(shortlists.values, np.float32)
-    found, entries = top_entries(scores, shortlists.starts, options.depth)
-    return _varied(Rows(found, shortlists.indices[entries], scores[entries]), options, variety)
+def pick_shortlisted(
+    shortlist: Shortlister, count: int, options: ListOptions, variety: Variety, *, linear: bool = False
+) -> Rows:
+    """Like `pick`, for `count` subjects of a model that cannot afford to score every item.
+
+    `shortlist` returns at least `depth` items that the mask allows, or all there are. It is asked again, deeper, for
+    each list that the rules left short, or in which a boost could have raised an item from outside.
+    """
+    allowed, favoured, boosts = options.allowed, None, options.boosts
+    if boosts is not None:
+        allowed = np.ones(len(boosts), bool) if allowed is None else allowed
+        if 0 < (raised := allowed & (boosts > 0)).sum() <= _MOST_FAVOURED:
+            allowed, favoured = allowed & ~raised, raised
+    waiting, depth = np.arange(count), options.depth
+    if options.barred is not None:
+        depth += int(np.median(options.barred.sizes)) if count else 0
+    done, order = [], []
+    while len(waiting):
+        found = shortlist(waiting, allowed, depth)
+        offered = found if favoured is None else found.beside(shortlist(waiting, favoured, int(favoured.sum())))
+        lists = pick_among(offered, options.take(waiting), variety, linear=linear)
+        is_open = lists.sizes < options.n
+        if boosts is not None and allowed is not None and options.n:
+            to_logs = _as_logs if linear else single
+            outside = _least(found.starts, to_logs(found.data)) + boosts.max(where=allowed, initial=-np.inf)
+            is_open |= _least(lists.starts, to_logs(lists.data) + boosts[lists.indices]) < outside
+        is_open &= found.sizes >= depth
+        done.append(lists.take(np.flatnonzero(~is_open)))
+        order.append(waiting[~is_open])
+        waiting, depth = waiting[is_open], _DEEPENING * max(depth, int(found.sizes.min()))
+    return Rows.stacked(done).take(np.argsort(np.concatenate(order))) if done else Rows.empty(0, np.float32)
 
 
-def top_entries(scores: Array, starts: Array, n: int) -> tuple[Array, Array]:
-    """Return where each ragged row's n best scores start, and their positions in `scores`, best first."""
-    found = np.zeros(len(starts), np.int64)
-    entries = np.empty(np.minimum(np.diff(starts), n).sum(), np.int64)
-    if len(entries):
-        best_entries(scores, starts, int(n), entries, found)
-    return found, entries[: found[-1]]
+def _least(starts: Array, values: Array) -> Array:
+    """Return each row's lowest value, or -inf if it is empty."""
+    least, filled = np.full(len(starts) - 1, -np.inf), starts[1:] > starts[:-1]
+    least[filled] = np.minimum.reduceat(values, starts[:-1][filled])
+    return least
 
 
-def _varied(best: Rows, options: ListOptions, variety: Variety) -> Rows:
+def _as_logs(scores: Array) -> Array:
+    """Scores of about zero or less keep their order, below all others."""
+    return single(np.log(np.maximum(scores, _LEAST_LINEAR)) + np.minimum(scores / _LEAST_LINEAR - 1, 0))
+
+
+def _picked(merits: Array, starts: Array, items: Array | None, options: ListOptions, variety: Variety) -> Rows:
+    """Return each ragged row's list, with the positions of its entries as values. Without `items`, rows are whole."""
+    if options.quotas is None:
+        found, entries = top_entries(merits, starts, options.depth)
+    else:
+        found = np.zeros(len(starts), np.int64)
+        entries = np.empty(np.minimum(np.diff(starts), options.depth).sum(), np.int64)
+        given = np.zeros(0, np.int32) if items is None else items
+        best_within_quotas(merits.copy(), starts, given, options.quotas, options.depth, entries, found)
+        entries = entries[: found[-1]]
+    chosen = (entries - starts[:-1].repeat(np.diff(found)) if items is None else items[entries]).astype(np.int32)
     if options.depth == options.n:
-        return best
+        return Rows(found, chosen, entries)
     categories = variety.categories
     likeness = Likeness(variety.vectors, categories.starts, categories.indices, categories.data)
     strength = _STRENGTH * options.diversity / max(1 - options.diversity, 1e-6)
-    rerank(likeness, best.starts, best.indices, best.data, options.n, strength)
-    return best.head(options.n)
+    rerank(likeness, found, chosen, merits[entries], entries, options.n, strength)
+    return Rows(found, chosen, entries).head(options.n)

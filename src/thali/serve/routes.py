@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator, WithJsonSchema, model_validator
 
-from thali.catalogue import task_of
 from thali.data.ids import Vocabulary
+from thali.tasks import task_of
 
 MOST_BODY_BYTES = 1_000_000
 MOST_N = 1_000
@@ -189,13 +189,13 @@ ROUTES: dict[str, dict[str, type[Query]]] = {
 
 def searchable(model: Any) -> Vocabulary:
     """Return what `/items` searches: the items, or a graph's nodes (a bipartite graph's sources)."""
-    return model._record.nodes if task_of(model) == "links" else model._record.items
+    return model._record.nodes if task_of(model).name == "links" else model._record.items
 
 
 def warm_up(model: Any, *, samplers: bool) -> None:
     """Run each kind of query once, so that no request waits for a kernel or an index. A set model's `samplers` are
     slow, and share their kernels with the last model of its kind."""
-    task, first = task_of(model), searchable(model).ids[0]
+    task, first = task_of(model).name, searchable(model).ids[0]
     searchable(model).search("a", 1)
     if task == "baskets":
         model.complete([first], diversity=0.5)

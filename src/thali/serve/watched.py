@@ -6,9 +6,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from thali.catalogue import load, task_of
 from thali.errors import InputError
+from thali.model.loading import load
 from thali.serve.routes import warm_up
+from thali.tasks import task_of
 
 _POLL_SECONDS = 0.25
 
@@ -20,7 +21,7 @@ class WatchedModel:
         self._path, self._say = path, say
         self._seen = self._stamp()
         self.model = self._load(None)
-        self.task = task_of(self.model)
+        self.task = task_of(self.model).name
         self.generation = 1
         self.problem: str | None = None  # why the file on disk is not the model being served
 
@@ -43,8 +44,8 @@ class WatchedModel:
         self._seen = stamp
         try:
             model = self._load(self.model)
-            if task_of(model) != self.task:
-                raise InputError(f"{self._path} is now a model of {task_of(model)}, not of {self.task}.")
+            if task_of(model).name != self.task:
+                raise InputError(f"{self._path} is now a model of {task_of(model).name}, not of {self.task}.")
         except Exception as error:  # whatever is wrong with the new file, the old model must go on
             self.problem = str(error).replace(str(self._path), self._path.name)
             self._say(f"warning: keeping the old model. {error}")

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from thali.baskets.ragged import Ragged
 from thali.numerics.arrays import Array
 from thali.numerics.kernel import kernel
+from thali.numerics.rows import Ragged
 from thali.numerics.simd import prefetch
 
 LONGEST_PIECE = 256  # longer baskets are cut up, which bounds the work on their pairs

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from thali.baskets.ragged import Ragged
 from thali.numerics.arrays import Array
 from thali.numerics.kernel import kernel
+from thali.numerics.rows import Ragged
 
 
 @kernel

@@ -7,12 +7,11 @@ import numpy as np
 
 from thali.baskets.counts._cooccurrence import MOST_PARTNERS, add_meetings, count_listed, count_meetings
 from thali.baskets.executors import Executor, summed
-from thali.baskets.ragged import Ragged
 from thali.model.run import Run
 from thali.numerics.arrays import Array, starts_of
-from thali.numerics.rows import Rows
+from thali.numerics.rows import Ragged, Rows
 from thali.numerics.threads import balanced_blocks, blocks
-from thali.selection.lists import top_entries
+from thali.selection.top import top_entries
 
 _FEW_PARTNERS = 32
 _FULL_WEIGHT_SIZE = 32  # a pair in a larger basket counts for less, so that a few huge baskets do not decide it all

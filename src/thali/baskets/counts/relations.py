@@ -13,13 +13,12 @@ from thali.baskets.corpus import Corpus
 from thali.baskets.counts._relations import find_lookalikes
 from thali.baskets.counts.cooccurrence import count_pairs, evidence
 from thali.baskets.executors import summed
-from thali.baskets.ragged import Ragged
 from thali.model.run import Run
 from thali.numerics.arrays import Array, expect, expect_array
-from thali.numerics.rows import Rows
+from thali.numerics.rows import Ragged, Rows
 from thali.numerics.streams import generator
 from thali.numerics.threads import blocks
-from thali.selection.lists import top_entries
+from thali.selection.top import top_entries
 
 _COMPANY = 32  # the partners that describe an item
 _DISCOUNT = 0.8  # the share of chance meetings that is taken off, so that popular items are not everyone's company

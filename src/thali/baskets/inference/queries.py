@@ -15,7 +15,7 @@ from thali.baskets.inference.law import Law
 from thali.baskets.inference.sized import SizedLaw
 from thali.baskets.inference.unsized import UnsizedLaw
 from thali.data.ids import Id, Ids, Unknown
-from thali.errors import InputError, counted
+from thali.errors import InputError, counted, option
 from thali.model.settings import check_value
 from thali.numerics.arrays import Array
 from thali.numerics.streams import generator
@@ -80,11 +80,13 @@ class SetInference(FittedSets):
         size = self._checked_size(size, context)
         rng = np.random.default_rng() if random_state is None else generator(int(random_state))
         if not stepwise:
-            return [self._ids(context, np.sort(added)) for added in self._law.sample(int(n), size, context, rng)]
+            return [self._set_of(context, np.sort(added)) for added in self._law.sample(int(n), size, context, rng)]
         if size is None:
-            raise InputError("Stepwise sampling needs a size at which to stop. Give size= too.")
+            raise InputError(
+                f"Stepwise sampling needs a size at which to stop. Give {option('size')} too.", argument="size"
+            )
         sets = complete_stepwise(record.distribution.gains, len(record.items), context, (n, size - len(context)), rng)
-        return [self._ids(context, added) for added in sets]
+        return [self._set_of(context, added) for added in sets]
 
     def best_set(self, *, size: int | None = None, given: Ids = (), unknown: Unknown = "error") -> list[Id]:
         """Return the most likely set that a search finds, starting with the given items.
@@ -92,7 +94,7 @@ class SetInference(FittedSets):
         Without a size it is often tiny, or empty: every further item makes that one exact set less likely.
         """
         context = self._context(given, unknown)
-        return self._ids(context, np.sort(self._law.best_set(self._checked_size(size, context), context)))
+        return self._set_of(context, np.sort(self._law.best_set(self._checked_size(size, context), context)))
 
     @property
     def _law(self) -> Law:
@@ -104,11 +106,13 @@ class SetInference(FittedSets):
         if size is None:
             return None
         if size < len(given):
-            raise InputError(f"size is {size}, but it counts the {counted(len(given), 'given item')}. Raise it.")
+            raise InputError(
+                f"size is {size}, but it counts the {counted(len(given), 'given item')}. Raise it.", argument="size"
+            )
         if size > (n_items := len(self._record.items)):
-            raise InputError(f"size is {size:,}, but the model has only {counted(n_items, 'item')}.")
+            raise InputError(f"size is {size:,}, but the model has only {counted(n_items, 'item')}.", argument="size")
         return int(size)
 
-    def _ids(self, given: Array, added: Array) -> list[Id]:
+    def _set_of(self, given: Array, added: Array) -> list[Id]:
         ids = self._record.items.ids
         return [ids[position] for position in (*given.tolist(), *added.tolist())]

@@ -9,7 +9,7 @@ from thali.baskets.inference.law import open_gains, with_given
 from thali.numerics.arrays import Array
 from thali.numerics.rows import Rows
 from thali.numerics.streams import generator
-from thali.selection.lists import top_n
+from thali.selection.top import top_n
 
 _BEAM_CELLS = 2**20  # gains looked at for the first added item; the beam narrows as sets grow
 _WIDEST_BEAM = 256

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from thali.baskets.flic import Flic
-from thali.baskets.ragged import Ragged
 from thali.numerics.arrays import Array
 from thali.numerics.kernel import kernel
+from thali.numerics.rows import Ragged
 
 _MOST_FOLLOWED = 16  # missing items whose partners a step is steered to, which bounds its work
 _LEAST_LOG_CHANCE = -60  # keeps every chance above zero in float32

@@ -14,13 +14,12 @@ from thali.baskets.flic import Flic, size_ranks
 from thali.baskets.inference.growth import draw_columns, log_reach, next_items, stratified
 from thali.baskets.inference.law import log_mean, shares, with_given
 from thali.baskets.inference.sequences import Sequences, steer
-from thali.baskets.ragged import Ragged
 from thali.errors import counted, warn
 from thali.numerics.arrays import Array
-from thali.numerics.rows import Rows
+from thali.numerics.rows import Ragged, Rows
 from thali.numerics.streams import generator
 from thali.numerics.threads import blocks
-from thali.selection.lists import top_n
+from thali.selection.top import top_n
 
 _BLOCK_CELLS = 2**18
 _WORK = 2**28  # chances computed for one answer

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,7 +14,8 @@ from thali.numerics.rows import Rows
 from thali.numerics.threads import blocks
 from thali.review import metrics
 from thali.review.metrics import Estimate, Scores, mean
-from thali.selection.lists import top_n
+from thali.review.trial import Trial
+from thali.selection.top import top_n
 
 _MOST_CASES = 50_000
 _MOST_SCORES = 1_000_000_000  # cases times items, with at least _FEWEST_CASES
@@ -24,8 +25,15 @@ _MOST_LIKELIHOODS, _FEWEST_LIKELIHOODS = 10_000, 100
 _MOST_LIKELIHOOD_SCORES = 100_000_000  # their entries times items, each of which a likelihood scores many times
 
 
-class BasketTrial:
+class BasketTrial(Trial):
     """Without the training baskets, which a saved model does not hold, only popularity can be compared."""
+
+    headlines = ("mrr",)
+
+    @classmethod
+    def of(cls, model: Any, train: Baskets | None, test: Baskets, n: int, rng: np.random.Generator) -> Self:
+        record = model._record
+        return cls(record.items, record.relations.counts.astype(np.float64), train, test, n, rng)
 
     def __init__(
         self, items: Vocabulary, counts: Array, train: Baskets | None, test: Baskets, n: int, rng: np.random.Generator
@@ -114,3 +122,6 @@ class BasketTrial:
             f"hits@{n}": mean(known * metrics.chance_within(best, worst, n), self._baskets),
             **metrics.catalogue_metrics(Rows.stacked(lists), len(self._items), self._holders, n),
         }
+
+
+TRIAL = BasketTrial

@@ -17,7 +17,7 @@ from thali.numerics.arrays import Array, joined
 from thali.numerics.keys import pack, unpack
 from thali.numerics.rows import Rows
 from thali.numerics.threads import Workers, blocks
-from thali.selection.lists import ListOptions
+from thali.selection.options import ListOptions
 
 _MOST_LINKS = 12  # hidden links kept for one node, on average
 _MOST_NON_LINKS = 40  # likewise, where the data lists its non-links

@@ -19,6 +19,10 @@ class NeighbourhoodScorer(Scorer):
     evidence: Evidence
     ranker: Ranker | str  # or the name of a plain score
 
+    @property
+    def is_linear(self) -> bool:
+        return isinstance(self.ranker, str)
+
     def score(self, graph: Graph, sources: Array, targets: Array, relations: Array) -> Array:
         if isinstance(self.ranker, str):
             return plain_scores(graph, self.ranker, sources, targets)

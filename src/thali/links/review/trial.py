@@ -1,11 +1,12 @@
 """A trial of link models: held-out links against non-links, and within each node's suggestions."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from thali.data.containers import Links
+from thali.data.pairs import Pairs
 from thali.errors import InputError, counted, warn
 from thali.links.graph import OUT, Graph
 from thali.links.plain import PLAIN_SCORES, plain_lists, plain_scores
@@ -15,7 +16,8 @@ from thali.numerics.arrays import Array, starts_of
 from thali.numerics.rows import Rows
 from thali.review import metrics
 from thali.review.metrics import Estimate, Scores
-from thali.selection.lists import ListOptions
+from thali.review.trial import Trial, given_lists
+from thali.selection.options import ListOptions
 
 _MOST_LISTS = 2_000
 _MOST_PAIRS = 200_000
@@ -27,9 +29,25 @@ def pair_keys(links: Links, source: Array, target: Array, relation: Array | None
     return ((0 if relation is None else relation * np.int64(links.n_nodes)) + low) * links.n_nodes + high
 
 
-class LinkTrial:
+class LinkTrial(Trial):
     """Nodes with no training cell take no part: they are in the graph only because of a held-out link, which
     would give that link away. Their held-out cells are counted as fallbacks."""
+
+    headlines = ("auc", "mrr@10")
+
+    @classmethod
+    def of(cls, model: Any, train: Links | None, test: Links, n: int, rng: np.random.Generator) -> Self:
+        return cls(train or model._record.cells(), test, n, rng)
+
+    @classmethod
+    def groups(cls, data: Links) -> Array:
+        return np.unique(pair_keys(data, data.source, data.target, data.relation), return_inverse=True)[1]
+
+    @classmethod
+    def reading_like(cls, train: Links | None = None, model: Any = None) -> dict[str, Any]:
+        """A part of a graph cannot show the graph's kind."""
+        graph = train or model._record.graph
+        return {"directed": graph.directed, "bipartite": graph.bipartite}
 
     def __init__(self, train: Links, test: Links, n: int, rng: np.random.Generator) -> None:
         self._train, self._n, self._rng = train, n, rng
@@ -115,6 +133,10 @@ class LinkTrial:
             found.append(Rows(starts_of(sizes), partners))
         return self._scores(scores, Rows.stacked(found)) | {"fallbacks": Estimate(float(self._fallbacks))}
 
+    def measure_lists(self, lists: Pairs) -> Scores:
+        found = given_lists(lists, self._train.nodes, self._offered, self._n).take(self._queries[1])
+        return self._list_scores(Rows(found.starts, np.where(found.indices < 0, -1, found.indices + self._first)))
+
     def baselines(self) -> Iterator[tuple[str, Scores]]:
         source, target, relation = self._cells
         if len(self._train.relations or ()) > 1:
@@ -154,6 +176,12 @@ class LinkTrial:
         if self._linked.any() and not self._linked.all():
             scores["auc"] = metrics.auc(pair_scores, self._linked)
             scores["average_precision"] = metrics.average_precision(pair_scores, self._linked, self._rng)
+        return scores | self._list_scores(lists)
+
+    def _list_scores(self, lists: Rows) -> Scores:
         ranked = metrics.list_metrics(lists, self._relevant, self._n)
-        scores |= {name: ranked[name] for name in ranked if name.startswith(("hits", "mrr"))}
+        scores = {name: ranked[name] for name in ranked if name.startswith(("hits", "mrr"))}
         return scores | metrics.catalogue_metrics(lists, len(self._offered), self._graph.neighbours, self._n)
+
+
+TRIAL = LinkTrial

@@ -1,31 +1,24 @@
 """Top lists, for blocks of users at a time."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
-from thali.numerics.arrays import Array, joined, single
+from thali.numerics.arrays import Array, single
 from thali.numerics.linear import row_sums
 from thali.numerics.rows import Rows
 from thali.numerics.simd import LANES, padded
-from thali.numerics.threads import Workers, blocks
+from thali.numerics.threads import blocks
 from thali.ratings.choice import POPULARITY_WEIGHT
 from thali.ratings.factors import Factors
 from thali.ratings.queries._lists import Askers, add_pair_terms, score_catalogue
 from thali.ratings.record import RatingRecord, panels
-from thali.selection.lists import ListOptions, pick
+from thali.selection.batches import in_batches
+from thali.selection.lists import pick
+from thali.selection.options import ListOptions
 
 _BLOCK_SCORES = 1 << 20
 BLOCK_PAIRS = 1 << 16
-
-
-class Lists(NamedTuple):
-    sizes: Array
-    ranks: Array
-    items: Array
-    scores: Array
-    ratings: Array
 
 
 def expected_ratings(record: RatingRecord, factors: Factors, users: Array, items: Array) -> Array:
@@ -38,8 +31,8 @@ def expected_ratings(record: RatingRecord, factors: Factors, users: Array, items
     return result.clip(levels[0], levels[-1])
 
 
-def log_scores(record: RatingRecord, factors: Factors, users: Array, histories: Rows, allowed: Array | None) -> Array:
-    """Score every item for some rows of `factors`, with -inf for those that are rated, not allowed or padding."""
+def log_scores(record: RatingRecord, factors: Factors, users: Array, histories: Rows) -> Array:
+    """Score every item for some rows of `factors`, with -inf for those that are rated or padding."""
     choice, n_items, n_lines = record.choice, len(record.items), padded(len(users))
     weights = record.choice_weights(histories)
     rows = factors.users.rows[users]
@@ -52,7 +45,7 @@ def log_scores(record: RatingRecord, factors: Factors, users: Array, histories: 
         np.resize(factors.users.variances[users], n_lines),
     )
     bars = np.full(padded(n_items), -np.inf, np.float32)
-    bars[:n_items] = 0 if allowed is None else np.where(allowed, 0, -np.inf)
+    bars[:n_items] = 0
     scores = np.zeros((n_lines, len(bars)), np.float32)
     pairs = choice.pairs.starts, choice.pairs.indices, choice.pairs.data
     add_pair_terms(histories.starts, histories.indices, weights, pairs, scores)
@@ -60,22 +53,22 @@ def log_scores(record: RatingRecord, factors: Factors, users: Array, histories: 
     return scores[: len(users)]
 
 
-def lists_for(record: RatingRecord, factors: Factors, users: Array, histories: Rows, options: ListOptions) -> Lists:
-    scores = log_scores(record, factors, users, histories, options.allowed)
-    best = pick(scores, replace(options, allowed=None), record.variety)
+def lists_for(record: RatingRecord, factors: Factors, users: Array, histories: Rows, options: ListOptions) -> Rows:
+    """Return lists whose values have two columns: the score and the expected rating."""
+    best = pick(log_scores(record, factors, users, histories), options, record.variety)
     ratings = expected_ratings(record, factors, users[best.owners()], best.indices)
-    return Lists(best.sizes, best.places() + 1, best.indices, np.exp(best.data, dtype=np.float64), ratings)
+    return Rows(best.starts, best.indices, np.column_stack([np.exp(best.data, dtype=np.float64), ratings]))
 
 
-def recommendations(users: Array, record: RatingRecord, options: ListOptions, n_jobs: int | None) -> Lists:
+def recommendations(
+    users: Array, options: ListOptions, record: RatingRecord, n_jobs: int | None, cluster: str | None = None
+) -> Rows:
     """Return the lists of users in the record; -1 is a stranger."""
     size = min(max(_BLOCK_SCORES // len(record.items), 2 * LANES), 256) // LANES * LANES
     _ = record.catalogue  # built once, not by every thread
+    record = record if cluster is None else replace(record)  # without what it has cached
+    return in_batches(_block_lists, users, options, record, size=size, n_jobs=n_jobs, cluster=cluster)
 
-    def block_lists(block: slice) -> Lists:
-        return lists_for(record, record.factors, users[block], record.history_of(users[block]), options)
 
-    if len(users) <= size:
-        return block_lists(slice(None))
-    with Workers(n_jobs) as workers:
-        return joined(workers.map(block_lists, blocks(len(users), size)))
+def _block_lists(users: Array, options: ListOptions, record: RatingRecord) -> Rows:
+    return lists_for(record, record.factors, users, record.history_of(users), options)

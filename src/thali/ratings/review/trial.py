@@ -1,27 +1,46 @@
 """A trial of rating models: predictions of held-out ratings, and lists that should hold the liked ones."""
 
+import warnings
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from thali.data.containers import Ratings
-from thali.errors import InputError, counted, warn
+from thali.data.pairs import Pairs
+from thali.errors import DataWarning, InputError, counted, warn
 from thali.numerics.arrays import Array, starts_of
 from thali.numerics.keys import pack
 from thali.numerics.rows import Rows
 from thali.numerics.threads import blocks
 from thali.review import metrics
 from thali.review.metrics import Estimate, Scores, mean
-from thali.selection.lists import top_n
+from thali.review.trial import Trial, given_lists
+from thali.selection.top import top_n
 
 _MOST_LISTS = 10_000
 _BLOCK_SCORES = 4_000_000
 _SHRINKAGE = 5.0  # ratings' worth of pull on a user's or item's average, towards the overall one
 
 
-class RatingTrial:
+class RatingTrial(Trial):
     """`scale` is any fitted model's: it gives the levels, and the one from which a rating counts as liking."""
+
+    headlines = ("rmse", "ndcg@10")
+
+    @classmethod
+    def of(cls, model: Any, train: Ratings | None, test: Ratings, n: int, rng: np.random.Generator) -> Self:
+        record = model._record
+        if train is None:
+            rows, ids = record.histories, {"users": record.users, "items": record.items}
+            train = Ratings(user=rows.owners(), item=rows.indices, rating=record.scale.levels[rows.values], **ids)
+        return cls(train, test, record.scale, n, rng)
+
+    @classmethod
+    def score(cls, model: Any, test: Ratings) -> float:
+        with warnings.catch_warnings(action="ignore", category=DataWarning):  # a fold has users that training lacks
+            predictions = model.predict(test.users.decode(test.user), test.items.decode(test.item))
+        return -metrics.rmse(predictions - test.rating).value
 
     def __init__(self, train: Ratings, test: Ratings, scale: Any, n: int, rng: np.random.Generator) -> None:
         self._train, self._scale, self._n = train, scale, n
@@ -58,6 +77,13 @@ class RatingTrial:
             scores |= self._lists(Rows(starts_of(sizes), self._items.encode(lists["item"])))
         unknown = (self._user >= len(self._train.users)) | (self._item >= len(self._train.items))
         return scores | {"fallbacks": Estimate(float(unknown.sum()))}
+
+    def measure_lists(self, lists: Pairs) -> Scores:
+        return (
+            self._lists(given_lists(lists, self._users, self._items, self._n).take(self._asked))
+            if len(self._asked)
+            else {}
+        )
 
     def baselines(self) -> Iterator[tuple[str, Scores]]:
         train, levels = self._train, self._scale.levels
@@ -98,3 +124,6 @@ class RatingTrial:
 
 def _shrunk(owners: Array, residuals: Array, count: int) -> Array:
     return np.bincount(owners, residuals, count) / (np.bincount(owners, minlength=count) + _SHRINKAGE)
+
+
+TRIAL = RatingTrial

@@ -1,26 +1,38 @@
-"""`thali.evaluate`."""
+"""`thali.evaluate` and `thali.split`."""
 
 import inspect
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from thali.catalogue import task_of
-from thali.data.containers import Links
 from thali.data.ids import as_list
-from thali.errors import InputError, shown
-from thali.evaluation.trials import READERS, measure, read_like, trial_of
-from thali.links.review.trial import pair_keys
+from thali.data.pairs import read_subjects_and_items
+from thali.errors import InputError, option, shown
 from thali.model.settings import check_value
 from thali.numerics.streams import generator
 from thali.review.metrics import Estimate, Scores, mean
-from thali.review.splits import random_splits, time_splits
+from thali.review.splits import Split, SplitPlan
+from thali.review.trial import quietly_measured
+from thali.tasks import task_of, task_of_data
 
-Split: TypeAlias = Literal["random", "time"]
+
+def split(
+    log: Any,
+    *,
+    split: Split | None = None,
+    test_size: float = 0.2,
+    cutoff: Any = None,
+    horizon: Any = None,
+    random_state: int = 0,
+) -> tuple[Any, Any]:
+    """Cut a reader's result into a training and a held-out part, as `evaluate` does with the same arguments."""
+    check_value("random_state", random_state, int, least=0)
+    plan = SplitPlan(split, 1, test_size, cutoff, horizon)
+    return next(task_of_data(log).trial.parts(log, plan, generator(random_state)))
 
 
 def evaluate(
@@ -28,9 +40,12 @@ def evaluate(
     data: Any,
     *,
     test: Any = None,
-    split: Split = "random",
+    split: Split | None = None,
     folds: int = 1,
     test_size: float = 0.2,
+    cutoff: Any = None,
+    horizon: Any = None,
+    lists: Mapping[str, Any] | None = None,
     n: int = 10,
     random_state: int = 0,
     fit_options: Mapping[str, Any] | None = None,
@@ -38,24 +53,32 @@ def evaluate(
     """Fit copies of the models, and simple baselines, and measure them: model, metric, value, standard_error.
 
     `models` is one model, a list, or a mapping from names to models, all of one task. They are fitted to all of
-    `data` if `test` is given. Otherwise `test_size` of it is held out, at random or by `split="time"`; with more
-    `folds`, values are means over the folds. `n` is the length of lists, and `fit_options` (side tables) go to every
-    fit. docs/evaluation.md defines the metrics.
+    `data` if `test` is given. Otherwise part of it is held out: `test_size` of it at random, or the latest with
+    `split="time"`, or each user's last basket with `"last"`. Events are split forward by default, and other data at
+    random. A `cutoff` ("2026-01-31") holds out what comes from then on, for the length of `horizon` ("28d"). With more
+    `folds`, values are means over the folds.
+
+    `lists` maps names to tables of your own lists (user, item, best first), to be measured too. `n` is the length of
+    lists, and `fit_options` (side tables) go to every fit. docs/evaluation.md defines the metrics.
     """
-    named = _named(models)
-    check_value("split", split, Split)
-    check_value("folds", folds, int, least=1)
-    check_value("test_size", test_size, float, above=0, most=0.99)
+    named, plan = _named(models), SplitPlan(split, folds, test_size, cutoff, horizon)
+    first = next(iter(named.values()))
     check_value("n", n, int, least=1)
     check_value("random_state", random_state, int, least=0)
-    if test is not None and (folds > 1 or split != "random"):
+    if test is not None and (folds > 1 or plan.split not in (None, "random")):
         raise InputError("A test set takes the place of a split. Give either test, or folds and split.")
     for name in fit_options or {}:
-        if name not in inspect.signature(next(iter(named.values())).fit).parameters:
+        if name not in inspect.signature(first.fit).parameters:
             raise InputError(f"fit_options has {shown(name)}, which is not an argument of these models' fit.")
-    data = READERS[task_of(next(iter(named.values())))](data)
-    rng = generator(random_state)
-    parts = _parts(data, split, folds, test_size, rng) if test is None else [(data, read_like(data, test))]
+    if not isinstance(lists, Mapping | None):
+        raise InputError(f"{option('lists')} must map names to tables, as in {{'ours': table}}.", argument="lists")
+    given = {str(name): read_subjects_and_items(table, "lists") for name, table in (lists or {}).items()}
+    task, rng = task_of(first), generator(random_state)
+    data = task.read(data)
+    if test is None:
+        parts = task.trial.parts(data, plan, rng)
+    else:
+        parts = iter([(data, task.read(test, **task.trial.reading_like(data)))])
     results: list[dict[str, Scores]] = []
     for train, held_out in parts:
         scores, trial = {}, None
@@ -63,10 +86,11 @@ def evaluate(
             start = time.perf_counter()
             fitted = replace(model).fit(train, **(fit_options or {}))
             seconds = Estimate(time.perf_counter() - start)
-            trial = trial or trial_of(fitted, train, held_out, n, rng)
-            scores[name] = measure(trial, fitted) | {"fit_seconds": seconds}
+            trial = trial or task.trial.of(fitted, train, held_out, n, rng)
+            scores[name] = quietly_measured(trial, fitted) | {"fit_seconds": seconds}
         assert trial is not None
-        results.append(scores | {name + " (baseline)" * (name in named): found for name, found in trial.baselines()})
+        scores |= {name + " (lists)" * (name in scores): trial.measure_lists(pairs) for name, pairs in given.items()}
+        results.append(scores | {name + " (baseline)" * (name in scores): found for name, found in trial.baselines()})
     return as_table(results)
 
 
@@ -101,20 +125,6 @@ def _named(models: Any) -> dict[str, Any]:
         kinds = [type(model).__name__ for model in listed]
         numbers = [f" {kinds[: at + 1].count(kind)}" * (kinds.count(kind) > 1) for at, kind in enumerate(kinds)]
         named = {kind + number: model for kind, number, model in zip(kinds, numbers, listed, strict=True)}
-    if len(tasks := {task_of(model) for model in named.values()}) != 1:
+    if len(tasks := {task_of(model).name for model in named.values()}) != 1:
         raise InputError(f"Give one or more models of one task, but got {' and '.join(sorted(tasks)) or 'none'}.")
     return named
-
-
-def _parts(
-    data: Any, split: Split, folds: int, test_size: float, rng: np.random.Generator
-) -> Iterator[tuple[Any, Any]]:
-    groups = np.arange(len(data))
-    if isinstance(data, Links):
-        groups = np.unique(pair_keys(data, data.source, data.target, data.relation), return_inverse=True)[1]
-    by_time = split == "time"
-    splits = (
-        time_splits(data.time, groups, folds, test_size) if by_time else random_splits(groups, folds, test_size, rng)
-    )
-    for train, test in splits:
-        yield data._subset(train), data._subset(test)

@@ -1,1 +1,0 @@
-"""Measuring models on held-out data, beside simple baselines."""

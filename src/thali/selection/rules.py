@@ -1,0 +1,165 @@
+"""Business rules, from the caller's words and the item table to arrays over the items. They are data, never code."""
+
+import datetime
+import operator
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import lru_cache
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from thali.data.ids import Vocabulary, as_list, is_one, spelling
+from thali.data.items import SideColumn, SideTable
+from thali.errors import InputError, blaming, examples, option, shown, warn
+from thali.model.settings import check_value
+from thali.numerics.arrays import Array
+from thali.numerics.rows import Rows
+from thali.selection._quotas import Quotas
+
+ORDERINGS = {"<=": operator.le, ">=": operator.ge, "<": operator.lt, ">": operator.gt}
+_LEAST_FACTOR = 1e-30  # a factor of 0 sends an item to the end of the list
+_HOLDS = {"text": "text", "number": "numbers", "date": "dates"}
+
+
+def matching(items: Vocabulary, table: SideTable | None, where: Any) -> Array | None:
+    """Mark the items that meet every condition. A blank cell meets none."""
+    allowed = None
+    for label, condition in _by_column("where", where, "{'aisle': 'tea', 'price': {'<': 20}}"):
+        column = _column(items, table, "where", label)
+        chosen, refused = np.ones(column.n_values, bool), np.zeros(column.n_values, bool)
+        try:
+            for sign, value in condition.items() if isinstance(condition, Mapping) else [("=", condition)]:
+                if sign == "!=":
+                    refused = _equal(column, value)
+                else:
+                    chosen &= _equal(column, value) if sign == "=" else _ordered(column, sign, value)
+        except InputError as error:
+            raise _refusal(table, "where", f"cannot apply to {shown(column.label)}: {error}") from None
+        holders = column.holders(chosen) & ~column.holders(refused) if refused.any() else column.holders(chosen)
+        allowed = holders if allowed is None else allowed & holders
+    return allowed
+
+
+def quotas(items: Vocabulary, table: SideTable | None, at_most: Any) -> Quotas | None:
+    columns, limits = [], []
+    for label, limit in _by_column("at_most", at_most, "{'aisle': 2}"):
+        check_value("at_most", limit, int, least=0)
+        columns.append(_column(items, table, "at_most", label))
+        limits.append(np.full(columns[-1].n_values, min(limit, len(items)), np.int32))
+    if not columns:
+        return None
+    groups = _groups(*columns) if len(columns) > 1 else columns[0].cells
+    return Quotas(groups.starts, groups.indices, np.concatenate(limits))
+
+
+@lru_cache(maxsize=4)
+def _groups(*columns: SideColumn) -> Rows:
+    """Number the values of several columns one after another, and give each item its own."""
+    firsts = np.cumsum([0] + [column.n_values for column in columns])
+    groups = np.concatenate([column.cells.indices + first for column, first in zip(columns, firsts, strict=False)])
+    return Rows.from_pairs(np.concatenate([column.cells.owners() for column in columns]), groups, len(columns[0].cells))
+
+
+def log_boosts(items: Vocabulary, table: SideTable | None, boost: Any, noun: str) -> Array | None:
+    """Return the logarithm of each item's factor. An item without one keeps its chance."""
+    if boost is None:
+        return None
+    if isinstance(boost, Mapping):
+        for item, factor in boost.items():
+            if not isinstance(factor, Real) or not 0 <= float(factor) < np.inf:
+                problem = f"boost must give factors of 0 or more, but got {shown(factor)} for {shown(item)}."
+                raise InputError(problem, argument="boost")
+        with blaming("boost"):
+            positions = items.lookup(list(boost), noun, "not boosted")
+        boosts = np.zeros(len(items) + 1, np.float32)
+        boosts[positions] = _logs(np.array(list(boost.values()), np.float64))
+        return boosts[:-1]
+    if not isinstance(boost, str):
+        problem = f"boost must be a column's name or a mapping from ids to factors, but got {shown(boost)}."
+        raise InputError(problem, argument="boost")
+    column = _column(items, table, "boost", boost)
+    if column.kind != "number":
+        raise _refusal(table, "boost", f"needs numbers, but {shown(column.label)} holds {_HOLDS[column.kind]}")
+    if column.numbers.min(initial=0) < 0:
+        raise _refusal(
+            table, "boost", f"needs factors of 0 or more, but {shown(column.label)} holds {column.numbers[0]:g}"
+        )
+    return _logs(np.append(column.numbers, 1)).take(column.codes)
+
+
+def _logs(factors: Array) -> Array:
+    return np.log(np.maximum(factors, _LEAST_FACTOR)).astype(np.float32)
+
+
+def _by_column(argument: str, rule: Any, example: str) -> list[tuple[Any, Any]]:
+    if rule is not None and not isinstance(rule, Mapping):
+        raise InputError(f"{argument} must be a mapping such as {example}, but got {shown(rule)}.", argument=argument)
+    return list((rule or {}).items())
+
+
+def _column(items: Vocabulary, table: SideTable | None, argument: str, label: Any) -> SideColumn:
+    if table is None:
+        raise InputError(
+            f"{option(argument)} reads the item table, and this model has none. Give it one with `with_items` "
+            "(`thali update --item-features`), or fit it again with the table.",
+            argument=argument,
+        )
+    columns = table.aligned(items).columns
+    found = [column for column in columns if column.label == label]
+    found = found or [column for column in columns if column.label.casefold() == str(label).strip().casefold()]
+    if not found:
+        raise _refusal(table, argument, f"names {shown(label)}, which is not a column")
+    return found[0]
+
+
+def _refusal(table: SideTable | None, argument: str, problem: str) -> InputError:
+    columns = [f"{shown(column.label)} ({_HOLDS[column.kind]})" for column in (table.columns if table else ())]
+    listing = ", ".join(columns[:50]) + ", ..." * (len(columns) > 50) or "no column beside its ids"
+    return InputError(f"{option(argument)} {problem}. The item table has {listing}.", argument=argument)
+
+
+def _equal(column: SideColumn, wanted: Any) -> Array:
+    """Mark the column's values that are among the wanted ones. Letter case counts only where it tells values apart."""
+    values = as_list(wanted)
+    if any(value is None or not is_one(value) for value in values):
+        raise InputError(f"{shown(wanted)} is not a value or a list of values")
+    if column.kind != "text":
+        return np.isin(column.numbers, [_number(column, value) for value in values])
+    chosen, absent = np.zeros(column.n_values, bool), []
+    for text in map(spelling, values):
+        found = column.positions_of_text.get(text.casefold(), [])
+        chosen[[at for at in found if column.texts[at] == text] or found] = True
+        absent += [] if found else [text]
+    if absent:
+        warn(f"No item has {examples(absent)} as its {shown(column.label)}, which holds {examples(column.texts, 5)}")
+    return chosen
+
+
+def _ordered(column: SideColumn, sign: Any, value: Any) -> Array:
+    if sign not in ORDERINGS:
+        raise InputError(f"{shown(sign)} is not one of <, <=, >, >= and !=")
+    if column.kind == "text":
+        raise InputError(f"{sign} compares numbers or dates, and it holds text")
+    return ORDERINGS[sign](column.numbers, _number(column, value))
+
+
+def _number(column: SideColumn, value: Any) -> float:
+    """Put a value on the column's scale."""
+    number = None
+    with suppress(ValueError, TypeError, OverflowError):
+        if column.kind == "date":
+            moment = datetime.datetime.fromisoformat(str(value).strip())
+            number = moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()
+        elif isinstance(value, str):
+            from thali.data.tables.values import parse_number
+
+            number = parse_number(value)
+        else:
+            number = float(value)
+    if number is None or np.isnan(number):
+        raise InputError(
+            f"{shown(value)} is not {'a date such as 2026-01-31' if column.kind == 'date' else 'a number'}"
+        )
+    return number
