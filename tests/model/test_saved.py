@@ -16,7 +16,7 @@ import pytest
 import thali
 from tests.contract.cases import KINDS, build, fitted, frame, main_list
 from thali.model.migrations import FORMAT_VERSION
-from thali.model.records import field_types
+from thali.model.records import field_types, stored_name
 from thali.tasks import model_class
 
 SAVED = Path(__file__).parent / "saved"
@@ -85,7 +85,7 @@ def record_names(hint):
     for part in get_args(hint):
         yield from record_names(part)
     if isinstance(hint, type) and hint.__module__.startswith("thali."):
-        yield from [hint.__name__] * bool(field_types(hint))
+        yield from [stored_name(hint)] * bool(field_types(hint))
         for part in (*field_types(hint).values(), *hint.__subclasses__()):
             if not (isinstance(part, type) and issubclass(hint, part)):
                 yield from record_names(part)

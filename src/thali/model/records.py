@@ -31,6 +31,11 @@ def field_types(kind: type) -> dict[str, Any]:
     return {name: hints[name] for name in names}
 
 
+def stored_name(kind: type) -> str:
+    """Return a record class's name in files. One that was renamed keeps its old name as the class's `stored_name`."""
+    return vars(kind).get("stored_name", kind.__name__)
+
+
 def alternatives(hint: Any) -> tuple[Any, ...]:
     return get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
 
@@ -38,7 +43,7 @@ def alternatives(hint: Any) -> tuple[Any, ...]:
 def flatten(value: Any) -> Any:
     """Turn a record into a tree. Arrays are shared, not copied."""
     if names := field_types(type(value)):  # type: ignore[arg-type]
-        return {"$record": type(value).__name__} | {name: flatten(getattr(value, name)) for name in names}
+        return {"$record": stored_name(type(value))} | {name: flatten(getattr(value, name)) for name in names}
     if isinstance(value, dict):
         return {key: flatten(entry) for key, entry in value.items()}
     if isinstance(value, tuple | list):
@@ -54,7 +59,7 @@ def restore(tree: Any, hint: Any) -> Any:
             return tree
         if isinstance(tree, dict) and "$record" in tree:
             for record in _family(kind):
-                if record.__name__ == tree["$record"] and (hints := field_types(record)):
+                if stored_name(record) == tree["$record"] and (hints := field_types(record)):
                     given = tree.keys() - {"$record"}
                     if later := given - hints.keys():
                         raise UnknownRecordError(f"the field {record.__name__}.{min(later)}")
