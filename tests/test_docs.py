@@ -26,6 +26,8 @@ def blocks(page):
 def test_examples_run(page, tmp_path):
     with contextlib.chdir(tmp_path):
         samples.made_up_orders().write_csv("orders.csv")
+        samples.made_up_products().write_csv("products.csv")
+        samples.made_up_events().write_csv("events.csv")
         samples.made_up_ratings().write_csv("ratings.csv")
         samples.made_up_films().write_csv("films.csv")
         samples.made_up_friendships().write_csv("edges.csv")

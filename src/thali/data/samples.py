@@ -41,6 +41,47 @@ def made_up_orders(n_orders: int = 4000, seed: int = 0) -> pl.DataFrame:
     return pl.DataFrame(lines, schema=["order", "item"], orient="row")
 
 
+def made_up_products(seed: int = 0) -> pl.DataFrame:
+    """Return the shop's product table (item, aisle, type, price, margin, in_stock). The last product has no sales yet."""
+    rng = np.random.default_rng(seed)
+    rows = [(item, aisle, need[0]) for aisle, needs in OCCASIONS.items() for need in needs for item in need]
+    rows.append(("cherry cola", "film night", "cola"))
+    return pl.DataFrame(rows, schema=["item", "aisle", "type"], orient="row").with_columns(
+        price=rng.integers(10, 80, len(rows)) / 10,
+        margin=rng.integers(5, 21, len(rows)) / 10,
+        in_stock=np.arange(len(rows)) % 7 != 6,
+    )
+
+
+def made_up_events(n_users: int = 300, seed: int = 0) -> pl.DataFrame:
+    """Return half a year of the shop's log (user, order, time, item), from January 2026.
+
+    Each customer has their own occasions and brands, and shops at their own pace. A curry is often followed by cleaning,
+    and lemonade catches on in the last month.
+    """
+    rng = np.random.default_rng(seed)
+    occasions, names, lines = list(OCCASIONS.values()), list(OCCASIONS), []
+    for user in _people(n_users):
+        habits, brands = rng.dirichlet(np.full(len(occasions), 0.5)), rng.geometric(0.5, (len(occasions), 4)) - 1
+        gap, day, occasion = rng.uniform(7, 30), rng.uniform(0, 40), -1
+        while day < 180:
+            cleans = occasion == names.index("curry") and rng.random() < 0.6
+            occasion = names.index("cleaning") if cleans else rng.choice(len(occasions), p=habits)
+            items = [
+                need[min(brands[occasion, rank] if rng.random() < 0.85 else rng.integers(3), len(need) - 1)]
+                for rank, need in enumerate(occasions[occasion])
+                if rng.random() < 0.9 - 0.15 * rank
+            ]
+            items += ["lemonade"] * (rng.random() < (day - 150) / 60 and "lemonade" not in items)
+            lines += [(user, int(day * 86_400), item) for item in items]
+            day += gap * rng.uniform(0.7, 1.3)
+    log = pl.DataFrame(lines, schema=["user", "second", "item"], orient="row").sort(
+        "second", "user", maintain_order=True
+    )
+    time = pl.datetime(2026, 1, 1) + pl.duration(seconds="second")
+    return log.select("user", order=pl.struct("second", "user").rle_id().cast(pl.Int64) + 1001, time=time, item="item")
+
+
 def made_up_ratings(n_users: int = 400, seed: int = 0) -> pl.DataFrame:
     """Return ratings (user, item, rating) from 1 to 5. People watch more of the genres that they like."""
     rng = np.random.default_rng(seed)
