@@ -12,7 +12,7 @@ import thali
 from thali import DataWarning, InputError
 from thali.cluster import ParquetDataset
 from thali.cluster.connection import Cluster, connect
-from thali.cluster.sharding import shard_baskets, shard_ratings
+from thali.cluster.sharding import shard_baskets, shard_ratings, shards_of
 from thali.data import samples
 
 
@@ -50,6 +50,26 @@ def test_shards_hold_every_row_once(two_nodes, tmp_path):
         sets = sharded.rows.spooled()
         found = [sorted(sharded.items.decode(sets[row])) for row in range(len(sets))]
         assert sorted(found) == sorted(thali.read_baskets(orders).to_lists())
+
+
+def test_an_id_has_one_shard_on_every_machine_whatever_its_type():
+    assert shards_of(pl.Series(["123456789"]), 2**32).to_list() == [0xCBF43926]  # CRC-32's published check value
+    ids = pl.Series(np.arange(8000) // 2 * 8)
+    assert shards_of(ids, 8).equals(shards_of(ids.cast(pl.String), 8))
+    assert np.bincount(shards_of(ids, 8)) == pytest.approx([1000] * 8, rel=0.15)
+
+
+def test_a_checkpoint_knows_shards_by_their_content(two_nodes, tmp_path):
+    frame = samples.made_up_ratings()
+    renamed = frame.with_columns(pl.col("item") + " 2")
+    rerated = frame.with_columns(pl.col("rating").reverse())
+    with connect(two_nodes.address) as cluster:
+        first, again, *others = (
+            shard_ratings(cluster, spread(data, tmp_path / str(number))).fingerprint
+            for number, data in enumerate([frame, frame.reverse(), renamed, rerated])
+        )
+    assert first == again
+    assert first not in others
 
 
 def test_a_bad_value_is_named_with_its_file(two_nodes, tmp_path):
@@ -119,7 +139,7 @@ def test_the_command_starts_a_local_cluster(tmp_path):
 
 def test_the_pieces_notes_are_added_up_only_where_they_count(two_nodes, tmp_path):
     frame = pl.DataFrame({"a": np.arange(30), "b": ["tea", "Tea"] * 15, "c": [None] * 4 + [1, 2] * 13})
-    with connect(two_nodes.address) as cluster:
+    with connect(two_nodes.address) as cluster, pytest.warns(DataWarning):
         notes = shard_ratings(cluster, spread(frame, tmp_path / "ratings")).reading.notes
     expected = ["took user from column 1, item from column 2,", "left out 4 rows with no rating", "kept apart 2 ids"]
     assert [text in note for text, note in zip(expected, notes, strict=True)] == [True] * 3

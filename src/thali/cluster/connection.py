@@ -4,17 +4,20 @@ import copy
 import logging
 import os
 import shutil
+import signal
 import site
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+import threading
+from collections.abc import Callable, Iterable, Iterator, MutableMapping
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 from thali.errors import InputError, import_extra, shown
 from thali.numerics.threads import usable_cores
+
+_CHANGING_SETTINGS = threading.RLock()
 
 
 class Cluster:
@@ -63,24 +66,42 @@ def connect(cluster: str) -> Iterator[Cluster]:
     ray = import_extra("ray", "cluster")
     with ExitStack() as stack:
         if not ray.is_initialized():
-            options: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
-            stack.callback(ray.shutdown)
-            if cluster == "local":
-                with loopback_only():
-                    ray.init("local", num_cpus=usable_cores(), include_dashboard=False, **options)
-            else:
-                try:
-                    ray.init(cluster, **options)
-                except (OSError, ValueError, RuntimeError) as error:
-                    raise InputError(f"Cannot join a Ray cluster at {shown(cluster)}: {error}") from error
+            stack.callback(_stop, ray)
+            _start(ray, cluster)
         yield Cluster(ray)
 
 
-@cache
-def _ray_home() -> tempfile.TemporaryDirectory[str]:
-    home = tempfile.TemporaryDirectory(prefix="thali-ray-")
-    Path(home.name, "ray_bootstrap_config.yaml").write_text("{}")
-    return home
+def _start(ray: Any, cluster: str) -> None:
+    is_local = cluster == "local"
+    options = {"num_cpus": usable_cores(), "include_dashboard": False} if is_local else {}
+    # Under `uv run`, Ray would upload the working folder, data and all, to build an environment that workers have.
+    uv_switch = "RAY_ENABLE_UV_RUN_RUNTIME_ENV"
+    try:
+        with (
+            loopback_only() if is_local else nullcontext(),
+            _overriding(_ray_settings(), {} if uv_switch in os.environ else {uv_switch: False}),
+            _keeping_sigterm_handler(),
+        ):
+            ray.init(cluster, logging_level=logging.ERROR, log_to_driver=False, **options)
+    except Exception as error:  # some of Ray's failures are of no narrower class
+        failure = "start Ray on this machine" if is_local else f"join a Ray cluster at {shown(cluster)}"
+        raise InputError(f"Cannot {failure}: {error}") from error
+
+
+def _stop(ray: Any) -> None:
+    with _keeping_sigterm_handler():
+        ray.shutdown()
+
+
+@contextmanager
+def _keeping_sigterm_handler() -> Iterator[None]:
+    """Ray replaces the program's handler when it starts, and resets it, unknown to Python, when it stops."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
 
 
 @contextmanager
@@ -90,19 +111,47 @@ def loopback_only() -> Iterator[None]:
     Even with usage reporting off, Ray's head asks the cloud providers' metadata services where it runs, unless its
     home folder holds a launch configuration. So it gets a home of its own, with an empty one.
     """
-    home = os.path.expanduser("~")  # noqa: PTH111  # unlike Path.home(), it copes with having none
-    _copy_token(home, _ray_home().name)
-    environment = {
-        "HOME": _ray_home().name,
-        "PYTHONUSERBASE": site.getuserbase(),
-        "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or str(Path(home, ".cache")),
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-    }
-    # Ray has already read that last switch, which stops it from swapping 127.0.0.1 for an outside address.
-    with patch.dict(os.environ, environment), patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False):
-        yield
-    _copy_token(_ray_home().name, home)
+    with _CHANGING_SETTINGS:
+        home, ray_home = os.path.expanduser("~"), _ray_home().name  # noqa: PTH111  # Path.home() fails with no home
+        Path(ray_home, "ray_bootstrap_config.yaml").write_text("{}")  # each time, as temporary files get cleared away
+        _copy_token(home, ray_home)
+        environment = {
+            "HOME": ray_home,
+            "USERPROFILE": ray_home,  # the home on Windows
+            "PYTHONUSERBASE": site.getuserbase(),
+            "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or str(Path(home, ".cache")),
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # or Ray swaps 127.0.0.1 for an outside address
+        }
+        # This process has already read that last variable into a setting.
+        if "ENABLE_RAY_CLUSTER" not in _ray_settings():
+            raise InputError("thali cannot keep this release of Ray off the network. Start Ray, and give its address.")
+        with _overriding(_ray_settings(), {"ENABLE_RAY_CLUSTER": False}), _overriding(os.environ, environment):
+            yield
+        _copy_token(ray_home, home)
+
+
+@cache
+def _ray_home() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="thali-ray-")
+
+
+def _ray_settings() -> dict[str, Any]:
+    """What Ray read from the environment when it was imported."""
+    return vars(import_extra("ray._private.ray_constants", "cluster"))
+
+
+@contextmanager
+def _overriding(settings: MutableMapping[str, Any], changes: dict[str, Any]) -> Iterator[None]:
+    with _CHANGING_SETTINGS:
+        before = {name: settings[name] for name in changes if name in settings}
+        settings.update(changes)
+        try:
+            yield
+        finally:
+            for name in changes.keys() - before.keys():
+                settings.pop(name, None)
+            settings.update(before)
 
 
 def _copy_token(home: str, other: str) -> None:

@@ -1,7 +1,9 @@
 """From a Parquet data set to shards. Workers read pieces with the ordinary readers, and deal the rows out by a hash
 of the user or basket, so that each one's rows meet in one shard. The driver sees only ids and counts."""
 
+import hashlib
 import math
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -21,7 +23,7 @@ from thali.data.names import name_role, with_names
 from thali.data.ratings import read_ratings
 from thali.data.tables.sheet import FrameSheet
 from thali.data.tables.values import note_lookalikes
-from thali.errors import NoDataError, Note, added_up, collect_notes, counted, warn
+from thali.errors import InputError, NoDataError, Note, added_up, collect_notes, counted, warn
 from thali.numerics.arrays import Array, starts_of
 from thali.numerics.keys import pack
 from thali.numerics.rows import Rows
@@ -37,7 +39,7 @@ class Sharded:
     items: Vocabulary
     item_counts: Array
     reading: Reading
-    fingerprint: list[int]  # stands for the data in a checkpoint
+    fingerprint: list[str]  # stands for the data in a checkpoint
     users: Vocabulary  # empty for baskets
 
 
@@ -49,7 +51,8 @@ class _Found(NamedTuple):
     notes: list[Note]
     n_rows: int = 0
     item_counts: Array = np.zeros(0, np.int64)
-    fingerprint: int = 0
+    fingerprint: str = ""
+    refusal: InputError | None = None
 
 
 def shard_baskets(cluster: Cluster, data: Any) -> Sharded:
@@ -84,6 +87,8 @@ def _shard(cluster: Cluster, data: Any, reader: Callable[..., Any]) -> Sharded:
         for number, piece in enumerate(pieces)
     ]
     read: list[_Found] = cluster.get([hands[-1] for hands in dealt])
+    if refusal := next((found.refusal for found in read if found.refusal), None):
+        raise refusal
     items = reduce(Vocabulary.extended, (found.ids for found in read), Vocabulary(()))
     if not len(items):
         raise NoDataError(f"{data.path} holds no data: it has no complete row.")
@@ -116,14 +121,23 @@ def _deal(piece: Any, number: int, reader: Callable[..., Any], options: dict[str
             data: Baskets | Ratings = reader(piece.open(), **options) if isinstance(piece, Piece) else piece
     except NoDataError as error:
         return [None] * count + [_Found(Vocabulary(()), {}, [f"Left out part of the data. {error}"])]
+    except InputError as error:  # if it were raised, Ray would log a traceback for each shard's unread result
+        return [None] * count + [_Found(Vocabulary(()), {}, [], refusal=error)]
     if isinstance(data, Ratings):
         frame = data.to_frame()
     else:
         ids = pl.Series(pack(np.full(len(data), number), np.arange(len(data)))) if data.ids is None else data.ids
         frame = pl.DataFrame({"basket": ids.gather(data.sets.owners()), "item": data.items.decode(data.sets.indices)})
-    shard = frame.to_series().cast(pl.String).hash() % count
-    hands = frame.with_columns(shard=shard).partition_by("shard", as_dict=True, include_key=False)
+    frame = frame.with_columns(shard=shards_of(frame.to_series(), count))
+    hands = frame.partition_by("shard", as_dict=True, include_key=False)
     return [hands.get((at,)) for at in range(count)] + [_Found(data.items, data.reading.facts, notes)]
+
+
+def shards_of(ids: pl.Series, count: int) -> pl.Series:
+    """Give each id a shard, by its text. Polars' own hash will not do, as machines' versions of it may disagree."""
+    distinct = ids.unique()
+    shards = [zlib.crc32(text.encode()) % count for text in distinct.cast(pl.String)]
+    return ids.replace_strict(distinct, shards, return_dtype=pl.Int64)
 
 
 def _build(reader: Callable[..., Any], items: Vocabulary, *hands: pl.DataFrame | None) -> tuple[Rows | None, _Found]:
@@ -140,4 +154,12 @@ def _build(reader: Callable[..., Any], items: Vocabulary, *hands: pl.DataFrame |
     else:
         rows, users = Rows.from_pairs(data.sets.owners(), positions[data.sets.indices], len(data)), Vocabulary(())
     counts = np.bincount(rows.indices, minlength=len(items))
-    return rows, _Found(users, {}, notes, len(rows), counts, int(frame.hash_rows().to_numpy().sum()))
+    return rows, _Found(users, {}, notes, len(rows), counts, _fingerprint(rows, users, data.items))
+
+
+def _fingerprint(rows: Rows, users: Vocabulary, items: Vocabulary) -> str:
+    digest = hashlib.sha256(repr((users.ids, items.ids)).encode())
+    for array in (rows.starts, rows.indices, rows.values):
+        if array is not None:
+            digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()
