@@ -92,6 +92,12 @@ def test_pictures_are_opened_as_a_viewer_shows_them(tmp_path, pillow):
     assert open_picture(tmp_path / "deep.png").getpixel((0, 0)) == (85, 85, 85)
 
 
+@pytest.mark.parametrize("suffix", ["avif", "bmp", "gif", "jpg", "png", "ppm", "tif", "webp"])
+def test_each_listed_format_is_read(tmp_path, pillow, suffix):
+    pillow.new("RGB", (16, 16), (200, 0, 0)).save(tmp_path / f"red.{suffix}")
+    assert open_picture(tmp_path / f"red.{suffix}").getpixel((8, 8)) == pytest.approx((200, 0, 0), abs=8)
+
+
 def test_stored_vectors_need_no_model(stored):
     rows = summarize_collection(stored, n=4, keep=["6"])["row"]
     assert rows[0] == 6

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from thali.errors import InputError, import_extra, shown
+from thali.errors import InputError, examples, import_extra, shown
 from thali.numerics.arrays import Array
 from thali.numerics.threads import blocks
 
@@ -19,6 +19,17 @@ TEXT_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _PICTURE_BATCH = 8
 _TEXT_BATCH = 32
 _MOST_TOKENS = 256
+
+# How Sentence Transformers makes one vector of a text's tokens x width, by its name for each way.
+_POOLINGS: dict[str, Callable[[Array], Array]] = {
+    "cls": lambda states: states[0],
+    "max": lambda states: states.max(axis=0),
+    "mean": lambda states: states.mean(axis=0),
+    "mean_sqrt_len_tokens": lambda states: states.sum(axis=0) / np.sqrt(len(states)),
+    "weightedmean": lambda states: np.average(states, axis=0, weights=np.arange(1, len(states) + 1)),
+    "lasttoken": lambda states: states[-1],
+}
+_FLAG_ENDINGS = ("", "_token", "_tokens")
 
 
 def embed_pictures(pictures: Iterable[Any], model: str | None) -> Array:
@@ -33,11 +44,11 @@ def embed_pictures(pictures: Iterable[Any], model: str | None) -> Array:
     vectors, pictures = [], iter(pictures)
     while batch := list(islice(pictures, _PICTURE_BATCH)):
         # The pooled output will not do: a classifier's checkpoint leaves that layer random.
-        states = network(processor(batch, return_tensors="pt")["pixel_values"]).last_hidden_state
+        states = network(processor(batch, return_tensors="pt")["pixel_values"]).last_hidden_state.numpy()
         if states.ndim == 4:  # a convolutional network's channels x height x width
-            vectors.append(_unit(states.mean(dim=(2, 3))))
+            vectors.append(_unit(states.mean(axis=(2, 3))))
         else:
-            vectors.append(_unit(states[:, 0] if has_class_token else states.mean(dim=1)))
+            vectors.append(_unit(states[:, 0] if has_class_token else states.mean(axis=1)))
     return np.concatenate(vectors) if vectors else np.zeros((0, 1), np.float32)
 
 
@@ -48,19 +59,20 @@ def embed_texts(texts: Sequence[str], model: str | None, advance: Callable[[int]
         if network.main_input_name != "input_ids" or network.config.is_encoder_decoder:
             raise ValueError("it is not a text encoder")
         tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
-        by_first_token = _pools_by_first_token(transformers, source)
+        poolings = [_POOLINGS[mode] for mode in _pooling_modes(transformers, source)]
     network = getattr(network, "text_model", network)
-    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    tokenizer.pad_token, tokenizer.padding_side = tokenizer.pad_token or tokenizer.eos_token, "right"
     longest = min(tokenizer.model_max_length, _MOST_TOKENS)
 
     order, vectors = np.argsort([len(text) for text in texts], kind="stable"), []  # like lengths need little padding
     for part in blocks(len(texts), _TEXT_BATCH):
         batch = [texts[row] for row in order[part]]
         tokens = tokenizer(batch, padding=True, truncation=True, max_length=longest, return_tensors="pt")
-        states = network(**tokens).last_hidden_state
-        vectors.append(_unit(states[:, 0] if by_first_token else (states * tokens["attention_mask"][..., None]).sum(1)))
+        states, lengths = network(**tokens).last_hidden_state.numpy(), tokens["attention_mask"].sum(1).tolist()
+        for padded, length in zip(states, lengths, strict=True):
+            vectors.append(np.concatenate([pool(padded[: max(length, 1)]) for pool in poolings]))
         advance(len(batch))
-    return np.concatenate(vectors)[np.argsort(order)]
+    return _unit(np.array(vectors, np.float32)[np.argsort(order)])
 
 
 @contextmanager
@@ -91,13 +103,19 @@ def _network(transformers: Any, source: str) -> Any:
     return network.eval().requires_grad_(False)
 
 
-def _pools_by_first_token(transformers: Any, source: str) -> bool:
+def _pooling_modes(transformers: Any, source: str) -> list[str]:
     """Ask a Sentence Transformers model how it was trained to pool. Other models are averaged over their tokens."""
+    settings = {}
     with suppress(OSError):
-        settings = Path(transformers.utils.cached_file(source, "1_Pooling/config.json")).read_bytes()
-        return bool(json.loads(settings).get("pooling_mode_cls_token"))
-    return False
+        settings = json.loads(Path(transformers.utils.cached_file(source, "1_Pooling/config.json")).read_bytes())
+    # Older releases saved a flag for each mode, such as "pooling_mode_cls_token", in place of a name or a list.
+    flagged = [mode for mode in _POOLINGS if any(settings.get(f"pooling_mode_{mode}{end}") for end in _FLAG_ENDINGS)]
+    named = settings.get("pooling_mode") or flagged or "mean"
+    modes = [named] if isinstance(named, str) else named
+    if unknown := [mode for mode in modes if mode not in _POOLINGS]:
+        raise ValueError(f"it pools its tokens by {examples(unknown)}, which thali does not know")
+    return modes
 
 
-def _unit(vectors: Any) -> Array:
-    return (vectors / vectors.norm(dim=1, keepdim=True).clamp(min=1e-30)).numpy()
+def _unit(vectors: Array) -> Array:
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-30)
