@@ -1,5 +1,6 @@
 import numba
 import numpy as np
+import pytest
 
 from thali.numerics import simd
 
@@ -22,3 +23,10 @@ def test_lanes_agree_with_numpy():
     expected = np.where(x > y, np.minimum(x, 0.5), -np.maximum(y, 0.1)) + np.abs(x) / 2 - (x <= 0) * np.exp(y)
     np.testing.assert_allclose(out, expected, rtol=2e-5, atol=1e-5)
     np.testing.assert_allclose([total, largest], [(x * y).sum(), (x * y).sum(0).max()], rtol=1e-4)
+
+
+@pytest.mark.skipif(not numba.config.BOUNDSCHECK, reason="`make test-bounds` runs it")
+def test_bounds_checks_reach_vector_loads():
+    short = np.zeros(simd.LANES + 1, np.float32)
+    with pytest.raises(IndexError):
+        numba.njit(mixed_operations)(short, short, np.zeros(2 * simd.LANES, np.float32))
