@@ -1,9 +1,12 @@
 import dataclasses
+import os
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import polars as pl
 import pytest
+import typer
 
 import thali
 from thali.cli import asking, flags
@@ -162,3 +165,34 @@ def test_update_takes_side_tables(run, write):
 @pytest.mark.parametrize("output", ["out.xml", "nowhere/out.csv"])
 def test_a_bad_output_is_refused_before_any_work(run, output):
     assert output in run(f"evaluate baskets missing.csv -o {output}").err
+
+
+def test_rules_are_flags_and_update_brings_in_todays_table(run, write, shop, club):
+    products = samples.made_up_products().with_columns(pl.col("aisle").replace("curry", "rice, spice"))
+    products.write_csv("products.csv")
+    assert "with_items" in run("complete shop.thali pasta --where price<3").err
+    assert run("update shop.thali --item-features products.csv -o shop.thali").status == 0
+    model = shop.with_items(products)
+    for typed, rules in [
+        (["--where", "aisle=breakfast,cleaning"], {"where": {"aisle": ["breakfast", "cleaning"]}}),
+        (["--where", "aisle=rice, spice"], {"where": {"aisle": "rice, spice"}}),
+        (["--where", "price < 5", "--where", "price>=2"], {"where": {"price": {"<": 5, ">=": 2}}}),
+        (["--where", "in_stock=false", "--where", "type!=tea"], {"where": {"in_stock": False, "type": {"!=": "tea"}}}),
+        (["--at-most", "aisle=2", "--boost", "margin"], {"at_most": {"aisle": 2}, "boost": "margin"}),
+        (["--boost", "soap=900", "--boost", "jam=0"], {"boost": {"soap": 900, "jam": 0}}),
+    ]:
+        expected = model.complete(["pasta"], **rules)
+        assert len(expected) and not expected.equals(model.complete(["pasta"]))
+        assert run("complete shop.thali pasta", *typed).out == expected.write_csv(), typed
+    assert "--where names 'colour'" in run("complete shop.thali pasta --where colour=red").err
+    assert "--where takes a rule" in run("complete shop.thali pasta --where cheap").err
+    first, second = club.recommend("bob", n=2)["item"]
+    write(f"user,item\nbob,{first}\n", "sent.csv")
+    assert run("recommend club.thali bob ann -n 1 --exclude-pairs sent.csv").frame["item"][0] == second
+    assert "--repeats does not apply to a model of ratings" in run("recommend club.thali bob --repeats never").err
+
+
+def test_wildcards_in_ids_stay_as_typed_on_windows(run, monkeypatch):
+    thali.baskets.Modular().fit([["tea", "*.thali"], ["tea", "jam"]]).save("odd.thali")
+    monkeypatch.setattr(typer.core, "os", SimpleNamespace(**vars(os) | {"name": "nt"}))
+    assert run("complete odd.thali *.thali").frame["item"].to_list() == ["tea", "jam"]

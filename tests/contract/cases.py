@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import warnings
 
 import polars as pl
 
@@ -40,6 +41,23 @@ def fitted(kind):
     model = build(kind)
     task = task_of(model).name
     return model.fit(getattr(thali, f"read_{task}")(frame(task), names={at: f"name {at}" for at in range(100)}))
+
+
+def item_table():
+    ids = pl.int_range(100, eager=True)
+    return pl.DataFrame(
+        {"id": ids, "shelf": "s" + (ids % 3).cast(pl.String), "price": ids % 10, "margin": 1e4 ** (ids % 2)}
+    )
+
+
+def changed(model):
+    """Yield the result of each method that returns a new model."""
+    yield model.with_items(item_table())
+    if hasattr(model, "updated"):
+        with warnings.catch_warnings(action="ignore", category=thali.DataWarning):
+            yield model.updated(frame(task_of(model).name).tail(5).with_columns(pl.nth(0) + 1000))
+    if hasattr(model, "without"):
+        yield model.without([7, 8])
 
 
 def main_list(model, subject=0, **options):

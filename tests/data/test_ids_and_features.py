@@ -84,3 +84,14 @@ def test_totals_and_nested_records_are_not_features(write):
 def test_prices_and_shares_are_numbers(write, cells):
     path = write("id;price\na;{}\nb;{}\n".format(*cells))
     assert dense(read_features(path, Vocabulary(("a", "b")))) == {"price": [-1, 1]}
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [("$12.50", "$1,299.99", "$2,000"), ("12,50 \u20ac", "1.299,99 \u20ac", "2.000 \u20ac")],
+    ids=["point", "comma"],
+)
+def test_thousands_are_read_as_the_column_shows_them(write, cells):
+    path = write("id;price\na;{}\nb;{}\nc;{}\n".format(*cells))
+    (table,) = read_side_tables({"features": (path, Vocabulary(("a", "b", "c")))}, ())
+    assert table.columns[0].numbers.tolist() == [12.5, 1299.99, 2000]

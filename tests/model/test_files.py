@@ -1,6 +1,8 @@
 import copy
 import errno
 import os
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import thali
-from tests.contract.cases import KINDS, answers, fitted
+from tests.contract.cases import KINDS, answers, changed, fitted, item_table
 from thali import InputError
 from thali.model import archive
 
@@ -41,6 +43,17 @@ def test_a_newer_file_asks_for_an_upgrade(path, monkeypatch):
         thali.load(path)
 
 
+@pytest.mark.parametrize("part", ["model", "settings", "record", "$record"])
+def test_anything_that_a_later_release_added_asks_for_an_upgrade(path, part):
+    fitted("Modular").save(path)
+    tree = archive.read_archive(path)
+    holder, key = {"model": (tree, part), "$record": (tree["record"]["variety"], part)}.get(part) or (tree[part], "new")
+    holder[key] = "Later"
+    archive.write_archive(path, tree)
+    with pytest.raises(InputError, match=r"(Later|new).*Upgrade thali"):
+        thali.load(path)
+
+
 def arrays_in(tree):
     for key, value in tree.items() if isinstance(tree, dict) else enumerate(tree):
         if isinstance(value, np.ndarray) and value.size:
@@ -52,7 +65,7 @@ def arrays_in(tree):
 @pytest.mark.parametrize("kind", KINDS)
 def test_arrays_that_kernels_could_overrun_are_refused(kind, tmp_path):
     """These files have good checksums, so only the records' own checks stand between them and the kernels."""
-    fitted(kind).save(tmp_path / "good.thali")
+    fitted(kind).with_items(item_table()).save(tmp_path / "good.thali")
     tree = copy.deepcopy(archive.read_archive(tmp_path / "good.thali"))
     for holder, key in arrays_in(tree):
         good = holder[key]
@@ -66,12 +79,32 @@ def test_arrays_that_kernels_could_overrun_are_refused(kind, tmp_path):
         holder[key] = good
 
 
-def test_a_large_file_is_mapped_and_outlives_its_replacement(path, monkeypatch):
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_large_file_is_mapped_read_only_and_outlives_its_replacement(kind, tmp_path, monkeypatch):
     monkeypatch.setattr(archive, "_MAPPED_ABOVE", 0)
-    fitted("RatingModel").save(path)
+    fitted(kind).save(path := tmp_path / "model.thali")
     mapped = thali.load(path)
+    if Path("/proc/self/maps").exists():
+        assert [line.split()[1] for line in Path("/proc/self/maps").open() if str(path) in line] == ["r--s"]  # noqa: SIM115
     fitted("Modular").save(path)
-    assert answers(mapped) == answers(fitted("RatingModel"))
+    arrays = [holder[key] for holder, key in arrays_in(mapped._fitted_tree())]
+    for name in dir(mapped):  # writing to a view of the file would end the process
+        if (
+            name.endswith("_")
+            and not name.startswith("_")
+            and isinstance(value := getattr(mapped, name, None), np.ndarray)
+        ):
+            assert not any(np.shares_memory(value, array) for array in arrays), name
+    assert answers(mapped) == answers(fitted(kind))
+    assert [answers(model) for model in changed(mapped)] == [answers(model) for model in changed(fitted(kind))]
+
+
+def test_windows_reads_a_file_whole_since_it_could_not_replace_a_mapped_one(path, monkeypatch):
+    fitted("Modular").save(path)
+    monkeypatch.setattr(archive, "_MAPPED_ABOVE", 0)
+    monkeypatch.setattr(archive, "os", SimpleNamespace(name="nt", fstat=os.fstat))
+    monkeypatch.setattr(archive, "mmap", None)
+    assert answers(thali.load(path)) == answers(fitted("Modular"))
 
 
 def test_a_full_disk_leaves_the_old_file(tmp_path, monkeypatch):

@@ -42,7 +42,7 @@ def made_up_orders(n_orders: int = 4000, seed: int = 0) -> pl.DataFrame:
 
 
 def made_up_products(seed: int = 0) -> pl.DataFrame:
-    """Return the shop's product table (item, aisle, type, price, margin, in_stock). The last product has no sales yet."""
+    """Return the shop's products (item, aisle, type, price, margin, in_stock). The last has no sales yet."""
     rng = np.random.default_rng(seed)
     rows = [(item, aisle, need[0]) for aisle, needs in OCCASIONS.items() for need in needs for item in need]
     rows.append(("cherry cola", "film night", "cola"))
@@ -56,7 +56,7 @@ def made_up_products(seed: int = 0) -> pl.DataFrame:
 def made_up_events(n_users: int = 300, seed: int = 0) -> pl.DataFrame:
     """Return half a year of the shop's log (user, order, time, item), from January 2026.
 
-    Each customer has their own occasions and brands, and shops at their own pace. A curry is often followed by cleaning,
+    Each customer has their own occasions and brands, and shops at their own pace. Cleaning often follows a curry,
     and lemonade catches on in the last month.
     """
     rng = np.random.default_rng(seed)

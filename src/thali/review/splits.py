@@ -19,10 +19,8 @@ from thali.numerics.arrays import Array
 Split: TypeAlias = Literal["random", "time", "last"]
 Folds: TypeAlias = Iterator[tuple[Array, Array]]
 
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
-_SPAN = re.compile(
-    r"(\d+(?:\.\d+)?) *(?:(s)(?:ec(?:ond)?s?)?|(m)(?:in(?:ute)?s?)?|(h)(?:ours?)?|(d)(?:ays?)?|(w)(?:eeks?)?)"
-)
+_SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}  # "m" could be minutes or months
+_SPAN = re.compile(r"(\d+(?:\.\d+)?) *(?:(s)(?:econds?)?|(min)(?:utes?)?|(h)(?:ours?)?|(d)(?:ays?)?|(w)(?:eeks?)?)")
 
 
 @dataclass(frozen=True)
@@ -81,7 +79,7 @@ def time_splits(plan: SplitPlan, time: pl.Series | None) -> Folds:
         warn(f"Left out {counted(time.null_count(), 'row')} with no time from the split.")
     rows, time = np.flatnonzero(time.is_not_null().to_numpy()), time.drop_nulls()
     moments = _moments(time)
-    for first, last in pairwise(_cuts(plan, np.sort(moments), _has_dates(time))):
+    for first, last in pairwise(_cuts(plan, np.sort(moments), time)):
         train, test = rows[moments < first], rows[(moments >= first) & (moments < last)]
         if not len(train) or not len(test):
             part, name = ("train on", "cutoff") if len(test) else ("test on", "horizon" if plan.horizon else "cutoff")
@@ -90,11 +88,11 @@ def time_splits(plan: SplitPlan, time: pl.Series | None) -> Folds:
         yield train, test
 
 
-def _cuts(plan: SplitPlan, moments: Array, has_dates: bool) -> Array:
+def _cuts(plan: SplitPlan, moments: Array, time: pl.Series) -> Array:
     """Return where each period starts, and where the last one ends, given the rows' times in order."""
-    start = None if plan.cutoff is None else _cutoff(plan.cutoff, has_dates, moments)
+    start = None if plan.cutoff is None else _cutoff(plan.cutoff, time)
     if plan.horizon is not None:
-        span = _horizon(plan.horizon, has_dates)
+        span = _horizon(plan.horizon, time)
         if start is None:  # the periods end with the data
             return np.nextafter(moments[-1] - span * np.arange(plan.folds, -1, -1), np.inf)
         return start + span * np.arange(plan.folds + 1)
@@ -118,30 +116,33 @@ def _moments(time: pl.Series) -> Array:
     return time.dt.epoch("us").to_numpy() / 1e6 if _has_dates(time) else time.to_physical().cast(pl.Float64).to_numpy()
 
 
-def _cutoff(cutoff: Any, has_dates: bool, moments: Array) -> float:
+def _second(time: pl.Series) -> float | None:
+    """Return the length of a second among the moments, or None if they are neither dates nor Unix times."""
+    last = float(_moments(time).max())
+    return 1.0 if _has_dates(time) else next((unit for unit in (1, 1e3, 1e6, 1e9) if 1e8 <= last / unit < 5e9), None)
+
+
+def _cutoff(cutoff: Any, time: pl.Series) -> float:
     try:
-        time = parse_times(pl.Series([cutoff if isinstance(cutoff, datetime.date) else str(cutoff)]), None)
+        given = parse_times(pl.Series([cutoff if isinstance(cutoff, datetime.date) else str(cutoff)]), None)
     except TimeError as error:
         raise InputError(f"cutoff must be a date such as '2026-01-31', but {error}.", argument="cutoff") from None
-    if time.has_nulls() or _has_dates(time) != has_dates:
-        wanted = (
-            "a date such as '2026-01-31'"
-            if has_dates
-            else f"a number, as the times are ({moments[-1]:.15g} is the last)"
-        )
+    unit = _second(time) if _has_dates(given) else None if _has_dates(time) else 1.0
+    if unit is None or given.has_nulls():
+        wanted = "a date such as '2026-01-31'" if _has_dates(time) else f"a number like the times ({time.max()!s})"
         raise InputError(f"cutoff must be {wanted}, but got {shown(cutoff)}.", argument="cutoff")
-    return float(_moments(time)[0])
+    return float(_moments(given)[0]) * unit
 
 
-def _horizon(horizon: Any, has_dates: bool) -> float:
+def _horizon(horizon: Any, time: pl.Series) -> float:
     span, text = 0.0, str(horizon).strip().lower()
-    if has_dates and isinstance(horizon, datetime.timedelta):
-        span = horizon.total_seconds()
-    elif has_dates and (match := _SPAN.fullmatch(text)):
-        span = float(match[1]) * _SECONDS[match[match.lastindex or 0]]
-    elif not has_dates and (isinstance(horizon, Real) or text.replace(".", "", 1).isdecimal()):
+    if isinstance(horizon, datetime.timedelta):
+        span = horizon.total_seconds() * (_second(time) or 0)
+    elif match := _SPAN.fullmatch(text):
+        span = float(match[1]) * _SECONDS[match[match.lastindex or 0]] * (_second(time) or 0)
+    elif not _has_dates(time) and (isinstance(horizon, Real) or text.replace(".", "", 1).isdecimal()):
         span = float(horizon)
     if not 0 < span < np.inf:
-        wanted = "a span such as '28d', '4w' or '12h'" if has_dates else "a number above 0, as the times are numbers"
+        wanted = "a span such as '28d', '4w' or '12h'" if _second(time) else "a number above 0, like the times"
         raise InputError(f"horizon must be {wanted}, but got {shown(horizon)}.", argument="horizon")
     return span
