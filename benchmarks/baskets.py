@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_limits
 import thali
 from benchmarks.common import clock, data_path, main, run_python, show
 from thali.baskets import FLID, BasketModel, Modular
-from thali.baskets.flic import Flic
+from thali.baskets.record.flic import Flic
 from thali.data.containers import Baskets
 from thali.data.ids import Vocabulary
 from thali.numerics.arrays import starts_of

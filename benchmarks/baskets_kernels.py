@@ -5,15 +5,14 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.baskets import load
 from benchmarks.common import clock, main, show
-from thali.baskets import FLID
-from thali.baskets.completion import _kernels as _completion
-from thali.baskets.completion.replicas import copied
-from thali.baskets.completion.trainer import _Trainer
-from thali.baskets.contrast import _kernels as _nce
-from thali.baskets.corpus import Corpus
-from thali.baskets.counts import cooccurrence
-from thali.baskets.flic import Flic
-from thali.baskets.modular import log_odds
+from thali.baskets.fit.completion import _kernels as _completion
+from thali.baskets.fit.completion.replicas import copied
+from thali.baskets.fit.completion.trainer import _FlicTrainer
+from thali.baskets.fit.contrast import _kernels as _nce
+from thali.baskets.fit.contrast.trainer import FlidTrainer
+from thali.baskets.fit.corpus import Corpus
+from thali.baskets.fit.pairs import cooccurrence
+from thali.baskets.record.flic import Flic
 from thali.model.run import Run
 from thali.numerics.rows import Rows
 from thali.numerics.threads import Workers
@@ -36,16 +35,16 @@ def roofline():
     (pieces,) = corpus.pieces
     sizes, mean_size = pieces.sizes, pieces.sizes.mean()
 
-    flid, n_steps = FLID(optimizer="sgd"), 500_000
-    start, noise = flid._start(n_items, 40, 0), flid._noise(np.logaddexp(0, log_odds(corpus)), 0)
+    flid, n_steps = FlidTrainer(corpus, run, 40, 10, 1, "sgd"), 500_000
+    start, noise = flid._start(40), flid._noise(np.logaddexp(0, corpus.log_odds))
     seconds = clock(lambda: _nce.contrast(start, noise, train.starts, train.indices, n_steps, 0.003, 0), 3)[1] / n_steps
     show("contrast", ns_a_step=1e9 * seconds, share_of_sgemm=mean_size * 40 * FLID_WEIGHT / seconds / peak)
 
-    trainer = _Trainer(corpus, run)
+    trainer = _FlicTrainer(corpus, run)
     parameters, layout, order = copied(trainer._first_state().parameters), trainer.layout, np.arange(len(pieces))
     arguments = parameters, layout, _completion.Scratch.of(parameters.table), pieces.starts, pieces.indices, order
     seconds = clock(lambda: _completion.descend(*arguments, 0, True), 3)[1] / len(order)
-    columns = layout.least_draws + 3 * sizes  # at most: a rival that is drawn twice has one column
+    columns = layout.least_draws + 3 * sizes  # at most: a negative that is drawn twice has one column
     operations = np.mean(columns * ((trainer.width - _completion.FIELDS) * FLIC_WEIGHT + sizes * FLIC_SCORE))
     walked = np.diff(layout.pair_starts)[pieces.indices].sum() / len(order)
     show("descend", ns_a_basket=1e9 * seconds, share_of_sgemm=operations / seconds / peak, partners_walked=walked)

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from thali.baskets import corpus
-from thali.baskets.completion.pair_terms import PairTerms
-from thali.baskets.counts import cooccurrence
+from thali.baskets.fit import corpus
+from thali.baskets.fit.completion.pair_terms import PairTerms
+from thali.baskets.fit.pairs import cooccurrence
 from thali.model.run import Run
 from thali.numerics.rows import Rows
 from thali.numerics.threads import Workers

@@ -10,10 +10,10 @@ import pytest
 import thali
 from benchmarks.baskets import fit_ease, fitted, load, mrr
 from benchmarks.baskets_scale import made_up_baskets
-from thali.baskets.completion import _kernels as completion
-from thali.baskets.completion.replicas import copied, held_out_loss, merged
-from thali.baskets.completion.trainer import log_size_law
-from thali.baskets.flic import Flic
+from thali.baskets.fit.completion import _kernels as completion
+from thali.baskets.fit.completion.replicas import copied, held_out_loss, merged
+from thali.baskets.fit.completion.trainer import log_size_law
+from thali.baskets.record.flic import Flic
 from thali.numerics.rows import Rows
 
 N_ITEMS = 11
@@ -58,14 +58,16 @@ def as_record(utilities, weights, signs, terms):
 
 
 def as_kernel_inputs(utilities, weights, signs, terms, squares):
-    """Every item is drawn many times as a rival, so the kernel's softmax is exact."""
+    """Every item is drawn many times as a negative, so the kernel's softmax is exact."""
     pairs = sparse_terms(terms)
     table = np.full((N_ITEMS + 1, 16), squares, np.float32)
     table[:-1, completion.UTILITY], table[:, completion.POOL_SHARE] = utilities, 1 / N_ITEMS
     table[:, completion.FIELDS :] = np.pad(weights, ((0, 1), (0, 0)))
     pool = np.arange(2000, dtype=np.int32) % N_ITEMS
-    layout = completion.Layout(np.pad(signs, (4, 0)).astype(np.float32), pairs.starts, pairs.indices, pool, 500)
-    return completion.Parameters(table, np.stack([pairs.values, np.full_like(pairs.values, squares)], axis=1)), layout
+    layout = completion.FlicLayout(np.pad(signs, (4, 0)).astype(np.float32), pairs.starts, pairs.indices, pool, 500)
+    return completion.FlicParameters(
+        table, np.stack([pairs.values, np.full_like(pairs.values, squares)], axis=1)
+    ), layout
 
 
 def test_gains_are_differences_of_the_set_function(truth):
@@ -108,8 +110,8 @@ def test_the_kernel_follows_the_gradient_of_the_completion_loss(truth, basket):
         assert both_ways == pytest.approx(slope(terms, (one, other), (other, one)), abs=2e-3)
 
 
-def test_few_rivals_estimate_the_partition_without_bias(truth):
-    """With an item that is all but impossible, the loss is the log of the rivals' estimated mass."""
+def test_few_negatives_estimate_the_partition_without_bias(truth):
+    """With an item that is all but impossible, the loss is the log of the negatives' estimated mass."""
     truth[0][5] = -12
     parameters, layout = as_kernel_inputs(*truth, 1)
     layout = layout._replace(pool=np.random.default_rng(0).permutation(np.arange(99_000, dtype=np.int32) % N_ITEMS))

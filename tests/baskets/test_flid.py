@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from thali.baskets import FLID, Modular
-from thali.baskets.flid import _aliases
+from thali.baskets.fit.contrast.trainer import _aliases
 
 
 def grouped_sets(seed, count=500):

@@ -9,15 +9,16 @@ import pytest
 from scipy import stats
 from scipy.special import expit, logsumexp, softmax
 
-from thali.baskets.determinantal import Dpp
-from thali.baskets.flic import Flic
-from thali.baskets.inference.enumeration import Enumerated
-from thali.baskets.inference.gibbs import Gibbs
-from thali.baskets.inference.growth import complete_stepwise
-from thali.baskets.inference.partition import exact_inference
-from thali.baskets.inference.search import Search
-from thali.baskets.inference.sized import SizedLaw
-from thali.baskets.inference.unsized import UnsizedLaw
+from thali.baskets.queries.laws.enumeration import Enumerated
+from thali.baskets.queries.laws.gibbs import Gibbs
+from thali.baskets.queries.laws.growth import complete_stepwise
+from thali.baskets.queries.laws.partition import exact_inference
+from thali.baskets.queries.laws.search import SetSearch
+from thali.baskets.queries.laws.sized import SizedLaw
+from thali.baskets.queries.laws.spectral import SpectralLaw
+from thali.baskets.queries.laws.unsized import UnsizedLaw
+from thali.baskets.record.dpp import Dpp
+from thali.baskets.record.flic import Flic
 from thali.numerics.arrays import starts_of
 from thali.numerics.rows import Rows
 
@@ -107,7 +108,7 @@ def assert_follow(samples, given, chances):
 
 UNSIZED = ["modular", "flid", "ties", "one of each"]
 LAWS = [(kind, UnsizedLaw) for kind in UNSIZED] + [("sized", SizedLaw), ("sized", Enumerated), ("ties", Enumerated)]
-every_law = pytest.mark.parametrize(("kind", "law"), [*LAWS, pytest.param("dpp", lambda dpp: dpp, id="dpp")])
+every_law = pytest.mark.parametrize(("kind", "law"), [*LAWS, ("dpp", SpectralLaw)])
 
 
 @every_law
@@ -198,6 +199,6 @@ def test_stepwise_completion_multiplies_the_one_item_conditionals(kind):
 def test_double_greedy_and_local_search_each_leave_a_greedy_trap():
     # Item 0 is the best alone, but repels items 1 and 2, which are better together.
     dpp = Dpp(np.array([[5, 3, 3], [3, 3.7, 0], [3, 0, 3.7]]))
-    search = Search(dpp.gains, dpp.log_weights, positions([]))
+    search = SetSearch(dpp.gains, dpp.log_weights, positions([]))
     assert sorted(search.improved(positions([0, 1]))) == sorted(search.best(None)) == [1, 2]
     assert search.value(search.double_greedy()) >= 2 * np.log(3.7) / 2

@@ -4,15 +4,15 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from thali.baskets.base import SetModel
-from thali.baskets.completion.trainer import train_flic
-from thali.baskets.corpus import Corpus
-from thali.baskets.flic import Flic
+from thali.baskets.fit.completion.trainer import train_flic
+from thali.baskets.fit.corpus import Corpus
+from thali.baskets.record.flic import Flic
 from thali.model.run import Run
 
 
 @dataclass(kw_only=True, eq=False)
 class BasketModel(SetModel):
-    """FLIC: substitute and complement dimensions, sparse pair terms and a law of basket sizes.
+    """FLIC (facility location with complements): latent dimensions, sparse pair terms and a law of basket sizes.
 
     It sizes itself to the data and stops on a validation slice, so there is nothing to tune.
     """

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from thali.baskets.base import SetModel
-from thali.baskets.corpus import Corpus
-from thali.baskets.determinantal import Dpp
-from thali.baskets.dpp_training import train_dpp
+from thali.baskets.fit.corpus import Corpus
+from thali.baskets.fit.determinants.trainer import train_dpp
+from thali.baskets.record.dpp import Dpp
 from thali.errors import InputError
 from thali.model.run import Run
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from thali.baskets.base import SetModel
-from thali.baskets.corpus import Corpus
-from thali.baskets.flic import Flic
+from thali.baskets.fit.corpus import Corpus
+from thali.baskets.record.flic import Flic
 from thali.model.run import Run
 from thali.numerics.arrays import Array
 
@@ -22,10 +22,4 @@ class Modular(SetModel):
 
     def _train(self, corpus: Corpus, run: Run) -> Flic:
         no_weights = np.zeros((corpus.n_items, 0), np.float32)
-        return Flic.without_pairs(log_odds(corpus).astype(np.float32), no_weights, np.zeros(0, np.float32))
-
-
-def log_odds(corpus: Corpus) -> Array:
-    """Return the log odds that a basket holds each item, with half a basket added either way."""
-    counts = corpus.census.items
-    return np.log((counts + 0.5) / (corpus.n_baskets - counts + 0.5))
+        return Flic.without_pairs(corpus.log_odds.astype(np.float32), no_weights, np.zeros(0, np.float32))

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from thali.baskets.base import SetModel
-from thali.baskets.flic import Flic
+from thali.baskets.record.flic import Flic
 from thali.data.ids import Id
 from thali.review.findings import MOST_CARDS, SUBJECTS, WELL_KNOWN, Card, Findings
 

@@ -1,1 +1,0 @@
-"""What the training baskets say whichever model is fitted: pairs' counts, complements and substitutes."""

@@ -1,0 +1,105 @@
+"""Fitting FLID in rounds. In each, replicas train from the same parameters and are then averaged."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from thali.baskets.fit.contrast._kernels import JITTER, JITTERS, FlidParameters, Noise, contrast, fill_aliases
+from thali.baskets.fit.contrast.twins import folded_down, restart_twins
+from thali.baskets.fit.corpus import Corpus
+from thali.baskets.record.flic import Flic
+from thali.model.run import Run
+from thali.numerics.arrays import Array, aligned_zeros
+from thali.numerics.simd import LANES, padded
+from thali.numerics.streams import generator, key_of
+from thali.numerics.threads import blocks
+
+# Vectors that a replica updates between merges: enough to pay for copying it, and few enough for Ctrl-C.
+_LEAST_ROUND_WORK, _MOST_ROUND_WORK = 8_000_000, 80_000_000
+_MOST_REPLICAS = 4
+_FOLDS = 6  # times, in the first half of a fit, that twin dimensions are restarted
+_LEAST_WIDTH = 16  # that half trains at least this many dimensions, so that every group of items finds one
+
+
+@dataclass
+class FlidTrainer:
+    corpus: Corpus
+    run: Run
+    n_dimensions: int
+    noise_ratio: float
+    epochs: int
+    optimizer: str
+
+    def train(self) -> Flic:
+        corpus, run, sets = self.corpus, self.run, self.corpus.sets
+        n_trained = max(self.n_dimensions, _LEAST_WIDTH)
+        run.need(corpus.n_items * n_trained * 8 * (2 + min(run.workers.count, _MOST_REPLICAS)))
+        rates = np.logaddexp(0, corpus.log_odds)  # of the Poisson counts that are above 0 with the items' frequencies
+        noise, rounds = self._noise(rates), self._rounds(rates.sum(), padded(n_trained))
+        *restarts, halfway = (math.ceil(len(rounds) * fold / (2 * _FOLDS)) for fold in range(1, _FOLDS + 1))
+
+        def train_replica(start: FlidParameters, steps: slice) -> tuple[Array, Array, float]:
+            replica = FlidParameters(start.excesses.copy(), aligned_zeros(start.weights.shape), start.is_used)
+            replica.weights[:] = start.weights
+            step, count = self._step((steps.start + steps.stop) / 2, rounds[-1][-1].stop), steps.stop - steps.start
+            errors = contrast(replica, noise, sets.starts, sets.indices, count, step, key_of(run.seed, 4, steps.start))
+            return replica.excesses, replica.weights, errors / count
+
+        def take_round(start: FlidParameters, number: int) -> FlidParameters:
+            replicas = run.workers.map(lambda steps: train_replica(start, steps), rounds[number])
+            excesses, weights, error = (np.mean(parts, axis=0) for parts in zip(*replicas, strict=True))
+            run.trace("training error", done := number + 1, error)
+            if done == halfway:
+                weights = folded_down(weights, n_trained, self.n_dimensions)
+                return FlidParameters(excesses, weights, _mask(self.n_dimensions))
+            if done in restarts:
+                restart_twins(weights, generator(run.seed, 3, done))
+            return FlidParameters(excesses, weights, start.is_used)
+
+        excesses, weights, is_used = run.iterate(
+            "Training", FlidParameters, lambda: self._start(n_trained), take_round, len(rounds)
+        )
+        return Flic.without_pairs((corpus.log_odds + excesses[0, :-1]).astype(np.float32), weights[0].copy(), is_used)
+
+    def _step(self, taken: float, n_steps: int) -> float:
+        if self.optimizer == "sgd":
+            return 0.01 / taken**0.1
+        return 0.5 * min(1.0, 2 * (1 - taken / n_steps)) ** 2  # a full step to the end would leave the utilities noisy
+
+    def _rounds(self, mean_size: float, width: int) -> list[list[slice]]:
+        """Cut the steps into rounds, with a stretch of steps for each replica."""
+        n_steps = round(self.epochs * self.corpus.n_baskets * (1 + self.noise_ratio))
+        work = min(max(_LEAST_ROUND_WORK, 8 * self.corpus.n_items * width), _MOST_ROUND_WORK)
+        length = max(int(work / ((mean_size + 4) * (width / LANES + 2))), 1)
+        # Short fits gain nothing from threads, and then do not depend on their number.
+        n_replicas = max(1, min(self.run.workers.count, _MOST_REPLICAS, n_steps // (2 * _FOLDS * length)))
+        stretches = blocks(n_steps, min(length, math.ceil(n_steps / (2 * _FOLDS))))
+        return [stretches[block] for block in blocks(len(stretches), n_replicas)]
+
+    def _noise(self, rates: Array) -> Noise:
+        mean = rates.sum()
+        draws = np.arange(1, mean + 10 * np.sqrt(mean) + 10)
+        poisson = np.exp(np.append(0, np.cumsum(np.log(mean / draws))) - mean)
+        turns = _aliases(np.append(1, self.noise_ratio * poisson))
+        jitters = generator(self.run.seed, 5).uniform(0, JITTER, JITTERS + LANES).astype(np.float32)
+        return Noise(turns, _aliases(rates), math.log(self.noise_ratio), jitters)
+
+    def _start(self, n_dimensions: int) -> FlidParameters:
+        """Start from the noise itself, but for tiny weights."""
+        depth, is_used = 2 if self.optimizer == "adagrad" else 1, _mask(n_dimensions)
+        excesses = np.ones((depth, self.corpus.n_items + 1), np.float32)
+        weights = np.ones((depth, self.corpus.n_items, len(is_used)), np.float32)
+        excesses[0] = 0
+        weights[0] = generator(self.run.seed, 2).uniform(0, JITTER, weights.shape[1:]) * is_used
+        return FlidParameters(excesses, weights, is_used)
+
+
+def _mask(n_dimensions: int) -> Array:
+    return (np.arange(padded(n_dimensions)) < n_dimensions).astype(np.float32)
+
+
+def _aliases(weights: Array) -> Array:
+    aliases = np.zeros((len(weights), 2), np.uint32)
+    fill_aliases(weights / weights.mean(), np.argsort(weights, kind="stable"), aliases)
+    return aliases

@@ -1,0 +1,1 @@
+"""The DPP's way to fit: maximum likelihood."""

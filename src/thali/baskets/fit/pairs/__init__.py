@@ -1,0 +1,1 @@
+"""Counting how often items share a basket."""

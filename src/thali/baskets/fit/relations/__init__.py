@@ -1,0 +1,1 @@
+"""Finding substitutes, complements and similar items, whichever model is fitted."""

@@ -1,0 +1,1 @@
+"""A set model's answers, on item positions."""
