@@ -4,12 +4,12 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from benchmarks.common import clock, main, show
+from thali.numerics import row_solver
 from thali.numerics.linear import sum_rows, widened
-from thali.ratings import _rows
-from thali.ratings.grouped import Block
+from thali.ratings.fit.grouped import Block
+from thali.ratings.fit.sampling import _probit
 from thali.ratings.queries import _lists
-from thali.ratings.record import panels
-from thali.ratings.sampling import _probit
+from thali.ratings.record.panels import panels
 
 WIDTH, RANK, ROWS, LENGTH, PARTNERS = 32, 96, 160, 192, 4000  # about a block of MovieLens 1M
 
@@ -34,12 +34,14 @@ def roofline():
     scores, means, noise, prior = ones.copy(), rows.copy(), rows.copy(), np.eye(WIDTH, dtype=np.float32)
 
     def solve(starts):
-        _rows.solve_rows(_rows.Terms(starts, partners, ones, ones), table, prior, rows, means, noise, 0, 0)
+        row_solver.solve_rows(
+            row_solver.GaussianTerms(starts, partners, ones, ones), table, prior, rows, means, noise, 0, 0
+        )
 
     row_operations = WIDTH**3 / 3 + 3 * WIDTH**2
     measure("row update, a rating", lambda: solve(starts), count, WIDTH * (WIDTH + 4) + row_operations / LENGTH)
     measure("its Cholesky factor and draws, a row", lambda: solve(starts * 0), ROWS, row_operations)
-    measure("scores, a rating", lambda: _rows.dot_rows(starts, partners, rows, table, scores), count, 2 * WIDTH)
+    measure("scores, a rating", lambda: row_solver.dot_rows(starts, partners, rows, table, scores), count, 2 * WIDTH)
     wide, sums = normal(PARTNERS, RANK), normal(ROWS, RANK)
     measure("sparse product, a rating", lambda: sum_rows(starts, partners, ones, wide, sums), count, 2 * RANK)
 
@@ -53,8 +55,8 @@ def roofline():
         125,
     )
 
-    users = _lists.Askers(panels(normal(ROWS, RANK)), panels(rows), ones[:ROWS], ones[:ROWS])
-    items = _lists.Catalogue(panels(wide), panels(table), roots, roots)
+    users = _lists.UserPanels(panels(normal(ROWS, RANK)), panels(rows), ones[:ROWS], ones[:ROWS])
+    items = _lists.ItemPanels(panels(wide), panels(table), roots, roots)
     out = np.zeros((ROWS, PARTNERS), np.float32)
     operations = 2 * (RANK + WIDTH) + 65
     measure("list scores, a pair", lambda: _lists.score_catalogue(users, items, roots, out), out.size, operations)

@@ -4,9 +4,8 @@ import pytest
 
 import thali
 from thali.model.run import Run
-from thali.numerics import memory
-from thali.ratings import rows
-from thali.ratings.sampling import sampler
+from thali.numerics import memory, regression
+from thali.ratings.fit.sampling import sampler
 
 pytestmark = pytest.mark.filterwarnings("ignore::thali.DataWarning", "error::RuntimeWarning")
 
@@ -86,7 +85,7 @@ def test_tiny_and_lopsided_data_give_a_valid_model(ratings, likelihood, tmp_path
 def test_threads_and_blocks_do_not_change_the_model(planted, monkeypatch):
     pairs = planted.test["user"], planted.test["item"]
     expected = quick(n_jobs=1).fit(planted.train).predict(*pairs)
-    monkeypatch.setattr(rows, "_BLOCK", 1000)
+    monkeypatch.setattr(regression, "_BLOCK", 1000)
     assert (quick(n_jobs=3).fit(planted.train).predict(*pairs) == expected).all()
 
 

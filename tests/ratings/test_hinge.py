@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from thali.ratings._hinge import Hinge, Scored, collapse_items, collapse_users
+from thali.ratings.fit._hinge import Hinge, ScoredRatings, collapse_items, collapse_users
 
 LEVELS = np.array([0, 2, 1, 2], np.uint8)
 PRIOR_MEAN, PRIOR_PRECISION = np.array([-1.0, 1.0]), np.array([[1.0, -0.5], [-0.5, 0.8]])
@@ -14,15 +14,15 @@ def test_the_chain_matches_a_posterior_summed_on_a_grid(item_side):
     hinge = Hinge(0.9, 1.0, PRIOR_MEAN, PRIOR_PRECISION, True)
     starts, levels = np.arange(n_users + 1) * 4, np.tile(LEVELS, n_users)
     offsets, thresholds = np.zeros((n_users, 1), np.float32), np.zeros((n_users, 2), np.float32)
-    weights, pulls = np.empty((2, n_users, 4), np.float32)
+    weights, potentials = np.empty((2, n_users, 4), np.float32)
     rng = np.random.default_rng(0)
     for sweep in range(60):
-        block = Scored(starts, levels, (offsets + fixed).ravel(), weights.ravel(), pulls.ravel())
+        block = ScoredRatings(starts, levels, (offsets + fixed).ravel(), weights.ravel(), potentials.ravel())
         collapse_users(block, thresholds, hinge, sweep, 0)
         if item_side:
             collapse_items(block, np.repeat(np.arange(n_users, dtype=np.int32), 4), thresholds, hinge, 99 + sweep, 0)
         precision = 1 + weights.sum(axis=1)
-        offsets[:, 0] = rng.normal((pulls - weights * fixed).sum(axis=1) / precision, precision**-0.5)
+        offsets[:, 0] = rng.normal((potentials - weights * fixed).sum(axis=1) / precision, precision**-0.5)
 
     grid = np.stack(np.meshgrid(*[np.linspace(-7, 7, 71)] * 3), axis=-1).reshape(-1, 3)
     centred = grid[:, 1:] - PRIOR_MEAN

@@ -90,13 +90,13 @@ def test_a_collapse_is_warned_of_and_still_predicts(model):
 
 def test_any_number_of_threads_and_a_resumed_fit_give_the_same_model(model, tmp_path, monkeypatch):
     train, test, _ = planted()
-    monkeypatch.setattr("thali.ratings.rows._BLOCK", 3000)
+    monkeypatch.setattr("thali.numerics.regression._BLOCK", 3000)
     model.set_params(iterations=8)
     whole, keep = clone(model).set_params(n_jobs=1).fit(train), Run.keep
 
     def stop_late(run, stage, state, done=False):
         keep(run, stage, state, done=True)
-        if stage == "factors" and (state.mean or state.step == 6) and not done:
+        if stage == "Fitting factors" and (state[1].mean or state[0] == 6) and not done:
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):

@@ -10,14 +10,14 @@ from scipy.optimize import minimize
 from scipy.special import entr
 
 from thali.model.run import Run
+from thali.numerics.row_solver import GaussianTerms
 from thali.numerics.rows import Rows
 from thali.numerics.threads import Workers
-from thali.ratings import BPMF, IPM3F, M3F, PMF, ipm3f, m3f, pmf
-from thali.ratings._rows import Terms
-from thali.ratings.alternating import margins
-from thali.ratings.alternating._ipm3f import Buffet, draw_users, settle_users
-from thali.ratings.alternating.loop import Estimate, blended_after_turning
-from thali.ratings.observed import Observed
+from thali.ratings import BPMF, IPM3F, M3F, PMF, m3f
+from thali.ratings.fit.alternating import binary, loop, margins, squares
+from thali.ratings.fit.alternating._memberships import Buffet, draw_users, settle_users
+from thali.ratings.fit.alternating.loop import RatingEstimate, blended_after_turning
+from thali.ratings.fit.observed import Observed
 
 pytestmark = pytest.mark.filterwarnings("ignore::thali.errors.DataWarning")
 
@@ -31,9 +31,9 @@ def all_scores(users, items):
     return users[..., :1] + items[..., None, :, 0] + users[..., 1:] @ items[..., 1:].swapaxes(-1, -2)
 
 
-def chain_of(model, module, measure, monkeypatch):
+def chain_of(model, measure, monkeypatch):
     """Fit the model to THUMBS, and return `measure` of each step's estimate."""
-    found, alternate = [], module.alternate
+    found, alternate = [], loop.alternate
 
     def watched(observed, run, start, update, **plan):
         def step(estimate, number):
@@ -42,7 +42,7 @@ def chain_of(model, module, measure, monkeypatch):
 
         return alternate(observed, run, start, step, width=plan["width"], steps=plan["steps"])
 
-    monkeypatch.setattr(module, "alternate", watched)
+    monkeypatch.setattr(loop, "alternate", watched)
     model._train(THUMBS, Run(0, Workers(1)))
     return np.array(found[-(len(found) // 100 - 1) * 100 :])
 
@@ -73,7 +73,7 @@ def above_thresholds(estimate):
 def test_bpmf_samples_its_posterior(monkeypatch):
     rng, sides = np.random.default_rng(0), []
     monkeypatch.setattr(
-        "thali.ratings.sampling.priors._MEAN_WEIGHT", 1.0
+        "thali.ratings.fit.sampling.priors._MEAN_WEIGHT", 1.0
     )  # a vaguer prior would seldom draw near the data
     for count in (3, 2):
         roots = np.linalg.inv(rng.normal(size=(N_PRIOR, 2, 2)))  # of covariances whose inverses are Wishart
@@ -84,7 +84,7 @@ def test_bpmf_samples_its_posterior(monkeypatch):
     def measure(estimate):
         return np.tanh(np.append(all_scores(estimate.users, estimate.items), estimate.noise))
 
-    chain = chain_of(BPMF(n_factors=1, iterations=2100), pmf, measure, monkeypatch)
+    chain = chain_of(BPMF(n_factors=1, iterations=2100), measure, monkeypatch)
     assert_same_means(chain, np.tanh(np.hstack([scores.reshape(N_PRIOR, -1), noises])), log_likelihoods)
 
 
@@ -92,13 +92,13 @@ def test_m3f_samples_its_posterior(monkeypatch):
     rng, hinge = np.random.default_rng(0), margins.Margins(THUMBS, None, 0.1, sampling=True)
     scales = [hinge.bias_scale, *[(m3f.VARIANCE["gibbs"] * hinge.slack) ** 0.5] * 2]
     users, items = (rng.normal(0, scales, (N_PRIOR, count, 3)) for count in (3, 2))
-    chain = chain_of(M3F(method="gibbs", n_factors=2, cost=0.1, iterations=2600), m3f, above_thresholds, monkeypatch)
+    chain = chain_of(M3F(method="gibbs", n_factors=2, cost=0.1, iterations=2600), above_thresholds, monkeypatch)
     assert_same_means(chain, *hinge_posterior(users, items, hinge, rng))
 
 
 def test_ipm3f_samples_its_posterior(monkeypatch):
     rng, hinge = np.random.default_rng(0), margins.Margins(THUMBS, None, 0.1, sampling=True)
-    scale, rows = ipm3f._Steps(hinge, 1.0).loading_scale, []
+    scale, rows = binary.BinarySteps(hinge, 1.0).loading_scale, []
     # Under the buffet, the number of features with each pattern of holders is Poisson, and their loadings add up.
     patterns = np.array(list(itertools.product([0, 1], repeat=3))[1:])
     counts = rng.poisson([1 / (held * math.comb(3, held)) for held in patterns.sum(axis=1)], (N_PRIOR, 7))
@@ -106,26 +106,26 @@ def test_ipm3f_samples_its_posterior(monkeypatch):
         biases = rng.normal(0, hinge.bias_scale, (N_PRIOR, count, 1))
         rows.append(np.concatenate([biases, np.broadcast_to(factors, (N_PRIOR, count, 7))], axis=2))
     model = IPM3F(method="gibbs", max_features=15, concentration=1, cost=0.1, iterations=2600)
-    chain = chain_of(model, ipm3f, above_thresholds, monkeypatch)
+    chain = chain_of(model, above_thresholds, monkeypatch)
     assert_same_means(chain, *hinge_posterior(*rows, hinge, rng))
 
 
 def test_the_buffet_sweep_finds_the_enumerated_number_of_features():
     # Two users rate one item, so a state is the number of features that the first, the second and both hold.
-    weights, pulls, scale, concentration = np.array([2, 1], np.float32), np.array([5, -3], np.float32), 0.8, 1.2
+    weights, potentials, scale, concentration = np.array([2, 1], np.float32), np.array([5, -3], np.float32), 0.8, 1.2
     states = np.array(list(itertools.product(range(13), repeat=3)))
     covariances = [scale**2 * np.array([[a + c, c], [c, b + c]]) + np.diag(1 / weights + 0.25) for a, b, c in states]
-    chances = np.array([stats.multivariate_normal.pdf(pulls / weights, cov=cov) for cov in covariances])
+    chances = np.array([stats.multivariate_normal.pdf(potentials / weights, cov=cov) for cov in covariances])
     truth = np.average(states, axis=0, weights=chances * stats.poisson.pmf(states, concentration / 2).prod(axis=1))
 
-    terms, rng = Terms(np.arange(3), np.zeros(2, np.int32), weights, pulls), np.random.default_rng(0)
+    terms, rng = GaussianTerms(np.arange(3), np.zeros(2, np.int32), weights, potentials), np.random.default_rng(0)
     users, items, found = np.zeros((2, 24), np.float32), np.zeros((1, 24), np.float32), []
     buffet = Buffet(np.zeros(24), 2, concentration, scale, 4.0)
     for sweep in range(20_000):
         draw_users(terms, users, items, buffet, sweep, 0)
         # Redraw the loadings: from the prior, then corrected by a noisy copy of the data.
         held, loadings = users[:, 1:], rng.normal(0, scale, 23)
-        misses = rng.normal(pulls / weights, weights**-0.5) - users[:, 0] - held @ loadings
+        misses = rng.normal(potentials / weights, weights**-0.5) - users[:, 0] - held @ loadings
         items[0, 1:] = loadings + held.T @ np.linalg.solve(held @ held.T + np.diag(1 / weights / scale**2), misses)
         found.append(np.bincount((held[0] + 2 * held[1]).astype(int), minlength=4)[1:])
     assert np.array_equal(buffet.holders[1:], users[:, 1:].sum(axis=0))
@@ -135,17 +135,26 @@ def test_the_buffet_sweep_finds_the_enumerated_number_of_features():
 def test_variational_memberships_minimise_the_objective():
     rng = np.random.default_rng(0)
     items, logits = rng.standard_normal((6, 4), np.float32), np.array([0.5, -1, -3], np.float32)
-    weights, pulls = 3 * rng.random(6, np.float32), 2 * rng.standard_normal(6, np.float32)
+    weights, potentials = 3 * rng.random(6, np.float32), 2 * rng.standard_normal(6, np.float32)
 
     def objective(row):
         scores, held = all_scores(row[None], items)[0], row[1:]
         return (
-            weights @ scores**2 / 2 - pulls @ scores + row[0] ** 2 - np.sum(logits * held + entr(held) + entr(1 - held))
+            weights @ scores**2 / 2
+            - potentials @ scores
+            + row[0] ** 2
+            - np.sum(logits * held + entr(held) + entr(1 - held))
         )
 
     users = np.full((1, 4), 0.5, np.float32)
     for _ in range(200):
-        settle_users(Terms(np.array([0, 6]), np.arange(6, dtype=np.int32), weights, pulls), users, items, logits, 2.0)
+        settle_users(
+            GaussianTerms(np.array([0, 6]), np.arange(6, dtype=np.int32), weights, potentials),
+            users,
+            items,
+            logits,
+            2.0,
+        )
     best = minimize(objective, np.full(4, 0.5), bounds=[(None, None)] + [(1e-7, 1 - 1e-7)] * 3, tol=1e-12)
     assert users[0] == pytest.approx(best.x, abs=2e-3)
 
@@ -157,9 +166,9 @@ def test_pmf_ends_where_its_objective_is_flat(monkeypatch):
     def objective(flat):
         rows = flat.reshape(5, 2)
         errors = stats.zscore(LEVELS) - all_scores(rows[:3], rows[3:])[USERS, ITEMS]
-        return errors @ errors + np.sum(rows**2 * [pmf._BIAS_PENALTY, 0.5])
+        return errors @ errors + np.sum(rows**2 * [squares._BIAS_PENALTY, 0.5])
 
-    found = chain_of(PMF(n_factors=1, penalty=0.5, iterations=200), pmf, measure, monkeypatch)[-1].astype(np.float64)
+    found = chain_of(PMF(n_factors=1, penalty=0.5, iterations=200), measure, monkeypatch)[-1].astype(np.float64)
     assert objective(found) == pytest.approx(minimize(objective, found + 0.1).fun, abs=1e-4)
 
 
@@ -167,7 +176,9 @@ def test_a_rotated_draw_does_not_shrink_the_mean():
     rng = np.random.default_rng(0)
     users, items, turn = rng.normal(size=(9, 4)), rng.normal(size=(7, 4)), np.eye(4)
     turn[1:, 1:] = stats.ortho_group.rvs(3, random_state=0)
-    back = blended_after_turning(Estimate(users, items, users, 1), Estimate(users @ turn, items @ turn, users, 1), 0.5)
+    back = blended_after_turning(
+        RatingEstimate(users, items, users, 1), RatingEstimate(users @ turn, items @ turn, users, 1), 0.5
+    )
     assert back.users == pytest.approx(users, abs=1e-5)
     assert back.items == pytest.approx(items, abs=1e-5)
 
@@ -175,7 +186,7 @@ def test_a_rotated_draw_does_not_shrink_the_mean():
 def test_a_draw_with_its_features_in_other_columns_does_not_blur_the_mean():
     rng, order = np.random.default_rng(0), [0, 3, 1, 2]
     users, items = (rng.random((30, 4)) < 0.5).astype(np.float32), rng.standard_normal((7, 4), np.float32)
-    draw = Estimate(users[:, order], 3 * items[:, order], users, 1)
-    mean = ipm3f._blended_after_matching(Estimate(users, items, users, 1), draw, 0.5)
+    draw = RatingEstimate(users[:, order], 3 * items[:, order], users, 1)
+    mean = binary.blended_after_matching(RatingEstimate(users, items, users, 1), draw, 0.5)
     assert np.array_equal(mean.users, users)
     assert mean.items == pytest.approx(2 * items, abs=1e-4)

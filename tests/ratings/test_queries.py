@@ -7,8 +7,8 @@ import pytest
 import thali
 from thali.numerics.rows import Rows
 from thali.numerics.threads import Workers
-from thali.ratings.grouped import Local
-from thali.ratings.pairs import pair_excesses
+from thali.ratings.fit.grouped import Local
+from thali.ratings.fit.pair_terms import pair_excesses
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -8,11 +8,11 @@ from thali.numerics.arrays import single
 from thali.numerics.linear import widened
 from thali.numerics.rows import Rows
 from thali.numerics.threads import Workers
-from thali.ratings.factors import Normal
-from thali.ratings.grouped import Local
-from thali.ratings.sampling._probit import NOISE_SHAPE
-from thali.ratings.sampling.priors import Group, RowPrior, draw_normal_wishart
-from thali.ratings.sampling.steps import PROBIT, Given
+from thali.ratings.fit.grouped import Local
+from thali.ratings.fit.sampling._probit import NOISE_SHAPE
+from thali.ratings.fit.sampling.priors import FeatureGroup, RowPrior, draw_normal_wishart
+from thali.ratings.fit.sampling.steps import PROBIT, FixedSide
+from thali.ratings.record.factors import Normal
 
 CHAINS = 4000
 PARTNERS = widened(np.array([[0.3, 1.0], [-0.4, -0.8], [0.0, 0.5], [0.6, 1.5], [-0.2, -0.1], [0.1, 0.7]]))
@@ -24,7 +24,7 @@ def last_draws(step, by_user, partner_extras, extras, threshold_prior):
     ratings = Rows(np.array([0, 6]), np.arange(6, dtype=np.int32), LEVELS).take(np.zeros(CHAINS, int))
     grouped = Local(ratings, Workers(1), by_user=by_user)
     precision = single(np.diag(np.append(PRIOR_SD**-2, np.ones(6))))
-    given = Given.of(PARTNERS, single(partner_extras), precision, threshold_prior)
+    given = FixedSide.of(PARTNERS, single(partner_extras), precision, threshold_prior)
     rows, shifts = np.zeros((CHAINS, 8), np.float32), widened(np.tile(PRIOR_MEAN / PRIOR_SD**2, (CHAINS, 1)))
     extras = single(np.repeat([extras], CHAINS, axis=0))
     for sweep in range(80):
@@ -77,7 +77,7 @@ def test_the_learned_prior_recovers_planted_means_and_precisions():
     means = 0.5 + first @ rng.normal(0, 0.3, (6, 3)) + second @ rng.normal(0, 0.3, (3, 3))
     rows, groups = (
         single(means + deviations * rng.normal(size=means.shape)),
-        [Group.of(single(x)) for x in (first, second)],
+        [FeatureGroup.of(single(x)) for x in (first, second)],
     )
     prior = RowPrior.start(groups, 3)
     for _ in range(40):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, ClassVar, NamedTuple, Self, Unpack
+from typing import Any, ClassVar, Self, Unpack
 
 import numpy as np
 import polars as pl
@@ -20,31 +20,21 @@ from thali.model.run import Run
 from thali.model.settings import check_settings
 from thali.numerics.arrays import Array
 from thali.numerics.rows import Rows
-from thali.numerics.streams import generator
 from thali.numerics.threads import Workers, blocks
-from thali.ratings.choice import Choice
-from thali.ratings.factors import Factors
-from thali.ratings.observed import Observed
+from thali.ratings.fit.choice import ChoicePlan
+from thali.ratings.fit.observed import Observed
+from thali.ratings.fit.source import RatingMatrix, RatingSource, open_ratings
+from thali.ratings.fit.spectrum import Spectrum
+from thali.ratings.fit.stages import fit_record
+from thali.ratings.queries.cold_start import with_features
+from thali.ratings.queries.likeness import likenesses
 from thali.ratings.queries.lists import BLOCK_PAIRS, expected_ratings, lists_for, recommendations
-from thali.ratings.queries.newcomers import newcomer, with_ratings
-from thali.ratings.queries.reasons import contributions, likenesses
-from thali.ratings.record import RatingRecord
-from thali.ratings.spectrum import Spectrum
-from thali.ratings.training import Source, Training, open_ratings
+from thali.ratings.queries.reasons import contributions
+from thali.ratings.queries.updates import newcomer, with_ratings
+from thali.ratings.record.factors import Factors
+from thali.ratings.record.fitted import RatingRecord
 from thali.selection.lists import pick
 from thali.selection.options import BatchArguments, ListArguments, ListOptions, list_query
-from thali.selection.variety import Variety
-
-_RATING_BYTES = 45  # at the peak of a fit, with the reader's arrays
-_ROW_COPIES = 6  # of the spectrum's rows
-
-
-class ChoicePlan(NamedTuple):
-    """How much work goes into who rated what."""
-
-    rank: int = 128
-    passes: int = 3
-    pair_effort: int = 256
 
 
 @dataclass(kw_only=True, eq=False)
@@ -59,10 +49,10 @@ class RatingBase(Model[RatingRecord]):
     def _train(self, observed: Observed, run: Run) -> Factors:
         raise NotImplementedError
 
-    def _learn(self, training: Training, spectrum: Spectrum, features: list[Features | None], run: Run) -> Factors:
+    def _learn(self, matrix: RatingMatrix, spectrum: Spectrum, features: list[Features | None], run: Run) -> Factors:
         """Override this instead of `_train` to use the spectrum, side tables or a cluster."""
-        assert training.observed is not None
-        return self._train(training.observed, run)
+        assert matrix.observed is not None
+        return self._train(matrix.observed, run)
 
     def _choice_plan(self) -> ChoicePlan:
         return ChoicePlan()
@@ -97,27 +87,14 @@ class RatingBase(Model[RatingRecord]):
                 lambda run: self._build(source, features, run), reading, inputs, checkpoint, items=of_items
             )
 
-    def _build(self, source: Source, features: list[Features | None], run: Run) -> RatingRecord:
-        plan, n_users, n_items = self._choice_plan(), len(source.users), len(source.items)
-        rank = min(plan.rank, n_users, n_items)
-        run.need(_RATING_BYTES * source.n_held + 4 * _ROW_COPIES * rank * (n_users + n_items))
-        with run.stage("Learning who rates what"):
-            training = source.lay_out(self.liked, run.workers)
-            start = generator(run.seed).standard_normal((n_items, rank), np.float32)
-            spectrum = Spectrum.of(training.by_user, training.by_item, start, plan.passes)
-            choice = Choice.fit(training.by_user, training.by_item, spectrum, plan.rank, plan.pair_effort, run)
-        scale = training.scale
-        run.fact("levels", f"{len(scale)}{' bins' * scale.is_binned}")
-        run.fact("liked from", float(scale.levels[scale.liked]))
-        factors = self._learn(training, spectrum, features, run)
-        for name, value in training.traffic().items():
-            run.fact(name, value)
-        blank = Variety.of(np.zeros((n_items, 1)))
-        record = RatingRecord(source.users, source.items, scale, training.histories(), factors, choice, blank)
-        return record.with_features(*features)
+    def _build(self, source: RatingSource, features: list[Features | None], run: Run) -> RatingRecord:
+        def learn(matrix: RatingMatrix, spectrum: Spectrum) -> Factors:
+            return self._learn(matrix, spectrum, features, run)
+
+        return with_features(fit_record(source, self.liked, self._choice_plan(), learn, run), *features)
 
     def _record_with(self, table: SideTable) -> RatingRecord:
-        return self._record.with_features(None, Features.of(table))
+        return with_features(self._record, None, Features.of(table))
 
     @property
     def _ids(self) -> dict[str, Vocabulary]:
@@ -289,7 +266,7 @@ class RatingBase(Model[RatingRecord]):
         if item_features is not None or user_features is not None:
             tables = {"user_features": (user_features, record.users), "item_features": (item_features, record.items)}
             of_users, of_items = read_side_tables(tables, categorical)
-            record = record.with_features(Features.of(of_users), Features.of(of_items))
+            record = with_features(record, Features.of(of_users), Features.of(of_items))
         users_held, items_held = counted(len(record.users), "user"), counted(len(record.items), "item")
         return self._with_record(
             record, tables={"items": of_items}, updated=f"to {counted(held, 'rating')} by {users_held} of {items_held}"

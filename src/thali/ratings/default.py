@@ -6,18 +6,19 @@ from typing import ClassVar, Literal
 from thali.data.features import Features
 from thali.model.run import Run
 from thali.numerics.simd import padded
-from thali.ratings.base import ChoicePlan, RatingBase
-from thali.ratings.factors import Factors
-from thali.ratings.sampling.sampler import Plan, sample_factors
-from thali.ratings.sampling.steps import MAX_MARGIN, PROBIT
-from thali.ratings.spectrum import Spectrum
-from thali.ratings.training import Training
-from thali.ratings.unrated import dense_features
+from thali.ratings.base import RatingBase
+from thali.ratings.fit.choice import ChoicePlan
+from thali.ratings.fit.sampling.sampler import SweepPlan, sample_factors
+from thali.ratings.fit.sampling.steps import MAX_MARGIN, PROBIT
+from thali.ratings.fit.source import RatingMatrix
+from thali.ratings.fit.spectrum import Spectrum
+from thali.ratings.queries.cold_start import dense_features
+from thali.ratings.record.factors import Factors
 
 _EFFORTS = {
-    "quick": (Plan(width=16, sweeps=12, burn_in=4), ChoicePlan(rank=96, pair_effort=128)),
-    "normal": (Plan(width=32, sweeps=80, burn_in=12), ChoicePlan()),
-    "thorough": (Plan(width=64, sweeps=240, burn_in=30), ChoicePlan(rank=256, passes=4, pair_effort=1024)),
+    "quick": (SweepPlan(width=16, sweeps=12, burn_in=4), ChoicePlan(rank=96, pair_effort=128)),
+    "normal": (SweepPlan(width=32, sweeps=80, burn_in=12), ChoicePlan()),
+    "thorough": (SweepPlan(width=64, sweeps=240, burn_in=30), ChoicePlan(rank=256, passes=4, pair_effort=1024)),
 }
 
 
@@ -42,12 +43,12 @@ class RatingModel(RatingBase):
     def _choice_plan(self) -> ChoicePlan:
         return _EFFORTS[self.effort][1]
 
-    def _learn(self, training: Training, spectrum: Spectrum, features: list[Features | None], run: Run) -> Factors:
+    def _learn(self, matrix: RatingMatrix, spectrum: Spectrum, features: list[Features | None], run: Run) -> Factors:
         plan = _EFFORTS[self.effort][0]
-        plan = plan._replace(width=min(plan.width, padded(1 + min(len(training.users), len(training.items)))))
-        tables = dense_features(features[0], training.users), dense_features(features[1], training.items)
+        plan = plan._replace(width=min(plan.width, padded(1 + min(len(matrix.users), len(matrix.items)))))
+        tables = dense_features(features[0], matrix.users), dense_features(features[1], matrix.items)
         likelihood = PROBIT if self.likelihood == "probit" else MAX_MARGIN
-        ratings = training.by_user, training.by_item
-        factors = sample_factors(ratings, tables, spectrum, len(training.scale), likelihood, plan, run)
+        ratings = matrix.by_user, matrix.by_item
+        factors = sample_factors(ratings, tables, spectrum, len(matrix.scale), likelihood, plan, run)
         run.fact("dimensions used", f"{factors.n_dimensions} of {plan.width - 1}")
         return factors

@@ -5,19 +5,12 @@ from typing import Literal
 
 from thali.model.run import Run
 from thali.model.settings import setting
-from thali.ratings.alternating.loop import (
-    Estimate,
-    alternate,
-    draw_key,
-    independent,
-    random_rows,
-    update_side,
-    warn_if_collapsed,
-)
-from thali.ratings.alternating.margins import Margins
 from thali.ratings.base import RatingBase
-from thali.ratings.factors import Factors
-from thali.ratings.observed import Observed
+from thali.ratings.fit.alternating import loop
+from thali.ratings.fit.alternating.loop import RatingEstimate
+from thali.ratings.fit.alternating.margins import Margins
+from thali.ratings.fit.observed import Observed
+from thali.ratings.record.factors import Factors
 
 # A factor's prior variance for each unit of slack. A mode overfits where an average does not, so it is held tighter.
 VARIANCE = {"mode": 16.0, "gibbs": 28.0}
@@ -43,23 +36,20 @@ class M3F(RatingBase):
         sampling = self.method == "gibbs"
         margins = Margins(observed, run, self.cost, sampling=sampling)
         scale = (VARIANCE[self.method] * margins.slack) ** 0.5
-        prior = independent(margins.bias_scale, scale, self.n_factors)
+        prior = loop.independent(margins.bias_scale, scale, self.n_factors)
 
-        def update(estimate: Estimate, step: int) -> None:
-            keys = [draw_key(run, sampling, step, stage) for stage in (1, 2)]
-            weights, pulls = margins.collapse(estimate, step)
-            estimate.users = update_side(observed.by_user, estimate.items, weights, pulls, prior, keys[0], run.workers)
-            weights, pulls = weights[observed.item_order], pulls[observed.item_order]
-            estimate.items = update_side(observed.by_item, estimate.users, weights, pulls, prior, keys[1], run.workers)
+        def update(estimate: RatingEstimate, step: int) -> None:
+            terms = margins.collapse(estimate, step)
+            loop.update_both(observed, run, estimate, terms, (prior, prior), step if sampling else None)
 
-        estimate = alternate(
+        estimate = loop.alternate(
             observed,
             run,
-            lambda: margins.start(*random_rows(observed, self.n_factors, scale / 2, run.seed)),
+            lambda: margins.start(*loop.random_rows(observed, self.n_factors, scale / 2, run.seed)),
             update,
             width=self.n_factors,
             steps=self.iterations,
             averaged=self.iterations - self.iterations // 4 if sampling else 1,
         )
-        warn_if_collapsed(estimate, "Try a higher cost.")
+        loop.warn_if_collapsed(estimate, "Try a higher cost.")
         return margins.factors(estimate)

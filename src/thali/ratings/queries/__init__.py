@@ -1,1 +1,1 @@
-"""What is asked of a fitted record, on positions: lists, reasons and newcomers."""
+"""What is asked of a fitted record, on positions."""

@@ -7,20 +7,13 @@ import numpy as np
 from thali.numerics.arrays import Array
 from thali.numerics.kernel import kernel
 from thali.numerics.normal import cdf
+from thali.numerics.row_solver import tile
+from thali.numerics.rows import Ragged
 from thali.numerics.simd import LANES, load, log, maximum, sqrt, store, where
-from thali.ratings._rows import tile
+from thali.ratings.record.panels import ItemPanels
 
 
-class Catalogue(NamedTuple):
-    """The items, padded to whole vectors. A panel is eight items' rows, transposed."""
-
-    choice_panels: Array
-    liking_panels: Array  # the last line holds ones, for the users' margins
-    popularity: Array
-    variances: Array
-
-
-class Askers(NamedTuple):
+class UserPanels(NamedTuple):
     """A block of users, padded to whole vectors. A panel is eight users' rows, transposed."""
 
     choice_panels: Array
@@ -30,9 +23,9 @@ class Askers(NamedTuple):
 
 
 @kernel
-def add_pair_terms(starts: Array, items: Array, weights: Array, pairs: tuple[Array, Array, Array], out: Array) -> None:
+def add_pair_terms(histories: Ragged, pairs: Ragged, out: Array) -> None:
     """Add each history's weighted pair terms to its row of `out`, and mark its own items with -inf."""
-    pair_starts, partners, terms = pairs
+    (starts, items, weights), (pair_starts, partners, terms) = histories, pairs
     for user in range(len(starts) - 1):
         scores = out[user]
         for entry in range(starts[user], starts[user + 1]):
@@ -43,19 +36,19 @@ def add_pair_terms(starts: Array, items: Array, weights: Array, pairs: tuple[Arr
 
 
 @kernel
-def score_catalogue(askers: Askers, catalogue: Catalogue, bars: Array, out: Array) -> None:
+def score_catalogue(users: UserPanels, catalogue: ItemPanels, bars: Array, out: Array) -> None:
     """Turn the pair terms in `out` (users x items) into log scores. `bars` is 0, or -inf for an ineligible item."""
     width = out.shape[1]
     margins = np.empty((LANES, LANES), np.float32)
     choices = np.empty((LANES, LANES), np.float32)
     for panel in range(len(catalogue.choice_panels)):
         first = panel * LANES
-        for group in range(len(askers.choice_panels)):
-            left, right, at = askers.choice_panels[group], catalogue.choice_panels[panel], 0
+        for group in range(len(users.choice_panels)):
+            left, right, at = users.choice_panels[group], catalogue.choice_panels[panel], 0
             for sums in tile(left, 0, right, 0, len(left)):
                 store(choices, at, sums)
                 at += LANES
-            left, right, at = askers.liking_panels[group], catalogue.liking_panels[panel], 0
+            left, right, at = users.liking_panels[group], catalogue.liking_panels[panel], 0
             for sums in tile(left, 0, right, 0, len(left)):
                 store(margins, at, sums)
                 at += LANES
@@ -64,7 +57,7 @@ def score_catalogue(askers: Askers, catalogue: Catalogue, bars: Array, out: Arra
                 pairs = load(out, user * np.uint64(width) + np.uint64(first))
                 choice = maximum(load(choices, line * LANES) + pairs, 0) + load(catalogue.popularity, first)
                 liking = cdf(
-                    load(margins, line * LANES) / sqrt(load(catalogue.variances, first) + askers.variances[user])
+                    load(margins, line * LANES) / sqrt(load(catalogue.variances, first) + users.variances[user])
                 )
-                score = log(maximum(choice * askers.shares[user] * liking, 1e-36)) + load(bars, first)
+                score = log(maximum(choice * users.shares[user] * liking, 1e-36)) + load(bars, first)
                 store(out, user * np.uint64(width) + np.uint64(first), where(pairs > -np.inf, score, -np.inf))

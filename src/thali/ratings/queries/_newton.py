@@ -8,7 +8,7 @@ import numpy as np
 from thali.numerics.arrays import Array
 from thali.numerics.kernel import inline, kernel
 
-_FAR = 25.0  # deviations, past which a rating pulls no harder: its probability would underflow
+_FAR = 25.0  # deviations, past which a rating's gradient stops growing: its probability would underflow
 _NARROWEST = 1e-6  # gap: a record's thresholds may be equal
 _PASSES = 12  # of Gauss-Seidel over a user's gaps
 _LONGEST_STEP = 0.7  # in the log of a gap
@@ -39,12 +39,12 @@ def _ends(rated: Rated, entry: int, score: float, thresholds: Array) -> tuple[fl
 
 
 @kernel
-def expand(rated: Rated, scores: Array, thresholds: Array, weights: Array, pulls: Array) -> None:
-    """Write each rating's likelihood to second order, as exp(pull s - weight s^2 / 2)."""
+def expand(rated: Rated, scores: Array, thresholds: Array, weights: Array, potentials: Array) -> None:
+    """Write each rating's likelihood to second order, as exp(potential s - weight s^2 / 2)."""
     for entry in range(len(scores)):
         lower, upper, lower_bend, upper_bend = _ends(rated, entry, scores[entry], thresholds)
         weight = max(lower_bend + upper_bend + 2 * lower * upper, 0)
-        weights[entry], pulls[entry] = weight, weight * scores[entry] - lower - upper
+        weights[entry], potentials[entry] = weight, weight * scores[entry] - lower - upper
 
 
 @kernel

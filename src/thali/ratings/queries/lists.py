@@ -6,13 +6,14 @@ import numpy as np
 
 from thali.numerics.arrays import Array, single
 from thali.numerics.linear import row_sums
-from thali.numerics.rows import Rows
+from thali.numerics.rows import Ragged, Rows
 from thali.numerics.simd import LANES, padded
 from thali.numerics.threads import blocks
-from thali.ratings.choice import POPULARITY_WEIGHT
-from thali.ratings.factors import Factors
-from thali.ratings.queries._lists import Askers, add_pair_terms, score_catalogue
-from thali.ratings.record import RatingRecord, panels
+from thali.ratings.queries._lists import UserPanels, add_pair_terms, score_catalogue
+from thali.ratings.record.choice import POPULARITY_WEIGHT
+from thali.ratings.record.factors import Factors
+from thali.ratings.record.fitted import RatingRecord
+from thali.ratings.record.panels import panels
 from thali.selection.batches import in_batches
 from thali.selection.lists import pick
 from thali.selection.options import ListOptions
@@ -38,7 +39,7 @@ def log_scores(record: RatingRecord, factors: Factors, users: Array, histories: 
     rows = factors.users.rows[users]
     margins, rows[:, 0] = rows[:, 0] - factors.thresholds[users, record.scale.liked - 1], 1
     totals = np.bincount(histories.owners(), weights, n_lines)
-    askers = Askers(
+    block = UserPanels(
         panels(row_sums(histories.starts, histories.indices, choice.sources, weights)),
         panels(np.column_stack([rows, margins])),
         single(1 / (totals + POPULARITY_WEIGHT)),
@@ -47,9 +48,8 @@ def log_scores(record: RatingRecord, factors: Factors, users: Array, histories: 
     bars = np.full(padded(n_items), -np.inf, np.float32)
     bars[:n_items] = 0
     scores = np.zeros((n_lines, len(bars)), np.float32)
-    pairs = choice.pairs.starts, choice.pairs.indices, choice.pairs.data
-    add_pair_terms(histories.starts, histories.indices, weights, pairs, scores)
-    score_catalogue(askers, record.catalogue, bars, scores)
+    add_pair_terms(Ragged(histories.starts, histories.indices, weights), Ragged.of(choice.pairs), scores)
+    score_catalogue(block, record.item_panels, bars, scores)
     return scores[: len(users)]
 
 
@@ -65,7 +65,7 @@ def recommendations(
 ) -> Rows:
     """Return the lists of users in the record; -1 is a stranger."""
     size = min(max(_BLOCK_SCORES // len(record.items), 2 * LANES), 256) // LANES * LANES
-    _ = record.catalogue  # built once, not by every thread
+    _ = record.item_panels  # built once, not by every thread
     record = record if cluster is None else replace(record)  # without what it has cached
     return in_batches(_block_lists, users, options, record, size=size, n_jobs=n_jobs, cluster=cluster)
 

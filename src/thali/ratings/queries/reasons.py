@@ -1,15 +1,12 @@
-"""Why an item is recommended, and which items are alike."""
+"""Why an item is recommended."""
 
 import numpy as np
 
 from thali.numerics.arrays import Array
 from thali.numerics.normal import normal_cdf
 from thali.numerics.rows import Rows
-from thali.ratings.factors import as_partners
-from thali.ratings.record import RatingRecord
-
-_PAIR_LIKENESS = 0.25  # what an item's strongest pair term adds to a cosine
-_DOUBT = 3  # ratings at which an item's likeness to others is halved
+from thali.ratings.record.factors import as_partners
+from thali.ratings.record.fitted import RatingRecord
 
 
 def contributions(record: RatingRecord, user: int, history: Rows, item: int) -> Array:
@@ -21,9 +18,8 @@ def _choice_shares(record: RatingRecord, history: Rows, item: int) -> Array:
     choice = record.choice
     pairs = choice.pairs.take(history.indices)
     terms = np.bincount(pairs.owners(), pairs.values * (pairs.indices == item), len(pairs))
-    terms = (terms + choice.sources[history.indices] @ choice.targets(np.array([item]))[0]) * record.choice_weights(
-        history
-    )
+    terms = terms + choice.sources[history.indices] @ choice.targets(np.array([item]))[0]
+    terms *= record.choice_weights(history)
     # Where terms cancel, shares of their sum would blow up; a share of the positive ones cannot.
     return terms / (np.maximum(terms, 0).sum() + choice.popularity[item])
 
@@ -34,16 +30,15 @@ def _liking_effects(record: RatingRecord, user: int, history: Rows, item: int) -
     side, items = factors.users, factors.items
     partners, weights = as_partners(items.rows[rated]).astype(np.float64), 1 / items.variances[rated]
     surprises = _noisy_scores(record, user, history) - items.rows[rated, 0] - partners @ side.prior.mean
-    pulls = partners * (weights * surprises)[:, None]
+    potentials = partners * (weights * surprises)[:, None]
     if side.hints is not None:
-        pulls += side.hints[rated] @ side.prior.precision / np.sqrt(len(rated))
+        potentials += side.hints[rated] @ side.prior.precision / np.sqrt(len(rated))
     precision = side.prior.precision + partners.T @ (partners * weights[:, None])
-    effects = pulls @ np.linalg.lstsq(precision, as_partners(items.rows[[item]])[0])[0]
+    effects = potentials @ np.linalg.lstsq(precision, as_partners(items.rows[[item]])[0])[0]
     spread = np.sqrt(side.variances[user] + items.variances[item])
-    margin = (
-        factors.scores(np.array([user]), np.array([item])) - factors.thresholds[user, record.scale.liked - 1]
-    ) / spread
-    return effects / spread * _density(margin.clip(-8, 8)) / normal_cdf(margin.clip(-8, 8))
+    margin = factors.scores(np.array([user]), np.array([item])) - factors.thresholds[user, record.scale.liked - 1]
+    margin = (margin / spread).clip(-8, 8)
+    return effects / spread * _density(margin) / normal_cdf(margin)
 
 
 def _noisy_scores(record: RatingRecord, user: int, history: Rows) -> Array:
@@ -60,16 +55,3 @@ def _noisy_scores(record: RatingRecord, user: int, history: Rows) -> Array:
 
 def _density(values: Array) -> Array:
     return np.exp(-(values**2) / 2) / np.sqrt(2 * np.pi)
-
-
-def likenesses(record: RatingRecord, item: int) -> Array:
-    """Return how like `item` every item is, up to 1. Scores of items with few ratings are shrunk."""
-    vectors, choice = record.variety.vectors, record.choice
-    lengths = np.maximum(np.sqrt(np.einsum("ij,ij->i", vectors, vectors)), 1e-12)
-    scores = np.einsum("ij,j->i", vectors, vectors[item] / lengths[item]) / lengths
-    pairs = choice.pairs.take(np.array([item]))
-    terms = np.maximum(pairs.data, 0) / np.sqrt(choice.counts[pairs.indices])
-    scores[pairs.indices] += _PAIR_LIKENESS * terms / max(terms.max(initial=0), 1e-12)
-    scores *= choice.counts / (choice.counts + _DOUBT) / (1 + _PAIR_LIKENESS)
-    scores[item] = -np.inf
-    return scores

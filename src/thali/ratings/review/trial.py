@@ -20,7 +20,7 @@ from thali.selection.top import top_n
 
 _MOST_LISTS = 10_000
 _BLOCK_SCORES = 4_000_000
-_SHRINKAGE = 5.0  # ratings' worth of pull on a user's or item's average, towards the overall one
+_SHRINKAGE = 5.0  # a user's or item's average counts the overall one as this many ratings
 
 
 class RatingTrial(Trial):

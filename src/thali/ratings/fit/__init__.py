@@ -1,0 +1,1 @@
+"""What runs only in a fit: `sampling` for RatingModel, `alternating` for the papers' models, and what they share."""

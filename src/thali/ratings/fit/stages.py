@@ -1,0 +1,42 @@
+"""The stages of every fit: who rates what, and then the model's own factors."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from thali.model.run import Run
+from thali.numerics.streams import generator
+from thali.ratings.fit.choice import ChoicePlan, fit_choice
+from thali.ratings.fit.source import RatingMatrix, RatingSource
+from thali.ratings.fit.spectrum import Spectrum
+from thali.ratings.record.factors import Factors
+from thali.ratings.record.fitted import RatingRecord
+from thali.selection.variety import Variety
+
+_RATING_BYTES = 45  # at the peak of a fit, with the reader's arrays
+_ROW_COPIES = 6  # of the spectrum's rows
+
+
+def fit_record(
+    source: RatingSource,
+    liked: float | None,
+    plan: ChoicePlan,
+    learn: Callable[[RatingMatrix, Spectrum], Factors],
+    run: Run,
+) -> RatingRecord:
+    n_users, n_items = len(source.users), len(source.items)
+    rank = min(plan.rank, n_users, n_items)
+    run.need(_RATING_BYTES * source.n_held + 4 * _ROW_COPIES * rank * (n_users + n_items))
+    with run.stage("Learning who rates what"):
+        matrix = source.lay_out(liked, run.workers)
+        start = generator(run.seed).standard_normal((n_items, rank), np.float32)
+        spectrum = Spectrum.of(matrix.by_user, matrix.by_item, start, plan.passes)
+        choice = fit_choice(matrix.by_user, matrix.by_item, spectrum, plan, run)
+    scale = matrix.scale
+    run.fact("levels", f"{len(scale)}{' bins' * scale.is_binned}")
+    run.fact("liked from", float(scale.levels[scale.liked]))
+    factors = learn(matrix, spectrum)
+    for name, value in matrix.traffic().items():
+        run.fact(name, value)
+    blank = Variety.of(np.zeros((n_items, 1)))
+    return RatingRecord(source.users, source.items, scale, matrix.histories(), factors, choice, blank)

@@ -1,0 +1,60 @@
+"""The choice term: the chance that someone chooses an item, given what they have rated."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from thali.numerics.arrays import Array, expect, expect_array, single
+from thali.numerics.linear import row_sums
+from thali.numerics.rows import Rows
+from thali.numerics.simd import LANES
+
+POPULARITY_WEIGHT = 0.1  # in ratings: popularity decides only where a history says next to nothing
+
+
+def damping(counts: Array) -> Array:
+    """Return the factor on a user's or an item's entries, without which the busiest few would fill the spectrum."""
+    return (np.maximum(counts, 1) ** -0.25).astype(np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    """Item i in a history adds sources[i] . targets[j] + pairs[i, j] to item j."""
+
+    sources: Array  # items x rank, a whole number of vectors
+    strengths: Array  # the eigenvalues
+    gains: Array  # how much of each direction the regression keeps
+    counts: Array  # float32: each item's ratings, or an estimate for an item that has none
+    pairs: Rows
+
+    def targets(self, items: Array | slice) -> Array:
+        return self.sources[items] * self.gains * np.sqrt(self.counts[items, None])
+
+    @property
+    def popularity(self) -> Array:
+        return self.counts * np.float32(POPULARITY_WEIGHT / self.counts.sum(dtype=np.float64))
+
+    def extended(self, sources: Array, counts: Array) -> Self:
+        """Add items, which have no pair terms."""
+        pairs = self.pairs.extended(len(self.pairs) + len(counts))
+        sources, counts = single(np.vstack([self.sources, sources])), single(np.append(self.counts, counts))
+        return replace(self, sources=sources, counts=counts, pairs=pairs)
+
+    def refitted(self, items: Array, raters: Rows, histories: Rows) -> Self:
+        """Place `items` afresh among the others, from the `raters` of each: one more step of subspace iteration."""
+        users, places = np.unique(raters.indices, return_inverse=True)
+        histories = histories.take(users)
+        tastes = row_sums(histories.starts, histories.indices, self.sources) * damping(histories.sizes)[:, None] ** 2
+        sums = row_sums(raters.starts, places.astype(np.int32), tastes) * damping(raters.sizes)[:, None] ** 2
+        sources, counts = self.sources.copy(), self.counts.copy()
+        sources[items], counts[items] = sums / np.where(self.strengths > 0, self.strengths, 1), raters.sizes
+        return replace(self, sources=sources, counts=counts)
+
+    def check(self, n_items: int) -> None:
+        expect_array(self.sources, "the choice term", np.float32, (n_items, None))
+        for array in (self.strengths, self.gains):
+            expect_array(array, "the choice term", np.float32, self.sources.shape[1:])
+        expect_array(self.counts, "the items' counts", np.float32, (n_items,))
+        expect(len(self.gains) % LANES == 0 and self.counts.min() > 0, "the choice term")
+        self.pairs.check("the pair terms", n_items, n_items, np.float32)
