@@ -50,7 +50,7 @@ class SideColumn:
 
     def holders(self, chosen: Array) -> Array:
         """Mark the ids that have any of the values that the mask `chosen` marks."""
-        found, (ids, values) = np.append(chosen, False).take(self.codes), self.further_tags
+        found, (ids, values) = np.append(chosen, False).take(self.codes, mode="wrap"), self.further_tags
         found[ids[chosen.take(values)]] = True
         return found
 

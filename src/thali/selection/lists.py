@@ -11,8 +11,8 @@ import numpy as np
 
 from thali.numerics.arrays import Array, single
 from thali.numerics.rows import Rows
-from thali.selection._quotas import best_within_quotas
 from thali.selection._rerank import Likeness, rerank
+from thali.selection._rules import adjust, best_within_quotas
 from thali.selection.options import ListOptions
 from thali.selection.top import top_entries
 from thali.selection.variety import Variety
@@ -31,18 +31,15 @@ def pick(scores: Array, options: ListOptions, variety: Variety, *, linear: bool 
 
     `linear` scores, such as cosines or counts, are ranked by their logarithms. Columns past the items must be -inf.
     """
-    scores, n_items = single(scores), len(variety.vectors)
+    scores, width = single(scores), scores.shape[1]
     merits = _as_logs(scores) if linear else scores
     if any(rule is not None for rule in (options.allowed, options.boosts, options.quotas, options.barred)):
-        offsets = np.zeros(scores.shape[1], np.float32)
-        if options.boosts is not None:
-            offsets[:n_items] = options.boosts
-        if options.allowed is not None:
-            offsets[:n_items] += np.array([-np.inf, 0], np.float32).take(options.allowed.view(np.uint8))
-        merits = merits + offsets
+        allowed = np.zeros(0, bool) if options.allowed is None else options.allowed
+        boosts = np.zeros(0, np.float32) if options.boosts is None else options.boosts
+        adjust(merits, allowed[:width], boosts[:width], merits := np.empty_like(merits))
         if options.barred is not None:
             merits[options.barred.owners(), options.barred.indices] = -np.inf
-    starts = np.arange(len(scores) + 1) * scores.shape[1]
+    starts = np.arange(len(scores) + 1) * width
     lists = _picked(merits.reshape(-1), starts, None, options, variety)
     return Rows(lists.starts, lists.indices, scores[lists.owners(), lists.indices])
 

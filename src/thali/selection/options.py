@@ -15,8 +15,8 @@ from thali.model.settings import check_value
 from thali.numerics.arrays import Array
 from thali.numerics.rows import Rows
 from thali.selection import rules
-from thali.selection._quotas import Quotas
 from thali.selection._rerank import PAGE, POOL
+from thali.selection._rules import Quotas
 
 Query = TypeVar("Query", bound=Callable[..., Any])
 
@@ -132,7 +132,7 @@ class ListOptions:
         quotas, barred = self.quotas, self.barred
         if quotas is not None:
             starts = np.pad(quotas.starts, (first, total + 1 - first - len(quotas.starts)), "edge")
-            quotas = quotas._replace(starts=starts)
+            quotas = quotas._replace(starts=starts, layers=quotas.layers[:0])
         return replace(
             self,
             allowed=None if self.allowed is None else padded(self.allowed),

@@ -14,12 +14,14 @@ from thali.data.ids import Vocabulary, as_list, is_one, spelling
 from thali.data.items import SideColumn, SideTable
 from thali.errors import InputError, blaming, examples, option, shown, warn
 from thali.model.settings import check_value
-from thali.numerics.arrays import Array
+from thali.numerics.arrays import Array, starts_of
 from thali.numerics.rows import Rows
-from thali.selection._quotas import Quotas
+from thali.selection._rules import Quotas
 
 ORDERINGS = {"<=": operator.le, ">=": operator.ge, "<": operator.lt, ">": operator.gt}
 _LEAST_FACTOR = 1e-30  # a factor of 0 sends an item to the end of the list
+_MOST_LAYERS = 8
+_REMEMBERED = 8  # arrays worked out from columns: a shop asks with the same few rules again and again
 _HOLDS = {"text": "text", "number": "numbers", "date": "dates"}
 
 
@@ -50,16 +52,22 @@ def quotas(items: Vocabulary, table: SideTable | None, at_most: Any) -> Quotas |
         limits.append(np.full(columns[-1].n_values, min(limit, len(items)), np.int32))
     if not columns:
         return None
-    groups = _groups(*columns) if len(columns) > 1 else columns[0].cells
-    return Quotas(groups.starts, groups.indices, np.concatenate(limits))
+    return Quotas(*_groups(*columns), np.concatenate([*limits, np.ones(1, np.int32)]))
 
 
-@lru_cache(maxsize=4)
-def _groups(*columns: SideColumn) -> Rows:
-    """Number the values of several columns one after another, and give each item its own."""
-    firsts = np.cumsum([0] + [column.n_values for column in columns])
-    groups = np.concatenate([column.cells.indices + first for column, first in zip(columns, firsts, strict=False)])
-    return Rows.from_pairs(np.concatenate([column.cells.owners() for column in columns]), groups, len(columns[0].cells))
+@lru_cache(maxsize=_REMEMBERED)
+def _groups(*columns: SideColumn) -> tuple[Array, Array, Array]:
+    """Number the values of some columns one after another, and give each item its own, as `Quotas` holds them."""
+    *firsts, spare = starts_of([column.n_values for column in columns])
+    values = np.concatenate([column.cells.indices + first for column, first in zip(columns, firsts, strict=True)])
+    groups = Rows.from_pairs(
+        np.concatenate([column.cells.owners() for column in columns]), values, len(columns[0].cells)
+    )
+    most = int(groups.sizes.max(initial=0))
+    layers = np.full((most if most <= _MOST_LAYERS else 0, len(groups)), spare, np.int32)
+    if len(layers):
+        layers[groups.places(), groups.owners()] = groups.indices
+    return groups.starts, groups.indices, layers
 
 
 def log_boosts(items: Vocabulary, table: SideTable | None, boost: Any, noun: str) -> Array | None:
@@ -86,6 +94,11 @@ def log_boosts(items: Vocabulary, table: SideTable | None, boost: Any, noun: str
         raise _refusal(
             table, "boost", f"needs factors of 0 or more, but {shown(column.label)} holds {column.numbers[0]:g}"
         )
+    return _column_logs(column)
+
+
+@lru_cache(maxsize=_REMEMBERED)
+def _column_logs(column: SideColumn) -> Array:
     return _logs(np.append(column.numbers, 1)).take(column.codes)
 
 
