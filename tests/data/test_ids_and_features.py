@@ -1,3 +1,5 @@
+import datetime
+
 import numpy as np
 import polars as pl
 import pytest
@@ -95,3 +97,14 @@ def test_thousands_are_read_as_the_column_shows_them(write, cells):
     path = write("id;price\na;{}\nb;{}\nc;{}\n".format(*cells))
     (table,) = read_side_tables({"features": (path, Vocabulary(("a", "b", "c")))}, ())
     assert table.columns[0].numbers.tolist() == [12.5, 1299.99, 2000]
+
+
+@pytest.mark.parametrize("spelling", ["%Y-%m-%d", "%d.%m.%y", "%d %B %Y", "%d-%b-%y", "%B %d, %Y", "%m/%d/%Y %H:%M"])
+def test_dates_are_dates_and_sizes_are_text(spelling):
+    days = [datetime.datetime(2026, 1, day, tzinfo=datetime.UTC) for day in (13, 20)]
+    frame = pl.DataFrame(
+        {"id": ["a", "b"], "added": [day.strftime(spelling) for day in days], "size": ["22 LB", "4 OZ"]}
+    )
+    added, size = read_side_tables({"features": (frame, Vocabulary(("a", "b")))}, ())[0].columns
+    assert (added.kind, added.numbers.tolist()) == ("date", [day.timestamp() for day in days])
+    assert size.texts == ("22 LB", "4 OZ")

@@ -24,6 +24,8 @@ from thali.numerics.keys import pack, unpack
 from thali.numerics.rows import Rows
 
 _UNIT = r"^\s*\p{Sc}\s*|\s*[\p{Sc}%]\s*$"  # of a price or a share
+_DATE = r"\d\d?[-/. ]+(\d\d?|[[:alpha:]]{3,})[-/., ]+\d\d|\d,? \d{4}"  # some part of every spelling
+_SAMPLE = 200
 _THOUSANDS = {",": r"^[-+]?\d{1,3}(,\d{3})+\.\d+$", ".": r"^[-+]?\d{1,3}(\.\d{3})+,\d+$"}  # as 1,299.99 shows
 _DECIMALS = {",": r"\.(\d{1,2}|\d{4,})$", ".": r",\d{1,2}$"}  # as 12.50 shows, for the 1,299 beside it
 
@@ -140,6 +142,8 @@ def _numbers(table: Table, at: int) -> tuple[ColumnKind, Array] | None:
     column = table.columns[at]
     if column.dtype.is_nested():
         return None
+    if column.dtype == pl.String and _is_plainly_text(column):
+        return None
     if not column.dtype.is_temporal():
         numbers, bad = parse_numbers(_without_units(column) if column.dtype == pl.String else column)
         if not len(bad):
@@ -154,6 +158,13 @@ def _numbers(table: Table, at: int) -> tuple[ColumnKind, Array] | None:
             return "date", times.dt.epoch("ms").cast(pl.Float64).to_numpy() / 1000
         return "number", times.to_physical().cast(pl.Float64).to_numpy()
     return None
+
+
+def _is_plainly_text(column: pl.Series) -> bool:
+    """Tell from a sample that a column holds neither numbers nor dates, since failing to parse it all is slow."""
+    sample = column.drop_nulls()
+    sample = sample.gather_every(len(sample) // _SAMPLE + 1)
+    return len(parse_numbers(_without_units(sample))[1]) > max(len(sample) / 2, 2 * sample.str.contains(_DATE).sum())
 
 
 def _without_units(column: pl.Series) -> pl.Series:
