@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from thali.errors import DataWarning, InputError, UnknownIdError
 
 if TYPE_CHECKING:
-    from thali import baskets, cluster, links, ratings, report
+    from thali import baskets, cluster, events, links, ratings, report
     from thali.baskets import BasketModel
     from thali.data.baskets import read_baskets
     from thali.data.containers import Baskets, Events, Links, Ratings
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from thali.data.links import read_links
     from thali.data.ratings import read_ratings
     from thali.evaluation import evaluate, split
+    from thali.events import EventModel
     from thali.links import LinkModel
     from thali.model.loading import load
     from thali.ratings import RatingModel
@@ -25,6 +26,7 @@ __all__ = [
     "BasketModel",
     "Baskets",
     "DataWarning",
+    "EventModel",
     "Events",
     "InputError",
     "LinkModel",
@@ -36,6 +38,7 @@ __all__ = [
     "cluster",
     "diversify",
     "evaluate",
+    "events",
     "links",
     "load",
     "ratings",
@@ -53,6 +56,7 @@ _HOMES = {
     "BasketModel": "baskets",
     "RatingModel": "ratings",
     "LinkModel": "links",
+    "EventModel": "events",
     "Baskets": "data.containers",
     "Ratings": "data.containers",
     "Links": "data.containers",

@@ -91,6 +91,16 @@ _ROWS = (
         fit_options=("node_features", "target_features", "pair_features"),
         settings=("max_features", "concentration", "cost", "margin", "symmetric", "rounds", "sweeps"),
     ),
+    Task(
+        name="events",
+        models=("EventModel",),
+        main_query="recommend",
+        queries=("recommend", "recommend_for", "trending", "similar", "explain", "audience"),
+        explains=("USER", "ITEM"),
+        reader_options=("user", "item", "position", "basket", "event", "weight", "ignore"),
+        fit_options=("item_features",),
+        settings=("goal",),
+    ),
 )
 TASKS = {task.name: task for task in _ROWS}
 TASK_OF_MODEL = {name: task for task in _ROWS for name in task.models}

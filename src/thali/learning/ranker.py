@@ -44,8 +44,8 @@ class Ranker:
         """Maximise the penalised likelihood by Adam, at a rate that falls to zero. `effort` scales the steps."""
         examples = examples.take(rng.permutation(len(examples.linked)))
         sample = examples.columns[:_SCALING_ROWS]
-        floors = np.array([_floor(column) for column in sample.T], np.float32)
-        logs = _log_scale(sample, floors)
+        floors = np.array([floor_of(column) for column in sample.T], np.float32)
+        logs = log_scale(sample, floors)
         centres, spreads = logs.mean(axis=0), logs.std(axis=0)
         spreads = np.where(spreads > 1e-4, spreads, np.float32(1e9))  # a constant column taught nothing: mute it
 
@@ -88,7 +88,7 @@ class Ranker:
         return np.logaddexp(0, np.where(examples.linked, -odds, odds))
 
     def _inputs(self, columns: Array) -> Array:
-        logs = _log_scale(columns, self.floors)
+        logs = log_scale(columns, self.floors)
         logs -= self.centres
         logs /= self.spreads
         inputs = np.ones((len(columns), len(self.floors) + 1), np.float32)
@@ -109,13 +109,13 @@ def _layers(weights: Array, width: int) -> tuple[Array, Array, Array]:
     return weights[: width * WIDE].reshape(width, WIDE), weights[width * WIDE : -width], weights[-width:]
 
 
-def _floor(column: Array) -> float:
+def floor_of(column: Array) -> float:
     """Return the size below which a column's values count linearly. A signed column is mostly noise near zero."""
     sizes = np.abs(column[column != 0])
     return max(float(np.quantile(sizes, 0.7 if column.min() < 0 else 0.05)), 1e-20) if len(sizes) else 1.0
 
 
-def _log_scale(columns: Array, floors: Array) -> Array:
+def log_scale(columns: Array, floors: Array) -> Array:
     logs = np.abs(columns)
     logs /= floors
     logs += 1

@@ -67,6 +67,7 @@ def _phrase(option: Any, rules: str) -> str:
 def check_settings(model: Any) -> None:
     hints = field_types(type(model))  # type: ignore[arg-type]
     for field in dataclasses.fields(model):
-        check_value(field.name, getattr(model, field.name), hints[field.name], **field.metadata)
+        if hints[field.name] is not Any:  # such a setting is checked against the data
+            check_value(field.name, getattr(model, field.name), hints[field.name], **field.metadata)
     if model.n_jobs == 0:
         raise InputError("n_jobs must be at least 1, or None for every core, but got 0.", argument="n_jobs")

@@ -1,0 +1,1 @@
+"""The evidence about a person and an item, which the fit and the queries compute alike."""

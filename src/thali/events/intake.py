@@ -1,0 +1,190 @@
+"""From a reader's `Events` to a `History`: steps, kinds, strengths and times, coded alike in a fit and after it."""
+
+import datetime
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from thali.data.containers import Events
+from thali.data.events import read_events
+from thali.data.ids import Unknown, Vocabulary, as_list, is_one
+from thali.data.tables import headers
+from thali.data.tables.roles import Role, match_roles
+from thali.data.tables.sources import is_file, is_path, open_sheet
+from thali.data.tables.times import TimeError, parse_times
+from thali.errors import InputError, blaming, examples, option, shown, warn
+from thali.events.evidence.candidates import Questions
+from thali.events.queries.histories import listed_history, merged, with_people
+from thali.events.record.coding import Coding
+from thali.events.record.columns import KINDS
+from thali.events.record.evidence import Clock
+from thali.events.record.fitted import EventRecord
+from thali.events.record.history import History
+from thali.learning.rewinding import period
+from thali.numerics.arrays import Array, single
+from thali.numerics.keys import run_starts
+
+_LEAST_RETURNING = 0.05  # of users: with fewer who have a second step, steps cannot teach what comes next
+_LEAST_IN_BASKETS = 0.1  # of events
+
+
+def first_history(log: Events, goal: Any) -> tuple[History, Clock, Coding]:
+    """Decide how to read a log, and read it. Guests follow the users."""
+    starts = log._steps()
+    sizes, owners = np.diff(starts), log.user[starts[:-1]]
+    returning = np.bincount(owners[owners >= 0]) > 1
+    has_steps = returning.mean() >= _LEAST_RETURNING or returning.sum() >= 1000
+    times = None if log.time is None else seconds(log.time)
+    is_timed = has_steps and times is not None and np.ptp(times[starts[:-1]]) > 0
+    coding = Coding(
+        *_kinds(log, goal),
+        has_steps=bool(has_steps),
+        has_baskets=bool(has_steps and sizes[sizes > 1].sum() >= _LEAST_IN_BASKETS * len(log)),
+        is_dated=log.time is not None and log.time.dtype.is_temporal(),
+        typical_weight=0.0 if log.weight is None or not np.ptp(log.weight) else float(np.median(log.weight)),
+    )
+    clock = Clock(bool(has_steps and log.position is not None), 0.0, 0.0)
+    if is_timed and times is not None:
+        clock = Clock(True, period(times[starts[:-1]]), float(times.max()))
+    history = history_of(log, coding, times if is_timed else None)
+    n_guests = history.n_people - len(log.users)
+    return history.take(np.roll(np.arange(history.n_people), -n_guests)) if n_guests else history, clock, coding
+
+
+def history_of(log: Events, coding: Coding, times: Array | None) -> History:
+    """Code a log's rows in their own order: each guest's basket, then each user. Items keep the log's positions."""
+    steps = log._steps()
+    guests = steps[:-1][log.user[steps[:-1]] < 0]
+    starts = np.concatenate([guests, np.searchsorted(log.user, np.arange(len(log.users) + 1))])
+    opens = np.full(len(log), not coding.has_steps)
+    opens[steps[:-1]] = True
+    kinds = np.zeros(len(log), np.uint8)
+    is_goal = np.ones(len(log), bool)
+    if log.kinds is not None and len(coding.kinds):
+        known = log.kinds.positions_in(coding.kinds)
+        if len(unknown := np.flatnonzero(known < 0)):
+            warn(
+                f"The fit saw no event of the kind {examples(log.kinds.take(unknown).ids)}: counted as its rarest kind."
+            )
+        known[unknown] = len(coding.kinds) - 1
+        kinds, is_goal = np.minimum(known, KINDS - 1).astype(np.uint8)[log.event], (known < coding.n_goals)[log.event]
+    strength = np.zeros(0, np.float32)
+    if coding.typical_weight:
+        weights = np.ones(len(log)) if log.weight is None else log.weight / coding.typical_weight
+        strength = single(np.log2(1 + weights).clip(1e-3, 40))
+    time = np.zeros(0) if times is None else times[steps[:-1]].repeat(np.diff(steps))
+    return History(starts.astype(np.int64), np.array(log.item), opens, kinds, is_goal, time, strength)
+
+
+def joined_history(log: Events, record: EventRecord) -> tuple[Vocabulary, Vocabulary, History]:
+    """Return the users, the items and the history of a model that has taken in another log."""
+    # A name stands for its item here, as in a query.
+    items = record.items.extended(log.items.take(np.flatnonzero(record.items.encode(log.items.ids) < 0)))
+    users, old = record.users.extended(log.users), record.evidence.history
+    new = _later_history(replace(log, item=items.encode(log.items.ids)[log.item]), record)
+    n_guests = new.n_people - len(log.users)
+    old = with_people(old, len(record.users), len(users) - len(record.users), n_guests)
+    people = np.append(np.arange(old.n_people - n_guests, old.n_people), log.users.positions_in(users))
+    return users, items, merged(old, new, people, by_time=len(new.time) > 0 and log.time is not None)
+
+
+def newcomer(history: Any, record: EventRecord, unknown: Unknown) -> Questions:
+    """Ask about someone who is not in the model, from a list of items or a table of their events."""
+    now, remedy = record.evidence.clock.now, "left out of the history"
+    if not _is_table(history):
+        positions = record.items.resolve_set(as_list(history), "item", unknown, remedy)
+        events = listed_history(positions[positions >= 0], record, now)
+    else:
+        log = read_events(history) if isinstance(history, Events) else read_events(_as_one_user(history))
+        positions = record.items.resolve_set(log.items.ids, "item", unknown, remedy)[log.item]
+        if len(log.users) > 1:
+            raise InputError(f"A history is one person's events, but this has several users' ({examples(log.users)}).")
+        events = _later_history(replace(log, item=positions), record)
+        steps, known = events.opens.cumsum()[positions >= 0], positions >= 0
+        events = events.gathered(np.array([0, known.sum()]), known)._replace(opens=run_starts(steps))
+        now = float(events.time.max(initial=now))
+    return Questions.about(events, np.zeros(1, np.int64), now)._replace(person=np.array([-1]))
+
+
+def _is_table(history: Any) -> bool:
+    if isinstance(history, list | tuple):
+        return bool(history) and isinstance(history[0], Mapping)
+    if is_path(history):
+        return not isinstance(history, str) or is_file(history)
+    return isinstance(history, Events | Mapping | pl.LazyFrame) or len(getattr(history, "shape", ())) > 1
+
+
+def _as_one_user(table: Any) -> Any:
+    """Give a table of events a user, if it has none."""
+    sheet = open_sheet(table, name="history")
+    labels = sheet.header or next(iter(sheet.head), [])
+    if "user" in match_roles(labels, {"user": Role(None, headers.USER)}):
+        return sheet
+    columns = sheet.columns(0 if sheet.header else 1)
+    return pl.DataFrame({**dict(zip(labels, columns, strict=False)), "user": np.zeros(len(columns[0]), np.int64)})
+
+
+def _later_history(log: Events, record: EventRecord) -> History:
+    clock, times = record.evidence.clock, None
+    if clock.period:
+        times = np.full(len(log), clock.now) if log.time is None else _on_clock(log.time, record, "The events' times")
+    return history_of(log, record.coding, times)
+
+
+def moment(at: Any, record: EventRecord) -> float:
+    """Return the time that a list is for."""
+    if at is None:
+        return record.evidence.clock.now
+    if not record.evidence.clock.period:
+        raise InputError(f"{option('at')} needs a model that was fitted on a log with times.", argument="at")
+    with blaming("at"):
+        try:
+            time = parse_times(pl.Series([at if isinstance(at, datetime.date) else str(at)]), None)
+        except TimeError as error:
+            raise InputError(f"{option('at')} must be a time, but {error}.") from None
+        if time.has_nulls():
+            raise InputError(f"{option('at')} must be a time, but got {shown(at)}.")
+        return float(_on_clock(time, record, option("at"))[0])
+
+
+def _on_clock(times: pl.Series, record: EventRecord, what: str) -> Array:
+    values = seconds(times)
+    if times.dtype.is_temporal() != record.coding.is_dated or not np.isfinite(values).all():
+        wanted = "dates, such as '2026-01-31'" if record.coding.is_dated else "numbers"
+        raise InputError(f"{what} must be like the fitted log's times, which are {wanted}, but got {shown(times[0])}.")
+    return values
+
+
+def seconds(times: pl.Series) -> Array:
+    """Return dates as seconds since 1970, and plain numbers as they are."""
+    values = times.to_physical().to_numpy().astype(np.float64)
+    if isinstance(times.dtype, pl.Datetime | pl.Duration):
+        return values / {"ms": 1e3, "us": 1e6, "ns": 1e9}[times.dtype.time_unit]
+    return values * 86_400 if times.dtype == pl.Date else values
+
+
+def _kinds(log: Events, goal: Any) -> tuple[Vocabulary, int]:
+    """Return the kinds, the goal's first and otherwise the most frequent first, and how many are the goal."""
+    if not (is_one(goal) or isinstance(goal, list | tuple)):
+        raise InputError(f"goal must be a kind of event or a list of them, but got {shown(goal)}.", argument="goal")
+    if log.kinds is None or log.event is None:
+        if goal is not None:
+            raise InputError(
+                f"goal is {shown(goal)}, but the log has no kinds of event. Name their column with {option('event')}.",
+                argument="goal",
+            )
+        return Vocabulary(()), 0
+    is_goal = np.full(len(log.kinds), goal is None)
+    for kind in [] if goal is None else as_list(goal):
+        if (at := int(log.kinds.encode([kind])[0])) < 0:
+            raise InputError(
+                f"goal names {shown(kind)}, but the log's kinds of event are {examples(log.kinds.ids, 10)}.",
+                argument="goal",
+            )
+        is_goal[at] = True
+    if not is_goal.any():
+        raise InputError("goal must name at least one kind of event, or be None for all.", argument="goal")
+    return log.kinds.take(np.lexsort([-np.bincount(log.event), ~is_goal])), int(is_goal.sum())

@@ -1,0 +1,1 @@
+"""Held-out measures, and what the report shows."""
