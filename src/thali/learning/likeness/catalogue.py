@@ -1,0 +1,134 @@
+"""A model's items together with those that only the item table lists, and how alike they are on paper."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from thali.data.ids import Vocabulary
+from thali.data.items import SideTable
+from thali.data.tables import headers
+from thali.learning.likeness._compare import Profiles, compare, gather_holders
+from thali.learning.likeness.traits import Amounts, Tokens, find_traits, holds_names
+from thali.learning.likeness.weights import PairSample, weigh
+from thali.numerics.arrays import Array, single
+from thali.numerics.rows import Ragged, Rows
+from thali.numerics.threads import blocks, one_blas_thread
+from thali.selection.top import top_entries
+
+N_DONORS = 16
+_HOLDERS = 128  # of each token, the best sellers that are considered as donors
+_SHARPNESS = 1.0  # a donor's weight is exp(this x likeness) x sales ** _SALES_POWER
+_SALES_POWER = 0.5
+
+
+def with_table_items(items: Vocabulary, table: SideTable | None) -> Vocabulary:
+    """Return a model's items, then those that only the table lists. If the former have names, so do the latter."""
+    if table is None or not len(new := np.flatnonzero(table.ids.positions_in(items) < 0)):
+        return items
+    added = table.ids.take(new)
+    if items.names is None:
+        return items.extended(Vocabulary(added.ids))
+    names = added.names or (None,) * len(new)
+    if (at := _name_column(items, table)) is not None:
+        texts, codes = (*table.columns[at].texts, None), table.columns[at].codes[new].tolist()
+        names = tuple(name or texts[code] for name, code in zip(names, codes, strict=True))
+    return items.extended(Vocabulary(added.ids, names))
+
+
+def _name_column(items: Vocabulary, table: SideTable) -> int | None:
+    """Find the column that agrees with the items' names or, failing that, one that is headed like names."""
+    columns = table.aligned(items).columns
+    agreeing = [at for at, column in enumerate(columns) if holds_names(column, items)]
+    labels = {headers.plain(column.label): at for at, column in enumerate(columns) if column.kind == "text"}
+    return next(iter(agreeing + [labels[name] for name in headers.NAME if name in labels]), None)
+
+
+@dataclass(frozen=True, eq=False)
+class PaperLikeness:
+    """The log odds that the table and the names add to two items' behaving alike. It is derived, and never saved."""
+
+    profiles: Profiles
+    counts: Array  # each item's sales
+    kind: Tokens | None  # the column that says what kind of thing an item is
+    weights: dict[str, float]  # of the columns that matter
+
+    @classmethod
+    def learn(cls, items: Vocabulary, table: SideTable | None, behaviour: Any, counts: Array) -> Self:
+        """Weigh the traits of `items`, of which the first have `counts` of sales and rows of `behaviour`.
+
+        `behaviour` is a dense or sparse matrix with rows of length 1, which point the same way for like items.
+        """
+        traits = find_traits(items, table)
+        with one_blas_thread():
+            weights, kind_at = weigh(traits, PairSample.of(behaviour, counts))
+        tokens, n_tokens = Rows.empty(len(items), np.float32), 0
+        amounts, by_label = list[tuple[Array, float]](), dict[str, float]()
+        for trait, weight in zip(traits, weights.tolist(), strict=True):
+            if not weight:
+                continue
+            by_label[trait.label] = by_label.get(trait.label, 0) + weight
+            if isinstance(trait, Amounts):
+                amounts.append((trait.places, weight))
+            else:
+                rows = trait.rows
+                tokens = tokens.beside(Rows(rows.starts, rows.indices + n_tokens, rows.data * weight**0.5))
+                n_tokens += trait.n_tokens
+        places = single(np.reshape([places for places, _ in amounts], (len(amounts), len(items))).T)
+        profiles = Profiles(Ragged.of(tokens), n_tokens, places, single([weight for _, weight in amounts]))
+        kind = None if kind_at is None else traits[kind_at]
+        assert not isinstance(kind, Amounts)
+        return cls(profiles, np.pad(single(counts), (0, len(items) - len(counts))), kind, by_label)
+
+    def to_all(self, item: int) -> Array:
+        """Return every item's likeness to one."""
+        return self.between(np.array([item]), Rows.one(np.arange(len(self.counts), dtype=np.int32)))
+
+    def between(self, subjects: Array, others: Rows) -> Array:
+        """Return the likeness of each entry of `others` to the subject of its row."""
+        values = np.empty(len(others.indices), np.float32)
+        compare(self.profiles, subjects.astype(np.int32), Ragged(others.starts, others.indices, values))
+        return values
+
+    def same_kind(self, item: int) -> Array:
+        """Return how far each item is of the kind of `item`: 1 or 0, or between for tags."""
+        if self.kind is None:
+            return np.zeros(len(self.counts), np.float32)
+        rows = self.kind.rows
+        own = np.zeros(self.kind.n_tokens, np.float32)
+        own[rows[item]] = rows.data[rows.starts[item] : rows.starts[item + 1]]
+        return self._kinds @ own
+
+    def donors(self, subjects: Array, n: int = N_DONORS) -> Rows:
+        """Return, for each subject, up to n other items with sales that it can borrow from, the best first.
+
+        Their weights add up to 1. The row is empty if no such item shares a category or a word that matters.
+        """
+        parts = [self._donors(subjects[block].astype(np.int32), n) for block in blocks(len(subjects), 1024)]
+        return Rows.stacked(parts) if parts else Rows.empty(0, np.float32)
+
+    def _donors(self, subjects: Array, n: int) -> Rows:
+        tokens, holders = self.profiles.tokens, self._holders
+        room = Ragged.room(len(subjects), int(holders.sizes[Rows(*tokens).take(subjects).indices].sum()))
+        gather_holders(tokens, holders.starts, holders.indices, subjects, room)
+        found = room.rows()
+        logs = _SHARPNESS * self.between(subjects, found) + _SALES_POWER * np.log(self.counts[found.indices])
+        starts, best = top_entries(logs, found.starts, n)
+        chosen = Rows(starts, found.indices[best])
+        owners = chosen.owners()
+        weights = np.exp(logs[best] - logs[best[starts[owners]]])
+        return replace(chosen, values=single(weights / np.bincount(owners, weights)[owners]))
+
+    @cached_property
+    def _holders(self) -> Rows:
+        """Each token's best sellers."""
+        order = np.argsort(-self.counts, kind="stable")[: np.count_nonzero(self.counts)].astype(np.int32)
+        tokens = Rows(*self.profiles.tokens).take(order)
+        ranks = Rows.from_pairs(tokens.indices, tokens.owners(), self.profiles.n_tokens).head(_HOLDERS)
+        return Rows(ranks.starts, order[ranks.indices])
+
+    @cached_property
+    def _kinds(self) -> Any:
+        assert self.kind is not None
+        return self.kind.rows.matrix(self.kind.n_tokens, self.kind.rows.data)

@@ -1,0 +1,109 @@
+"""Which traits matter: those that items which behave alike share more often than chance explains."""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from thali.learning.likeness.traits import Amounts, Tokens, Trait
+from thali.numerics.arrays import Array
+from thali.numerics.streams import generator
+from thali.selection.top import top_n
+
+_POOL = 6000  # the best sellers, whose behaviour is best known
+_SUBJECTS = 1000
+_NEIGHBOURS = 5
+_CHANCE_PAIRS = 12  # for each pair of neighbours
+_SIGNIFICANT = 4.0  # standard errors
+_TELLING = 0.15  # a trait that says what an item is has at least this excess of matches among neighbours
+_PRIOR_WEIGHT = 3.0  # of categories and words, where the data is too thin to weigh them
+_PRECISION = 0.3  # of the prior on each weight
+_NESTED = 0.85  # a column is coarser than another if this share of the other's matches are matches of its own
+
+
+class PairSample(NamedTuple):
+    """Pairs of items that behave alike, then as many times `_CHANCE_PAIRS` of the same items paired at random."""
+
+    first: Array
+    second: Array
+    n_alike: int
+
+    @classmethod
+    def of(cls, behaviour: Any, counts: Array) -> Self:
+        pool = np.argsort(-counts, kind="stable")[: min(_POOL, np.count_nonzero(counts))]
+        subjects = np.arange(0, len(pool), max(-(-len(pool) // _SUBJECTS), 1))
+        cosines = behaviour[pool[subjects]] @ behaviour[pool].T
+        cosines = cosines if isinstance(cosines, np.ndarray) else cosines.toarray()
+        cosines[np.arange(len(subjects)), subjects] = 0
+        nearest = top_n(cosines, _NEIGHBOURS)
+        nearest = nearest.where(nearest.data > cosines.max(axis=1, initial=0)[nearest.owners()] / 2)
+        first, second = pool[subjects[nearest.owners()]], pool[nearest.indices]
+        shuffled = generator(0).permuted(np.tile(second, (_CHANCE_PAIRS, 1)), axis=1)
+        first, second, n_alike = np.tile(first, _CHANCE_PAIRS + 1), np.append(second, shuffled), len(first)
+        return cls(first[first != second], second[first != second], n_alike)
+
+
+class Weighing(NamedTuple):
+    weights: Array  # the log odds that a full match in each trait adds to two items' behaving alike
+    kind: int | None  # the trait that says what kind of thing an item is
+
+
+def weigh(traits: list[Trait], pairs: PairSample) -> Weighing:
+    matches = np.array([trait.matches(pairs.first, pairs.second) for trait in traits], np.float64)
+    matches = matches.reshape(len(traits), len(pairs.first))
+    excess, error = _excess(matches, pairs)
+    weights = np.zeros(len(traits))
+    if (proven := excess > _SIGNIFICANT * error).any():
+        weights[proven] = _regression(matches[proven], pairs.n_alike)
+        return Weighing(weights, _kind(traits, matches, pairs.n_alike, weights))
+    # Nothing is proven, so believe the table as far as the data does not refute it.
+    for at in np.flatnonzero(excess + 3 * error > _TELLING):
+        weights[at] = 1 if isinstance(traits[at], Amounts) else _PRIOR_WEIGHT
+    return Weighing(weights, None)
+
+
+def _excess(matches: Array, pairs: PairSample) -> tuple[Array, Array]:
+    """Return how much more each trait matches among neighbours than by chance, and the standard error of that."""
+    alike, chance = np.split(matches, [pairs.n_alike], axis=1)
+    if not chance.size:
+        return np.zeros(len(matches)), np.ones(len(matches))
+    # A subject's pairs are not independent, and a pair may be drawn from both ends.
+    n_subjects = len(np.unique(pairs.first))
+    spread = np.maximum(chance.var(axis=1), 1 / pairs.n_alike)
+    return alike.mean(axis=1) - chance.mean(axis=1), np.sqrt(spread / min(n_subjects, pairs.n_alike / 2))
+
+
+def _regression(matches: Array, n_alike: int) -> Array:
+    """Fit a logistic regression that tells neighbours from chance pairs, with no weight below zero."""
+    from scipy.optimize import minimize
+    from scipy.special import expit
+
+    signs = np.where(np.arange(matches.shape[1]) < n_alike, 1.0, -1.0)
+
+    def loss(parameters: Array) -> tuple[float, Array]:
+        weights, margins = parameters[1:], signs * (parameters[0] + parameters[1:] @ matches)
+        slopes = -signs * expit(-margins)
+        value = np.logaddexp(0, -margins).sum() + _PRECISION * weights @ weights / 2
+        return value / n_alike, np.append(slopes.sum(), matches @ slopes + _PRECISION * weights) / n_alike
+
+    bounds = [(None, None)] + [(0, None)] * len(matches)
+    start = np.append(-3.0, np.ones(len(matches)))
+    return minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-5}).x[1:]
+
+
+def _kind(traits: list[Trait], matches: Array, n_alike: int, weights: Array) -> int | None:
+    """Choose the category whose members behave alike even when they have nothing else in common.
+
+    Two products of one type do, whoever makes them. Two of one maker or one aisle mostly do when they share a type too.
+    """
+    columns = [at for at, trait in enumerate(traits) if isinstance(trait, Tokens) and trait.is_category and weights[at]]
+    alike, chance = np.split(matches[columns] > 0, [n_alike], axis=1)
+    shares, by_chance = alike.mean(axis=1), (chance.sum(axis=1) + 1) / (chance.shape[1] + 1)
+    information = shares * np.log(np.maximum(shares / by_chance, 1))
+    strong = np.flatnonzero((information > information.max(initial=0) / 2) & (shares - by_chance > _TELLING / 2))
+
+    def own_lift(column: int) -> float:
+        crossing = [other for other in strong if alike[other][alike[column]].mean() < _NESTED]
+        found, expected = (pairs[column] & ~pairs[crossing].any(axis=0) for pairs in (alike, chance))
+        return float(found.sum() / (expected.sum() + _CHANCE_PAIRS))
+
+    return columns[max(strong, key=own_lift)] if len(strong) else None
