@@ -8,8 +8,8 @@ import polars as pl
 from benchmarks.common import clock, data_path, main, run_python, show
 from thali.data.links import read_links
 from thali.links import LinkModel, MedLFRM
-from thali.links.graph import OUT, Graph
-from thali.links.plain import plain_lists, plain_scores
+from thali.links.queries.formulas import formula_lists, formula_scores
+from thali.links.record.graph import OUT, Graph
 from thali.numerics.rows import Rows
 from thali.selection.top import top_n
 
@@ -66,7 +66,7 @@ def compare(name, links, rivals, seeds=(0, 1, 2)):
 
 
 def formulas(graph, nodes):
-    return ((name, plain_lists(graph, name, nodes, 10)) for name in FORMULAS)
+    return ((name, formula_lists(graph, name, nodes, 10)) for name in FORMULAS)
 
 
 def retail_links():
@@ -149,7 +149,7 @@ def nips():
         ends = (train.nodes.encode(test[end]) for end in ("source", "target"))
         ours.append(auc)
         from_links.append(roc_auc_score(test["value"], scores))
-        formula.append(roc_auc_score(test["value"], plain_scores(graph_of(linked), "Adamic-Adar", *ends)))
+        formula.append(roc_auc_score(test["value"], formula_scores(graph_of(linked), "Adamic-Adar", *ends)))
     show("NIPS 234, pairs split 80/20: AUC", LinkModel=np.mean(ours), deviation=np.std(ours), AA=np.mean(formula))
     show("  given only the list of links", LinkModel=np.mean(from_links), deviation=np.std(from_links))
 

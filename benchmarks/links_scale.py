@@ -11,15 +11,16 @@ import thali
 from benchmarks.common import clock, main, run_python, show
 from benchmarks.links import as_rows, graph_of, hide_tenth, reciprocal_ranks
 from thali.data.links import read_links
-from thali.links._paths import HUB
-from thali.links.graph import OUT, Graph
-from thali.links.neighbourhood import _communities, _dense
-from thali.links.neighbourhood._shortlist import FRONTIER
-from thali.links.neighbourhood.communities import Communities
-from thali.links.neighbourhood.evidence import Evidence, by_popularity
-from thali.links.paths import path_sums
-from thali.links.plain import plain_lists
-from thali.links.scorer import Search
+from thali.learning import _dense
+from thali.links.fit.neighbourhood import _communities
+from thali.links.fit.neighbourhood.communities import find_communities
+from thali.links.queries._paths import HUB
+from thali.links.queries._shortlist import FRONTIER
+from thali.links.queries.formulas import formula_lists
+from thali.links.queries.paths import path_sums
+from thali.links.queries.search import PartnerSearch, candidates
+from thali.links.record.evidence import Evidence, by_popularity
+from thali.links.record.graph import OUT, Graph
 from thali.numerics.arrays import aligned_zeros, starts_of
 from thali.numerics.linear import sum_rows
 from thali.numerics.threads import Workers
@@ -75,7 +76,7 @@ def measure(n_nodes, folder):
     )
     ours, some = reciprocal_ranks(as_rows(frame, train, len(nodes)), hidden, nodes), slice(None, None, 10)
     theirs = {
-        label: reciprocal_ranks(plain_lists(graph, name, nodes[some], 10), hidden, nodes[some]).mean()
+        label: reciprocal_ranks(formula_lists(graph, name, nodes[some], 10), hidden, nodes[some]).mean()
         for label, name in (("popularity", "degree product"), ("allocation", "resource allocation"))
     }
     show("  MRR@10 on a tenth of them", LinkModel=ours[some].mean(), **theirs)
@@ -107,7 +108,7 @@ def roofline():
     """A graph kernel reads scattered cache lines for each link. The limit is the rate at which one core streams."""
     rng, n_nodes = np.random.default_rng(0), 1_000_000
     graph = Graph.of(*made_up_graph(n_nodes, 10 * n_nodes).to_numpy().T, n_nodes)
-    communities = Communities.fit(graph, Workers(1))
+    communities = find_communities(graph, Workers(1))
     streamed, square = np.ones(1 << 27, np.float32), rng.random((1024, 1024), np.float32)
     with threadpool_limits(1):
         lines = streamed.nbytes / 64 / clock(streamed.max, 3)[1]
@@ -131,9 +132,9 @@ def roofline():
     walk("update_shares", lambda: _communities.update_shares(adjacency, 0, n_nodes, shares, parts), n_links, 2)
 
     nodes, evidence = rng.choice(every, 2000), Evidence(communities, by_popularity(graph))
-    search = Search.of(graph, graph.neighbours, nodes, OUT, 0, ListOptions(10))
-    found, (second, third) = evidence.shortlists(graph, search), walked_links(graph, nodes)
-    walk("find_shortlists", lambda: evidence.shortlists(graph, search), second + third, 2)
+    search = PartnerSearch.of(graph, graph.neighbours, nodes, OUT, 0, ListOptions(10))
+    found, (second, third) = candidates(evidence, graph, search), walked_links(graph, nodes)
+    walk("find_shortlists", lambda: candidates(evidence, graph, search), second + third, 2)
     degrees = graph.degrees(found.indices)
     last = np.ceil(degrees / np.maximum(np.ceil(degrees / HUB), 1)).sum()
     walk("weigh_paths", lambda: path_sums(graph, nodes[found.owners()], found.indices), second + last, 2)

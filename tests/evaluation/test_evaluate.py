@@ -78,24 +78,6 @@ def test_links_that_mean_nothing_score_no_better_than_chance():
     assert values(thali.evaluate(thali.LinkModel(), ends))["LinkModel", "auc"] == pytest.approx(0.5, abs=0.06)
 
 
-@pytest.mark.parametrize("kind", ["bipartite", "directed", "relations", "values"])
-def test_every_kind_of_graph(kind):
-    edges = samples.made_up_friendships(120)
-    half = pl.int_range(pl.len()) % 2
-    links = {
-        "bipartite": lambda: thali.read_links(samples.made_up_ratings(150)[:, :2]),
-        "directed": lambda: thali.read_links(edges, directed=True),
-        "relations": lambda: thali.read_links(edges.with_columns(relation=half)),
-        "values": lambda: thali.read_links(
-            pl.concat([edges.with_columns(value=1), edges.with_columns(pl.col("target").shuffle(0), value=0)]).unique(
-                pl.concat_list("source", "target").list.sort().list.join(" "), keep="first"
-            )
-        ),
-    }[kind]()
-    found = values(thali.evaluate(thali.LinkModel(), links))
-    assert found["LinkModel", "auc"] > max(found["degree product", "auc"] - 0.03, 0.55)
-
-
 @pytest.mark.parametrize(
     ("models", "options", "message"),
     [

@@ -6,14 +6,16 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from thali.links._paths import COMMON, HUB, LONG
-from thali.links.graph import IN, OUT, Graph
-from thali.links.neighbourhood.communities import Communities
-from thali.links.neighbourhood.evidence import Evidence, by_popularity
-from thali.links.neighbourhood.factors import spectral_factors
-from thali.links.paths import path_sums
-from thali.links.plain import PLAIN_SCORES, plain_lists, plain_scores
-from thali.links.scorer import Search
+from thali.links.fit.neighbourhood.communities import find_communities
+from thali.links.fit.neighbourhood.spectral import spectral_factors
+from thali.links.queries._paths import COMMON, HUB, LONG
+from thali.links.queries.columns import pair_columns
+from thali.links.queries.formulas import formula_lists, formula_scores
+from thali.links.queries.paths import path_sums
+from thali.links.queries.search import PartnerSearch, candidates
+from thali.links.record.evidence import Evidence, by_popularity
+from thali.links.record.graph import IN, OUT, Graph
+from thali.links.record.scorers import FORMULAS
 from thali.numerics.threads import Workers
 from thali.selection.options import ListOptions
 
@@ -32,7 +34,7 @@ def random_graph(kind, n_nodes=30, chance=0.15, seed=0):
 
 def evidence_of(graph):
     rng, workers = np.random.default_rng(0), Workers(1)
-    return Evidence(Communities.fit(graph, workers), by_popularity(graph), spectral_factors(graph, rng, workers))
+    return Evidence(find_communities(graph, workers), by_popularity(graph), spectral_factors(graph, rng, workers))
 
 
 def every_pair(n_nodes):
@@ -73,7 +75,7 @@ def test_plain_scores_agree_with_networkx():
         ("degree product", nx.preferential_attachment),
     ]:
         expected = [score for *_, score in index(theirs, pairs)]
-        np.testing.assert_allclose(plain_scores(graph, name, *np.array(pairs).T), expected, rtol=1e-5)
+        np.testing.assert_allclose(formula_scores(graph, name, *np.array(pairs).T), expected, rtol=1e-5)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -82,22 +84,22 @@ def test_l3_and_common_neighbours_are_matrix_products(kind):
     links = np.maximum(matrix, matrix.T)
     step = links / np.sqrt(np.maximum(links.sum(axis=1), 1))[:, None]
     for name, expected in ("common neighbours", links @ links), ("L3", links @ step @ step):
-        np.testing.assert_allclose(plain_scores(graph, name, *every_pair(30)), expected.ravel(), rtol=1e-5)
+        np.testing.assert_allclose(formula_scores(graph, name, *every_pair(30)), expected.ravel(), rtol=1e-5)
 
 
-@pytest.mark.parametrize(("kind", "name"), list(product(KINDS, PLAIN_SCORES)))
+@pytest.mark.parametrize(("kind", "name"), list(product(KINDS, FORMULAS)))
 def test_plain_lists_hold_the_best_eligible_scores(kind, name):
     graph, matrix = random_graph(kind)
-    scores = plain_scores(graph, name, *every_pair(30)).reshape(30, 30)
+    scores = formula_scores(graph, name, *every_pair(30)).reshape(30, 30)
     scores[(matrix > 0) | np.eye(30, dtype=bool) | ~graph.partners(OUT)] = -np.inf
-    lists = plain_lists(graph, name, np.arange(12), 5)
+    lists = formula_lists(graph, name, np.arange(12), 5)
     np.testing.assert_allclose(lists.values.reshape(12, 5), -np.sort(-scores[:12])[:, :5], rtol=1e-5)
     np.testing.assert_allclose(scores[lists.owners(), lists.indices], lists.values, rtol=1e-5)
 
 
 def test_directed_evidence_holds_every_kind_of_two_and_three_step_path():
     graph, out = random_graph("directed")
-    columns = evidence_of(graph).columns(graph, *every_pair(30), OUT).T
+    columns = pair_columns(evidence_of(graph), graph, *every_pair(30), OUT).T
     degrees = np.maximum(graph.neighbours.sizes, 1)[:, None]
     wanted = [first @ (second / degrees) for first, second in product((out, out.T), repeat=2)]
     wanted += [a @ (b / degrees**0.5) @ (c / degrees**0.5) for a, b, c in product((out, out.T), repeat=3)]
@@ -109,7 +111,10 @@ def test_directed_evidence_holds_every_kind_of_two_and_three_step_path():
 def test_evidence_is_the_same_from_either_end(kind):
     graph, _ = random_graph(kind)
     evidence, (sources, targets) = evidence_of(graph), every_pair(30)
-    forwards, backwards = evidence.columns(graph, sources, targets, OUT), evidence.columns(graph, targets, sources, IN)
+    forwards, backwards = (
+        pair_columns(evidence, graph, sources, targets, OUT),
+        pair_columns(evidence, graph, targets, sources, IN),
+    )
     np.testing.assert_allclose(forwards, backwards, rtol=1e-4, atol=1e-7)
     assert forwards.shape[1] == evidence.width(graph)
 
@@ -131,13 +136,13 @@ def test_a_hub_keeps_exact_common_neighbours_and_sampled_paths():
 def test_a_shortlist_is_eligible_distinct_and_led_by_resource_allocation():
     graph, matrix = random_graph("undirected", 2500, 0.004)
     nodes, allowed = np.arange(40), np.arange(2500) % 5 > 0
-    search = Search.of(graph, graph.neighbours, nodes, OUT, 0, ListOptions(10, allowed))
-    found = evidence_of(graph).shortlists(graph, search)
+    search = PartnerSearch.of(graph, graph.neighbours, nodes, OUT, 0, ListOptions(10, allowed))
+    found = candidates(evidence_of(graph), graph, search)
     for node in nodes:
         eligible = allowed & (matrix[node] == 0) & (np.arange(2500) != node)
         assert 200 <= len(found[node]) == len(set(found[node])) < 400
         assert eligible[found[node]].all()
-        scores = plain_scores(graph, "resource allocation", np.full(2500, node), np.arange(2500))
+        scores = formula_scores(graph, "resource allocation", np.full(2500, node), np.arange(2500))
         np.testing.assert_allclose(scores[found[node][:20]], -np.sort(-scores[eligible])[:20], rtol=1e-5)
 
 

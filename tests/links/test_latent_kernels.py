@@ -8,12 +8,11 @@ import pytest
 from scipy.special import expit, log_expit, logit
 from sklearn.svm import LinearSVC
 
-from thali.links.latent import gibbs
-from thali.links.latent._kernels import Bilinear, Machine, move_features, separate
-from thali.links.latent.attributes import Attributes
-from thali.links.latent.cells import Cells
-from thali.links.latent.record import LatentFeatures
-from thali.links.pair_table import PairTable
+from thali.links.fit.latent import gibbs
+from thali.links.fit.latent._kernels import Bilinear, Machine, move_features, separate
+from thali.links.fit.latent.cells import Cells
+from thali.links.record.latent import Attributes, LatentFeatures
+from thali.links.record.pair_table import PairTable
 from thali.model.run import Run
 from thali.numerics.threads import Workers
 
@@ -124,7 +123,7 @@ def test_a_membership_follows_the_slope_of_the_hinge_loss():
     assert features[3, 0] == pytest.approx(expected, abs=1e-4)
 
 
-@pytest.mark.filterwarnings("ignore::thali.errors.DataWarning")
+@pytest.mark.filterwarnings("ignore:The latent features collapsed")
 @pytest.mark.parametrize("symmetric", [False, True])
 def test_the_sampler_matches_a_posterior_found_by_weighting_the_prior(symmetric, monkeypatch):
     known = [(0, 1, 0), (0, 2, 0), (1, 2, 0), (0, 3, 0), (1, 3, 0), (3, 4, 0), (2, 4, 0), (4, 0, 0)]

@@ -12,6 +12,8 @@ from thali.errors import DataWarning, InputError
 from thali.links import LFRM, MedLFRM
 from thali.model.run import Run
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*read as undirected:thali.DataWarning")
+
 MODELS = [
     pytest.param(lambda **settings: MedLFRM(**settings), id="MedLFRM"),
     pytest.param(lambda **settings: LFRM(sweeps=30, **settings), id="LFRM"),
@@ -114,7 +116,7 @@ def test_any_number_of_threads_and_a_resumed_fit_give_the_same_model(make, tmp_p
 
     def stop_midway(run, stage, state, done=False):
         keep(run, stage, state, done=True)
-        if state.kept_features:
+        if state[1].draws:
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):

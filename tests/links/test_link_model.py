@@ -21,13 +21,12 @@ from benchmarks.links import (
 from thali import DataWarning, InputError, LinkModel, read_links
 from thali.data.samples import made_up_friendships
 from thali.learning.ranker import Examples, Ranker
-from thali.links.graph import Graph
-from thali.links.neighbourhood import learning
-from thali.links.neighbourhood.communities import Communities
+from thali.links.fit.neighbourhood.communities import find_communities
+from thali.links.record.graph import Graph
 from thali.numerics import memory
 from thali.numerics.threads import Workers
 
-pytestmark = pytest.mark.filterwarnings("ignore::thali.DataWarning")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(read as|already listed|self-loop):thali.DataWarning")
 
 
 def edges(sources, targets, **more):
@@ -136,7 +135,7 @@ def test_small_communities_of_a_large_graph_are_not_merged():
     near, far = sources // 20 * 20 + rng.integers(20, size=len(sources)), rng.integers(n_nodes, size=len(sources))
     targets = np.where(rng.random(len(sources)) < 0.8, near, far)
     graph = Graph.of(sources[sources != targets], targets[sources != targets], n_nodes)
-    assert adjusted_rand_score(np.arange(n_nodes) // 20, Communities.fit(graph, Workers(1)).labels[:, 0]) > 0.95
+    assert adjusted_rand_score(np.arange(n_nodes) // 20, find_communities(graph, Workers(1)).labels[:, 0]) > 0.95
 
 
 def test_a_node_with_no_links_is_placed_by_its_category():
@@ -168,6 +167,7 @@ def test_each_side_of_a_bipartite_graph_has_its_own_table():
         assert (found["source"] % 3 == found["target"] % 3).mean() > 0.9
 
 
+@pytest.mark.filterwarnings("ignore:.*left out .* in the graph")
 def test_pair_features_find_links_that_no_path_would():
     rng = np.random.default_rng(0)
     sources, targets = rng.integers(2000, size=(2, 12_000))
@@ -203,30 +203,13 @@ def test_data_without_a_link_is_refused():
         LinkModel().fit(edges(["a", "b"], ["b", "c"], value=[0, 0]))
 
 
-def test_a_stopped_fit_resumes_to_the_same_model(tmp_path, monkeypatch):
-    links, path = made_up_friendships(), tmp_path / "fit.checkpoint"
-
-    def stop(*_):
-        raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(learning, "_choose_ranker", stop)
-        LinkModel().fit(links, checkpoint=path)
-    with monkeypatch.context() as patch:
-        patch.setattr(learning, "_practise", stop)
-        resumed = LinkModel().fit(links, checkpoint=path)
-    unbroken = LinkModel(n_jobs=1).fit(links)
-    assert_frame_equal(resumed.suggest(resumed.nodes_), unbroken.suggest(resumed.nodes_), check_exact=True)
-    with pytest.raises(InputError, match="other data"):
-        LinkModel().fit(links[1:], checkpoint=path)
-
-
 def test_a_fit_that_cannot_fit_in_memory_is_refused(monkeypatch):
     monkeypatch.setattr(memory, "memory_limit", lambda: 1000)
     with pytest.raises(InputError, match="GB of memory"):
         LinkModel().fit(made_up_friendships())
 
 
+@pytest.mark.filterwarnings("ignore:.*has no row for")
 def test_side_tables_survive_saving_and_a_cluster_is_declined(tmp_path):
     links = made_up_friendships(60)
     people = links["source"].unique(maintain_order=True)

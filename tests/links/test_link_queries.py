@@ -12,7 +12,7 @@ import thali
 from thali import DataWarning, InputError, LinkModel, UnknownIdError, read_links
 from thali.data.samples import made_up_friendships
 
-pytestmark = pytest.mark.filterwarnings("ignore::thali.DataWarning")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(read as|already listed|self-loop|too small):thali.DataWarning")
 
 
 def fit(rows, **reading):
@@ -105,7 +105,8 @@ def test_unknown_nodes(friends):
     assert found["source"].to_list() == ["nobody"] * 3 + [node] * 3
     degrees = pl.concat(made_up_friendships().get_columns()).value_counts(sort=True, name="links")
     assert dict(degrees.rows())[found["target"][0]] == degrees["links"][0]
-    assert_frame_equal(friends.suggest("nobody", n=3, unknown="fallback"), found[:3])
+    with pytest.warns(DataWarning, match="nobody"):
+        assert_frame_equal(friends.suggest("nobody", n=3, unknown="fallback"), found[:3])
     with pytest.warns(DataWarning, match="nobody"):
         assert np.isfinite(friends.predict(["nobody", node, "nobody"], [node, "nobody", "nobody"])).all()
 
@@ -159,6 +160,7 @@ def test_sides_with_their_own_ids_need_no_side():
         model.explain("ann", "bob")
 
 
+@pytest.mark.filterwarnings("ignore:With only 1 known non-link")
 def test_known_non_links_are_never_suggested_but_unknowns_are():
     model = fit(table([("a", "b", 1), ("b", "c", 1), ("a", "c", 0), ("a", "d", None), ("c", "e", 1)], "value"))
     assert set(model.suggest("a")["target"]) == {"d", "e"}
@@ -179,6 +181,7 @@ def test_each_relation_bars_only_its_own_links():
 
 @pytest.mark.parametrize("reading", [{"directed": True}, {"directed": False}, {"bipartite": True}])
 @pytest.mark.parametrize("left_out", [(), ("value",), ("value", "relation")])
+@pytest.mark.filterwarnings("ignore:Every possible link")
 def test_the_record_gives_back_its_cells(reading, left_out):
     rows = [("a", "b", "knows", 1), ("a", "b", "likes", 0), ("c", "a", "likes", 1), ("b", "c", "knows", 0)]
     links = read_links(table(rows, "relation", "value").drop(left_out), **reading)

@@ -11,14 +11,15 @@ from thali.data.files import PathLike
 from thali.data.ids import Id, Ids, Unknown, Vocabulary
 from thali.data.links import read_links
 from thali.errors import InputError, blaming, collect_notes, counted, examples, option, warn
-from thali.links.graph import IN, OUT, Graph
-from thali.links.latent.cells import Cells
-from thali.links.latent.record import LatentFeatures
-from thali.links.reasons import node_reasons, strongest
-from thali.links.record import LinkRecord
-from thali.links.scorer import LatentScorer, Scorer
-from thali.links.sides import Side, SideName
-from thali.links.task import Task
+from thali.links.fit.inputs import GraphData
+from thali.links.fit.latent.cells import Cells
+from thali.links.queries.lists import pair_scores, suggestions
+from thali.links.queries.reasons import node_reasons, strongest
+from thali.links.record.graph import IN, OUT, Graph
+from thali.links.record.latent import LatentFeatures
+from thali.links.record.model import LinkRecord
+from thali.links.record.scorers import LatentScorer, Scorer
+from thali.links.record.sides import NodeRange, SideName
 from thali.model.base import Model
 from thali.model.run import Run
 from thali.model.settings import check_settings, check_value
@@ -56,22 +57,22 @@ class LinkBase(Model[LinkRecord]):
         check_settings(self)
         links, tables = read_links(data), (node_features, target_features, pair_features)
         with collect_notes() as notes:
-            task = Task.of(links, *tables, categorical)
-        links = task.links
+            inputs = GraphData.of(links, *tables, categorical)
+        links = inputs.links
 
         def train(run: Run) -> LinkRecord:
             if cluster is not None:
                 warn("Link models are fitted on one machine, so this fit does not use the cluster. suggest can use it.")
             run.need(_BYTES_FOR_LINK * len(links) + _BYTES_FOR_NODE * links.n_nodes)
-            graph = task.graph()
-            scorer, vectors = self._learn(task.for_training(), graph, run)
-            features = task.node_features
+            graph = inputs.graph()
+            scorer, vectors = self._learn(inputs.for_training(), graph, run)
+            features = inputs.node_features
             variety = Variety.of(vectors, features, None if features is None else features.ids)
-            return LinkRecord(links.nodes, links.targets, links.relations, graph, task.known(), scorer, variety)
+            return LinkRecord(links.nodes, links.targets, links.relations, graph, inputs.known(), scorer, variety)
 
-        return self._fit(train, links.reading.noting(notes, *tables), task.inputs(), checkpoint, **task.tables)
+        return self._fit(train, links.reading.noting(notes, *tables), inputs.fingerprint(), checkpoint, **inputs.tables)
 
-    def _learn(self, task: Task, graph: Graph, run: Run) -> tuple[Scorer, Array]:
+    def _learn(self, inputs: GraphData, graph: Graph, run: Run) -> tuple[Scorer, Array]:
         """Return the scorer, and vectors that point the same way for like nodes."""
         raise NotImplementedError
 
@@ -110,7 +111,7 @@ class LinkBase(Model[LinkRecord]):
             raise InputError(f"Got {counted(len(first), 'pair')} but {counted(len(kinds), 'relation')}.")
         first, second, kinds = np.broadcast_arrays(first, second, kinds)
         with Workers(self.n_jobs) as workers:
-            return record.score(first, second, kinds, workers).astype(np.float64)
+            return pair_scores(record, first, second, kinds, workers).astype(np.float64)
 
     @list_query
     def suggest(
@@ -142,7 +143,7 @@ class LinkBase(Model[LinkRecord]):
         positions = asked.ids.resolve(nodes, "node", unknown, "given the best linked nodes")
         numbers = asked.nodes(positions)
         way = IN if asked.first or (side == "target" and record.graph.directed) else OUT
-        lists = record.lists(numbers, way, kind, options, self.n_jobs, cluster)
+        lists = suggestions(record, numbers, way, kind, options, self.n_jobs, cluster)
         partners = lists.indices - offered.first
         return pl.DataFrame(
             {
@@ -219,7 +220,7 @@ class LinkBase(Model[LinkRecord]):
             }
         )
 
-    def _options(self, side: Side, arguments: ListArguments) -> ListOptions:
+    def _options(self, side: NodeRange, arguments: ListArguments) -> ListOptions:
         """Check the options of a list of one side's nodes."""
         is_sources = side.ids is self._record.nodes and self._record.targets is not None
         return ListOptions.of(side.ids, self._table("sources" if is_sources else "items"), arguments, noun="node")
@@ -251,8 +252,8 @@ class LatentLinkModel(LinkBase):
     def _train(self, cells: Cells, run: Run) -> LatentFeatures:
         raise NotImplementedError
 
-    def _learn(self, task: Task, graph: Graph, run: Run) -> tuple[Scorer, Array]:
-        return latent_scorer(self._train(task.cells(), run))
+    def _learn(self, inputs: GraphData, graph: Graph, run: Run) -> tuple[Scorer, Array]:
+        return latent_scorer(self._train(inputs.cells(), run))
 
 
 def latent_scorer(latent: LatentFeatures) -> tuple[Scorer, Array]:

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 
 from thali.links.base import LinkBase, latent_scorer
-from thali.links.graph import Graph
-from thali.links.latent.variational import Plan, fit_latent
-from thali.links.neighbourhood.learning import LEAST_LINKS, learn, likeness
-from thali.links.pair_table import PairTable
-from thali.links.relational import RelationalScorer
-from thali.links.scorer import Scorer
-from thali.links.task import Task
+from thali.links.fit.inputs import GraphData
+from thali.links.fit.latent.variational import MarginPlan, fit_latent
+from thali.links.fit.neighbourhood.training import LEAST_LINKS, learn, likeness
+from thali.links.fit.relational import fit_relations
+from thali.links.record.graph import Graph
+from thali.links.record.pair_table import PairTable
+from thali.links.record.scorers import Scorer
 from thali.model.run import Run
 from thali.numerics.arrays import Array
 
@@ -28,14 +28,14 @@ class LinkModel(LinkBase):
     A fitted model, and so its file, holds every link of the graph.
     """
 
-    def _learn(self, task: Task, graph: Graph, run: Run) -> tuple[Scorer, Array]:
-        by_relation = task.n_relations > 1 and graph.n_links >= LEAST_LINKS
-        if by_relation and (task.links.value is not None or graph.n_links > _DENSE * graph.n_pairs):
+    def _learn(self, inputs: GraphData, graph: Graph, run: Run) -> tuple[Scorer, Array]:
+        by_relation = inputs.n_relations > 1 and graph.n_links >= LEAST_LINKS
+        if by_relation and (inputs.links.value is not None or graph.n_links > _DENSE * graph.n_pairs):
             run.fact("scores", "latent features shared by the relations")
-            return latent_scorer(fit_latent(task.cells(), run, Plan()))
-        table = task.pair_features
+            return latent_scorer(fit_latent(inputs.cells(), run, MarginPlan()))
+        table = inputs.pair_features
         pairs = None if table is None else PairTable.of(table, graph.n_nodes, graph.symmetric, _MOST_PAIR_COLUMNS)
-        scorer = learn(graph, task.graph(-1), task.node_features, pairs, run)
+        scorer = learn(graph, inputs.graph(-1), inputs.node_features, pairs, run)
         run.fact("communities", len(scorer.evidence.communities.volumes))
         vectors = likeness(graph, scorer.evidence.communities, run)
-        return RelationalScorer.fit(scorer, graph, task.cells(), run) if by_relation else scorer, vectors
+        return fit_relations(scorer, graph, inputs.cells(), run) if by_relation else scorer, vectors

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from thali.errors import InputError
+from thali.errors import InputError, option
 from thali.links.base import LatentLinkModel
-from thali.links.latent.cells import Cells
-from thali.links.latent.record import LatentFeatures
-from thali.links.latent.variational import Plan, fit_latent
+from thali.links.fit.latent.cells import Cells
+from thali.links.fit.latent.variational import MarginPlan, fit_latent
+from thali.links.record.latent import LatentFeatures
 from thali.model.run import Run
 from thali.model.settings import setting
 
@@ -28,17 +28,17 @@ class MedLFRM(LatentLinkModel):
         rounds: Updates of all the features and weights. Scores are averaged over the last two thirds.
     """
 
-    max_features: int = setting(Plan.max_features, least=1, most=512)
-    concentration: float = setting(Plan.concentration, least=0.001, most=1000)
-    cost: float | None = setting(Plan.cost, least=1e-6, most=1e6)
-    margin: float = setting(Plan.margin, least=0.001, most=1000)
+    max_features: int = setting(MarginPlan.max_features, least=1, most=512)
+    concentration: float = setting(MarginPlan.concentration, least=0.001, most=1000)
+    cost: float | None = setting(MarginPlan.cost, least=1e-6, most=1e6)
+    margin: float = setting(MarginPlan.margin, least=0.001, most=1000)
     symmetric: bool | None = None
-    rounds: int = setting(Plan.rounds, least=1)
+    rounds: int = setting(MarginPlan.rounds, least=1)
 
     def _train(self, cells: Cells, run: Run) -> LatentFeatures:
         if self.symmetric is not None and self.symmetric != cells.symmetric:
             if not self.symmetric:
-                raise InputError("symmetric=False needs a directed graph. Read it with directed=True.")
+                raise InputError(f"Only a directed graph can be asymmetric. Read it with {option('directed', True)}.")
             cells = cells.undirected()
-        plan = Plan(int(self.max_features), self.concentration, self.margin, self.cost, int(self.rounds))
+        plan = MarginPlan(int(self.max_features), self.concentration, self.margin, self.cost, int(self.rounds))
         return fit_latent(cells, run, plan)

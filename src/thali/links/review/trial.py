@@ -8,12 +8,14 @@ import numpy as np
 from thali.data.containers import Links
 from thali.data.pairs import Pairs
 from thali.errors import InputError, counted, warn
-from thali.links.graph import OUT, Graph
-from thali.links.plain import PLAIN_SCORES, plain_lists, plain_scores
-from thali.links.scorer import Search, best_eligible, dense_blocks
-from thali.links.task import Task
+from thali.links.fit.inputs import GraphData
+from thali.links.queries.formulas import formula_lists, formula_scores
+from thali.links.queries.search import PartnerSearch, best_eligible, dense_blocks
+from thali.links.record.graph import OUT, Graph
+from thali.links.record.scorers import FORMULAS
 from thali.numerics.arrays import Array, starts_of
 from thali.numerics.rows import Rows
+from thali.numerics.streams import generator
 from thali.review import metrics
 from thali.review.metrics import Estimate, Scores
 from thali.review.trial import Trial, given_lists
@@ -49,14 +51,22 @@ class LinkTrial(Trial):
         graph = train or model._record.graph
         return {"directed": graph.directed, "bipartite": graph.bipartite}
 
-    def __init__(self, train: Links, test: Links, n: int, rng: np.random.Generator) -> None:
+    @classmethod
+    def score(cls, model: Any, test: Links) -> float:
+        """Return the AUC. Pairs that the model was fitted to count only if there is no other link."""
+        trial = cls(model._record.cells(), test, 10, generator(0), may_be_seen=True)
+        if trial._linked.all():
+            raise InputError("Every pair is linked, so there is no non-link to rank the links against.")
+        return metrics.auc(trial._predicted(model), trial._linked).value
+
+    def __init__(self, train: Links, test: Links, n: int, rng: np.random.Generator, may_be_seen: bool = False) -> None:
         self._train, self._n, self._rng = train, n, rng
         self._offered, self._first = (train.targets, len(train.nodes)) if train.targets else (train.nodes, 0)
-        task = Task.of(train, None, None, None, None)
-        self._graph, self._known = task.graph(), task.known()
+        inputs = GraphData.of(train, None, None, None, None)
+        self._graph, self._known = inputs.graph(), inputs.known()
         self._warm = np.zeros(train.n_nodes, bool)
-        self._warm[task.links.source] = self._warm[task.links.target] = True
-        cells, linked = self._held_out(test)
+        self._warm[inputs.links.source] = self._warm[inputs.links.target] = True
+        cells, linked = self._held_out(test, may_be_seen)
         self._queries, self._relevant = self._to_list(cells[:, linked])
         if linked.all():
             absent = self._non_links(cells)
@@ -64,7 +74,7 @@ class LinkTrial(Trial):
         chosen = np.sort(rng.permutation(len(linked))[:_MOST_PAIRS])
         self._cells, self._linked = cells[:, chosen], linked[chosen]
 
-    def _held_out(self, test: Links) -> tuple[Array, Array]:
+    def _held_out(self, test: Links, may_be_seen: bool) -> tuple[Array, Array]:
         """Return the test's usable cells as rows of sources, targets and relations, and which are links."""
         train = self._train
         if (train.relations is None) != (test.relations is None):
@@ -82,8 +92,10 @@ class LinkTrial(Trial):
         self._fallbacks = int((~usable & (value != 0)).sum())
         usable &= value != 0
         stated = slice(None) if train.value is None else train.value != 0
-        self._trained = pair_keys(train, train.source, train.target, train.relation)[stated]
-        if (seen := usable & np.isin(pair_keys(train, *cells), self._trained)).any():
+        trained = pair_keys(train, train.source, train.target, train.relation)[stated]
+        seen = usable & np.isin(pair_keys(train, *cells), trained)
+        seen &= not may_be_seen or (value[usable & ~seen] > 0).any()
+        if seen.any() and not may_be_seen:
             warn(f"Left out {counted(int(seen.sum()), 'held-out pair')} that the training data has, one way or other.")
         if not (value[usable & ~seen] > 0).any():
             raise InputError("No held-out link is a new one between nodes that the training data has. Give more data.")
@@ -99,7 +111,7 @@ class LinkTrial(Trial):
             own = self._warm[train.source] & self._warm[train.target]
             own &= True if train.relation is None else train.relation == relation
             ends = np.hstack([[train.source[own], train.target[own]], cells[:2, cells[2] == relation]])
-            # Held-out links are linked neither way in training, so the same must hold for their rivals.
+            # Held-out links are linked neither way in training, so the same must hold for the negative samples.
             linked = Graph.of(renumbered[ends[0]], renumbered[ends[1]], len(warm), n_sources=sides)
             source, target = linked.non_links(count, self._rng)
             flip = (self._rng.random(len(source)) < 0.5) & train.directed
@@ -119,10 +131,13 @@ class LinkTrial(Trial):
         for relation in np.unique(self._queries[0]).tolist():
             yield relation, self._queries[1, self._queries[0] == relation]
 
-    def measure(self, model: Any) -> Scores:
+    def _predicted(self, model: Any) -> Array:
         train, (source, target, relation) = self._train, self._cells
         relations = train.relations and train.relations.decode(relation)
-        scores = model.predict(train.nodes.decode(source), self._offered.decode(target - self._first), relations)
+        return model.predict(train.nodes.decode(source), self._offered.decode(target - self._first), relations)
+
+    def measure(self, model: Any) -> Scores:
+        train, scores = self._train, self._predicted(model)
         candidates = self._offered.decode(np.flatnonzero(self._warm[self._first :]))
         found = []
         for kind, nodes in self._by_relation():
@@ -143,9 +158,9 @@ class LinkTrial(Trial):
             yield "degree product", self._scores(self._degree_products(source, target, relation), self._most_linked())
             return
         # In a bipartite graph, no link has a common neighbour.
-        for name in PLAIN_SCORES[-2:] if self._graph.bipartite else PLAIN_SCORES:
-            lists = plain_lists(self._graph, name, self._queries[1], self._n, known=self._known)
-            yield name, self._scores(plain_scores(self._graph, name, source, target), lists)
+        for name in FORMULAS[-2:] if self._graph.bipartite else FORMULAS:
+            lists = formula_lists(self._graph, name, self._queries[1], self._n, known=self._known)
+            yield name, self._scores(formula_scores(self._graph, name, source, target), lists)
 
     def _degrees(self, relation: int) -> tuple[Array, Array]:
         """Return one more than each node's links out and in, within a relation."""
@@ -165,7 +180,7 @@ class LinkTrial(Trial):
         assert self._known is not None
         found = []
         for relation, nodes in self._by_relation():
-            search = Search.of(self._graph, self._known, nodes, OUT, relation, ListOptions(self._n, self._warm))
+            search = PartnerSearch.of(self._graph, self._known, nodes, OUT, relation, ListOptions(self._n, self._warm))
             received = self._degrees(relation)[1].astype(np.float32)
             for block in dense_blocks(len(nodes), len(received)):
                 found.append(best_eligible(np.tile(received, (len(nodes[block]), 1)), search, block))

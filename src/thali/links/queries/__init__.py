@@ -1,0 +1,1 @@
+"""A link model's answers, on node numbers."""

@@ -1,0 +1,68 @@
+"""The record that every link model fits."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from thali.data.containers import Links
+from thali.data.ids import Vocabulary
+from thali.links.record.graph import NON_LINK, OUT, RELATION, Graph
+from thali.links.record.scorers import Scorer
+from thali.links.record.sides import Sides
+from thali.numerics.arrays import expect, expect_array
+from thali.numerics.rows import Rows
+from thali.selection.variety import Variety
+
+
+@dataclass(frozen=True, eq=False)
+class LinkRecord:
+    nodes: Vocabulary  # in a bipartite graph, the sources
+    targets: Vocabulary | None  # its other side, numbered after them
+    relations: Vocabulary | None
+    graph: Graph  # the links of all relations together
+    # Every known link and non-link, listed at both ends with its code as the value. None if that is `graph`.
+    known: Rows | None
+    scorer: Scorer
+    variety: Variety
+
+    @cached_property
+    def sides(self) -> Sides:
+        return Sides(self.nodes, self.targets)
+
+    @property
+    def known_cells(self) -> Rows:
+        return self.graph.neighbours if self.known is None else self.known
+
+    def cells(self) -> Links:
+        """Return the links and known non-links that the model was fitted to."""
+        known = self.known_cells
+        sources, targets = known.owners(), known.indices
+        once = np.flatnonzero(sources < targets if self.graph.symmetric else known.data & OUT)
+        once = once[np.argsort(known.data[once] // RELATION, kind="stable")]
+        codes = known.data[once].astype(np.int32)
+        return Links(
+            source=sources[once],
+            target=targets[once],
+            nodes=self.nodes,
+            targets=self.targets,
+            directed=self.graph.directed,
+            relation=None if self.relations is None else codes // RELATION,
+            relations=self.relations,
+            value=np.where(codes & NON_LINK, -1, 1).astype(np.int8) if (codes & NON_LINK).any() else None,
+        )
+
+    def check(self) -> None:
+        for vocabulary in (self.nodes, self.targets, self.relations):
+            if vocabulary is not None:
+                expect(len(vocabulary), "ids")
+                vocabulary.check()
+        self.graph.check()
+        expect(self.graph.n_nodes == len(self.nodes) + len(self.targets or ()), "the number of nodes")
+        expect(self.graph.n_sources == (None if self.targets is None else len(self.nodes)), "the two sides")
+        if self.known is not None:
+            self.known.check("the known cells", self.graph.n_nodes, self.graph.n_nodes, np.int32)
+            codes = self.known.data
+            expect_array(codes, "the known cells", np.int32, (None,), below=RELATION * len(self.relations or [0]))
+        self.scorer.check(self.graph, len(self.relations or [0]))
+        self.variety.check(self.graph.n_nodes)
