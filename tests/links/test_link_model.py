@@ -167,7 +167,7 @@ def test_each_side_of_a_bipartite_graph_has_its_own_table():
         assert (found["source"] % 3 == found["target"] % 3).mean() > 0.9
 
 
-@pytest.mark.filterwarnings("ignore:.*left out .* in the graph")
+@pytest.mark.filterwarnings("ignore:.*(in the graph|repeat an id)")
 def test_pair_features_find_links_that_no_path_would():
     rng = np.random.default_rng(0)
     sources, targets = rng.integers(2000, size=(2, 12_000))
