@@ -196,3 +196,40 @@ def test_wildcards_in_ids_stay_as_typed_on_windows(run, monkeypatch):
     thali.baskets.Modular().fit([["tea", "*.thali"], ["tea", "jam"]]).save("odd.thali")
     monkeypatch.setattr(typer.core, "os", SimpleNamespace(**vars(os) | {"name": "nt"}))
     assert run("complete odd.thali *.thali").frame["item"].to_list() == ["tea", "jam"]
+
+
+def test_events_from_a_log_to_lists_updates_and_forgetting(run, write):
+    log = samples.made_up_events(60).with_columns(user=pl.col("user") + "@example.com")
+    log.write_csv("log.csv")
+    assert run("fit events log.csv -o log.thali --ignore sponge").status == 0
+    model, ann, bob = thali.load("log.thali"), "ann@example.com", "bob@example.com"
+    assert "sponge" not in model.items_
+    write("item,time\ntea,2026-06-01\nmilk,2026-06-20\n", "history.csv")
+    expected = {
+        f"recommend log.thali {ann} --repeats never --cart tea,jam": model.recommend(
+            ann, repeats="never", cart=["tea", "jam"]
+        ),
+        "recommend log.thali --all --at 2026-07-15 -n 2": model.recommend(model.users_, at="2026-07-15", n=2),
+        "recommend-for log.thali tea milk --repeats only": model.recommend_for(["tea", "milk"], repeats="only"),
+        "recommend-for log.thali --history history.csv": model.recommend_for("history.csv"),
+        "trending log.thali --diversity 0.5": model.trending(diversity=0.5),
+        "audience log.thali tea -n 3 --repeats never": model.audience("tea", n=3, repeats="never"),
+        f"explain log.thali {ann} tea": model.explain(ann, "tea"),
+    }
+    for line, frame in expected.items():
+        assert run(line).out == frame.write_csv(), line
+    assert "does not apply to a model of events" in run("recommend log.thali --rated tea=5").err
+    vectors = run("item-vectors log.thali").frame["vector"].str.json_decode(pl.List(pl.Float32))
+    assert vectors.to_list() == model.item_vectors()["vector"].to_list()
+
+    write("user,item\nzed,tea\n", "new.csv")
+    assert run("update log.thali new.csv -o log.thali").status == 0
+    assert run("recommend log.thali zed --repeats only").frame["item"].to_list() == ["tea"]
+    write(f"{ann}\n{bob}\n", "leavers.txt")
+    assert run("forget log.thali leavers.txt zed -o log.thali").status == 0
+    assert set(model.users_) - set(thali.load("log.thali").users_) == {ann, bob}
+    assert not any(f'"{user}"'.encode() in Path("log.thali").read_bytes() for user in (ann, bob, "zed"))
+
+    model.recommend(model.users_).write_csv("ours.csv")
+    results = run("evaluate events log.csv --cutoff 2026-06-01 --horizon 28d --lists ours.csv").frame
+    assert set(results["model"]) == {"EventModel", "ours", "best sellers", "trending", "your usual"}

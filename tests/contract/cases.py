@@ -26,6 +26,7 @@ def frame(task):
     data = {
         "baskets": lambda: samples.made_up_orders(400),
         "ratings": lambda: samples.made_up_ratings(60),
+        "events": lambda: samples.made_up_events(60),
         "links": lambda: samples.made_up_friendships(90),
     }[task]()
     texts = [column for column in data if column.dtype == pl.String]
@@ -65,7 +66,7 @@ def main_list(model, subject=0, **options):
     task = task_of(model).name
     if task == "baskets":
         return model.complete([subject], **options)
-    if task == "ratings":
+    if task in ("ratings", "events"):
         return model.recommend(subject, **options)
     return model.suggest(subject, **options).rename({"target": "item"})
 
@@ -74,7 +75,7 @@ def batch(model, subjects, **options):
     task = task_of(model).name
     if task == "baskets":
         return model.complete_many([[subject] for subject in subjects], **options)
-    if task == "ratings":
+    if task in ("ratings", "events"):
         return model.recommend(subjects, **options)
     return model.suggest(subjects, **options).rename({"target": "item"})
 
@@ -89,6 +90,9 @@ def answers(model):
     elif task == "ratings":
         results += [model.similar(0), model.explain(0, 1), model.recommend_for({0: 5, 1: 1})]
         others = [model.predict([0, 1], [2, 3]).tolist(), model.predict_proba([0], [2]).tolist()]
+    elif task == "events":
+        results += [model.similar(0), model.explain(0, 1), model.recommend_for([0, 1], cart=[2]), model.trending()]
+        others = [model.audience(0).rows(), model.recommend(0, repeats="never", at="2026-07-10").rows()]
     else:
         results += [model.explain(0, 1), model.features()]
         others = [model.predict([0, 1], [2, 3]).tolist()]

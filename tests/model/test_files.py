@@ -69,7 +69,7 @@ def test_arrays_that_kernels_could_overrun_are_refused(kind, tmp_path):
     tree = copy.deepcopy(archive.read_archive(tmp_path / "good.thali"))
     for holder, key in arrays_in(tree):
         good = holder[key]
-        spoiled = [good.astype(np.float16), good[None]]
+        spoiled = [np.zeros_like(good, np.float16), good[None]]
         if good.dtype.kind in "if":
             spoiled.append(np.full_like(good, np.nan if good.dtype.kind == "f" else np.iinfo(good.dtype).min))
         for holder[key] in spoiled:

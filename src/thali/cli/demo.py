@@ -1,4 +1,4 @@
-"""`thali demo`: fit three made-up data sets, and show what was found."""
+"""`thali demo`: fit four made-up data sets, and show what was found."""
 
 from typing import Any
 
@@ -13,11 +13,21 @@ def _show(question: str, call: str, answer: Any) -> None:
 
 
 def demo() -> None:
-    """Fit three made-up data sets, and show what was found."""
+    """Fit four made-up data sets, and show what was found."""
     from thali.data import samples
 
+    log = thali.read_events(samples.made_up_events())
+    print(f"== Events: half a year of a made-up shop, {log.reading.facts['read']}", flush=True)
+    customers = thali.EventModel().fit(log)
+    likeliest = customers.recommend("bob", n=4)
+    _show("What will bob buy next?", 'customers.recommend("bob", n=4)', likeliest)
+    first = likeliest["item"][0]
+    _show("Why?", f'customers.explain("bob", "{first}", n=3)', customers.explain("bob", first, n=3))
+    new = customers.recommend("bob", repeats="never", n=3)
+    _show("What might he try?", 'customers.recommend("bob", repeats="never", n=3)', new)
+
     orders = thali.read_baskets(samples.made_up_orders())
-    print(f"== Baskets: a made-up shop, {orders.reading.facts['read']}", flush=True)
+    print(f"\n== Baskets: a made-up shop's orders, {orders.reading.facts['read']}", flush=True)
     shop = thali.BasketModel().fit(orders)
     _show("What completes a basket of pasta?", 'shop.complete(["pasta"], n=4)', shop.complete(["pasta"], n=4))
     _show("What replaces cola?", 'shop.substitutes("cola")', shop.substitutes("cola"))
@@ -43,4 +53,4 @@ def demo() -> None:
     _show("Whom should bob meet?", 'friends.suggest("bob", n=3)', people)
     first = people["target"][0]
     _show("Why?", f'friends.explain("bob", "{first}", n=4)', friends.explain("bob", first, n=4))
-    print("\nNow try your own file: thali fit baskets|ratings|links FILE -o model.thali")
+    print("\nNow try your own file: thali fit events|baskets|ratings|links FILE -o model.thali")
