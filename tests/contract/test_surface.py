@@ -12,7 +12,7 @@ import typer
 import thali
 from tests.contract.cases import KINDS
 from thali.cli import app
-from thali.serve.routes import ROUTES
+from thali.serve.routes import routes
 from thali.tasks import TASKS, model_class
 
 LISTED, RELEASED = (Path(__file__).with_name(name) for name in ("surface.txt", "released.txt"))
@@ -52,12 +52,12 @@ def commands(command, path):
 
 
 def surface():
-    routes = [
-        f"{task}: POST /{name} {' '.join(body.model_fields)}".strip()
-        for task, bodies in ROUTES.items()
-        for name, body in bodies.items()
+    posts = [
+        f"{task.name}: POST /{name} {' '.join(body.model_fields)}".strip()
+        for task in TASKS.values()
+        for name, body in routes(task).items()
     ]
-    return [*python(), *commands(typer.main.get_command(app), "thali"), *routes]
+    return [*python(), *commands(typer.main.get_command(app), "thali"), *posts]
 
 
 def parsed(line):

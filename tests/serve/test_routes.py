@@ -1,53 +1,109 @@
+"""The application, in this process."""
+
 import inspect
 import json
 
+import polars as pl
 import pytest
 from fastapi.testclient import TestClient
 
 import thali
+from tests.contract.cases import fitted, item_table
 from thali.serve import exposure_warning
 from thali.serve.app import create_app
-from thali.serve.routes import MOST_BODY_BYTES, ROUTES
-from thali.serve.watched import WatchedModel
-from thali.tasks import TASKS, model_class
+from thali.serve.options import MOST_BODY_BYTES, Options
+from thali.serve.routes import routes
+from thali.serve.warming import example_queries
+from thali.serve.watched import Follower, Served
+from thali.tasks import TASKS
+
+pytestmark = pytest.mark.filterwarnings("ignore::thali.DataWarning")  # as in the server, whose responses carry them
+EVERY_TASK = pytest.mark.parametrize("task", TASKS.values(), ids=TASKS)
 
 
-@pytest.fixture
-def serving(tmp_path):
-    def serving(model, token=None):
-        model.save(tmp_path / "model.thali")
-        watched = WatchedModel(tmp_path / "model.thali", print)
-        return TestClient(create_app(watched, token)), watched
-
-    return serving
+def client_of(model, **options):
+    served = Served()
+    served.model = model
+    return TestClient(create_app(served, Options(**options)))
 
 
-@pytest.mark.parametrize("task", ROUTES)
+def plain(results):
+    if isinstance(results, pl.DataFrame):
+        return [pytest.approx(row) for row in results.to_dicts()]
+    return results.tolist() if hasattr(results, "tolist") else results
+
+
+def fault(response):
+    assert all(each.keys() == {"loc", "msg"} for each in response.json()["detail"])
+    return response.status_code, response.json()["detail"][0]["loc"][:2]
+
+
+@EVERY_TASK
 def test_fields_are_the_python_arguments(task):
-    for name, body in ROUTES[task].items():
-        parameters = inspect.signature(getattr(model_class(TASKS[task].models[0]), name)).parameters
-        assert body.model_fields.keys() <= parameters.keys() - {"self", "cluster"}, name
+    assert tuple(routes(task)) == task.queries
+    for kind in task.models:
+        for name, body in routes(task).items():
+            parameters = inspect.signature(getattr(task.model_class(kind), name)).parameters
+            assert body.model_fields.keys() == parameters.keys() - {"self", "cluster"}, name
 
 
-def test_routes_give_what_python_does(serving, shop, club, friends):
-    for model, queries in [
-        (shop, {"complete": {"basket": ["pasta"], "n": 3}, "substitutes": {"item": "cola"}, "best_set": {"size": 2}}),
-        (club, {"recommend": {"users": "ann", "diversity": 1}, "recommend_for": {"ratings": {"Red Dust": 5}}}),
-        (club, {"predict": {"users": ["ann", "bob"], "items": ["Red Dust", "Plus One"]}}),
-        (friends, {"suggest": {"nodes": ["ann", "bob"]}, "predict": {"sources": ["ann"], "targets": ["bob"]}}),
-    ]:
-        client, _ = serving(model)
-        for name, body in queries.items():
-            expected = getattr(model, name)(**body)
-            expected = expected.to_dicts() if hasattr(expected, "to_dicts") else list(expected)
-            assert client.post(f"/{name}", json=body).json() == {"results": expected, "notes": []}
-            assert f"/{name}" in client.get("/openapi.json").json()["paths"]
+@EVERY_TASK
+def test_every_field_has_a_type_that_keeps_out_paths_and_objects(task):
+    for body in routes(task).values():
+        schema = body.model_json_schema()
+        assert "$defs" not in schema
+        for name, field in schema["properties"].items():
+            assert all(each.keys() & {"type", "anyOf"} for each in field.get("anyOf", [field])), name
 
 
-def test_search_and_notes(serving, shop):
-    client, _ = serving(shop)
-    assert client.get("/items?q=COLA").json()["results"] == [{"item": "cola"}, {"item": "diet cola"}]
+@EVERY_TASK
+def test_routes_give_what_python_does(task):
+    model = fitted(task.models[0]).with_items(item_table())
+    client, rules = client_of(model), {"where": {"price": {"<": 8}, "shelf": ["s0", "s1"]}, "boost": "margin"}
+    asked = set()
+    for name, body in example_queries(model):
+        extras = rules | {"random_state": 1, "exclude_pairs": [[0, 3], [0, 4]]}
+        body |= {field: value for field, value in extras.items() if field in routes(task)[name].model_fields}
+        assert client.post(f"/{name}", json=body).json()["results"] == plain(getattr(model, name)(**body)), name
+        asked.add(name)
+    for name in set(task.queries) - asked:
+        assert len(client.post(f"/{name}").json()["results"]) == len(getattr(model, name)())
+    paths = client.get("/openapi.json").json()["paths"]
+    assert {path[1:] for path in paths if "post" in paths[path]} == set(task.queries)
+    assert not {"updated", "without", "with_items"} & set(task.queries)
+
+
+@EVERY_TASK
+def test_an_unknown_id_is_blamed_on_its_own_field(task):
+    model = fitted(task.models[0])
+    client = client_of(model)
+    for name, body in dict(example_queries(model)).items():
+        for field in body.keys() & {"user", "users", "item", "source", "target", "nodes", "basket", "given"}:
+            response = client.post(f"/{name}", json=body | {field: "nope"})
+            if not response.json().get("notes"):
+                assert fault(response) == (404, ["body", field]), name
+
+
+def test_a_history_is_a_list_of_items_or_of_events_and_never_a_file(write):
+    model = fitted("EventModel")
+    client = client_of(model)
+    for history in [1, 2], [{"item": 1, "time": "2026-06-01"}, {"item": 2, "time": "2026-06-20"}]:
+        results = client.post("/recommend_for", json={"history": history}).json()["results"]
+        assert results == plain(model.recommend_for(history))
+    path = str(write("user,item\n0,1\n"))
+    assert fault(client.post("/recommend_for", json={"history": path})) == (422, ["body", "history"])
+    assert fault(client.post("/recommend", json={"users": 0, "exclude_pairs": path})) == (
+        422,
+        ["body", "exclude_pairs"],
+    )
+
+
+def test_search_and_notes(shop, club):
+    client = client_of(shop)
+    assert client.get("/items?q=COLA&n=1").json() == {"results": [{"item": "cola"}], "notes": [], "total": 2}
     assert "1 unknown item" in client.post("/complete", json={"basket": ["tea", "nope"]}).json()["notes"][0]
+    assert fault(client.get("/items?among=users")) == (422, ["query", "among"])
+    assert client_of(club).get("/items?among=users&q=ann&n=1").json()["results"] == [{"item": "ann"}]
 
 
 @pytest.mark.parametrize(
@@ -62,24 +118,71 @@ def test_search_and_notes(serving, shop):
         ({"basket": ["tea"], "n": True}, 422, "n"),
         ({"basket": ["tea"], "diversity": float("nan")}, 422, "diversity"),
         ({"basket": ["tea"], "limit": 3}, 422, "limit"),
-        ({"basket": ["x" * MOST_BODY_BYTES]}, 413, "body"),
+        ({"basket": ["tea"], "where": {"price": {"<": 3}}}, 422, "where"),
+        ({"basket": ["tea"], "where": {"price": [[3]]}}, 422, "where"),
+        ({"basket": ["tea"], "boost": {"cola": float("nan")}}, 422, "boost"),
+        ({"basket": ["tea"], "boost": {"cola": "much"}}, 422, "boost"),
     ],
     ids=lambda value: str(value)[:40],
 )
-def test_bad_requests_name_the_field(serving, shop, body, status, field):
-    response = serving(shop)[0].post(
-        "/complete", content=json.dumps(body), headers={"content-type": "application/json"}
-    )
-    assert (response.status_code, response.json()["detail"][0]["loc"][-1]) == (status, field)
+def test_bad_requests_name_the_field(shop, body, status, field):
+    assert fault(client_of(shop).post("/complete", content=json.dumps(body))) == (status, ["body", field])
 
 
-def test_a_token_guards_all_that_shows_the_data(serving, shop):
-    client, _ = serving(shop, "secret")
+def test_a_bad_relation_is_blamed_and_spelled_as_a_field(friends):
+    response = client_of(friends).post("/suggest", json={"nodes": "ann", "n": 3, "relation": "n"})
+    assert fault(response) == (422, ["body", "relation"])
+    assert 'leave "relation" out' in response.json()["detail"][0]["msg"]
+
+
+def test_every_refusal_has_one_shape(shop, monkeypatch):
+    client = client_of(shop)
+    for content in b"{", b"\xff\xfe\xfd", b"[" * 100_000, b"[]", b'{"n": %b}' % (b"9" * 5000):
+        assert fault(client.post("/complete", content=content)) == (422, ["body"])
+    assert fault(client.post("/complete", content=b" " * (MOST_BODY_BYTES + 1))) == (413, ["body"])
+    assert fault(client.get("/items?n=-1")) == (422, ["query", "n"])
+    assert fault(client.get("/complete")) == (405, ["path"])
+    assert fault(client.post("/updated")) == (404, ["path"])
+    monkeypatch.setattr(type(shop), "similar", lambda *_, **__: 1 / 0)
+    failing = TestClient(client.app, raise_server_exceptions=False)
+    assert fault(failing.post("/similar", json={"item": "tea"})) == (500, [])
+
+
+@pytest.mark.parametrize(
+    ("route", "body", "field"),
+    [
+        ("sample", {"n": 1000, "size": 1000}, "n"),
+        ("log_prob", {"baskets": [list(range(10))] * 10_000}, "baskets"),
+        ("complete_many", {"baskets": [["tea"]] * 1000, "n": 101}, "n"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_too_much_work_is_refused(shop, route, body, field):
+    assert fault(client_of(shop).post(f"/{route}", json=body)) == (422, ["body", field])
+
+
+def test_the_budget_is_the_operators_to_set(shop):
+    body = {"n": 100, "size": 20}
+    assert "--budget" in client_of(shop, budget=1).post("/sample", json=body).json()["detail"][0]["msg"]
+    assert len(client_of(shop, budget=2).post("/sample", json=body).json()["results"]) == 100
+
+
+def test_a_token_guards_all_that_shows_the_data(shop):
+    client = client_of(shop, token="secret")
     assert client.get("/health").status_code == 200
     for offered, status in [("", 401), ("Bearer wrong", 401), ("Bearer secret", 200)]:
         headers = {"Authorization": offered}
-        assert client.get("/items", headers=headers).status_code == status
+        for path in "/items", "/about", "/metrics":
+            assert client.get(path, headers=headers).status_code == status
         assert client.post("/complete", json={"basket": []}, headers=headers).status_code == status
+
+
+def test_health_dates_the_model_and_its_data(shop):
+    model = fitted("EventModel")
+    health = client_of(model).get("/health").json()
+    assert health["fitted_at"] == model._account.fitted_at > "2025"
+    assert health["last_date"].startswith("2026-0")
+    assert client_of(shop).get("/health").json()["last_date"] is None
 
 
 def test_listening_beyond_loopback_without_a_token_warns():
@@ -87,12 +190,13 @@ def test_listening_beyond_loopback_without_a_token_warns():
     assert exposure_warning("0.0.0.0", "secret") is exposure_warning("::1", None) is None
 
 
-def test_a_new_file_is_taken_up_unless_it_is_bad(serving, shop, club, tmp_path):
-    client, watched = serving(shop)
-    path = tmp_path / "model.thali"
+def test_a_new_file_is_taken_up_unless_it_is_bad(shop, club, tmp_path):
+    shop.save(path := tmp_path / "model.thali")
+    follower = Follower(path, served := Served(), print)
+    client = TestClient(create_app(served, Options()))
 
     def state():
-        watched.refresh()
+        follower.refresh()
         health = client.get("/health").json()
         return client.post("/complete", json={"basket": []}).json()["results"][0]["item"], health["problem"]
 

@@ -1,15 +1,19 @@
 """The commands `info`, `summarize`, `report` and `serve`."""
 
+import os
+import re
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 import thali
 from thali.cli.asking import Question, only_with
 from thali.cli.flags import READING
 from thali.cli.options import ANY_READER, Count, Flags, Given, ModelFile, Output, Seed, writable
 from thali.cli.terminal import note
+from thali.serve import run
+from thali.serve.options import BUDGET, Options
 
 
 def info(model_file: ModelFile, output: Output = None) -> None:
@@ -77,12 +81,28 @@ def report(
     note(f"Wrote {output}")
 
 
+def _origins(given: list[str] | None) -> list[str]:
+    origins = [origin.lower().removesuffix("/") for origin in given or ()]
+    if not all(re.fullmatch(r"\*|[a-z][a-z\d+.-]*://[^/*\s]+", origin) for origin in origins):
+        raise BadParameter("an origin is like https://shop.example, with no path; * allows any.")
+    return origins
+
+
 def serve(
     model_file: ModelFile,
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="The port; 0 takes a free one.")] = 8000,
+    workers: Annotated[int, Option(min=1, max=256, metavar="N", help="Processes, which share the model.")] = 1,
+    allow_origin: Annotated[
+        list[str] | None,
+        Option(metavar="ORIGIN", callback=_origins, help="A web site whose pages may call it, or *. Repeat it."),
+    ] = None,
+    budget: Annotated[
+        float, Option(min=0, metavar="MILLIONS", help="Item scores that one sampling request may cost, or inf.")
+    ] = BUDGET,
+    access_log: Annotated[bool, Option("--access-log", help="Print a line for each request.")] = False,
 ) -> None:
     """Answer queries over HTTP. With THALI_TOKEN set, they need that bearer token."""
-    from thali.serve import run
-
-    run(model_file, host, port, note)
+    token = os.environ.get("THALI_TOKEN", "").strip() or None
+    options = Options(token=token, origins=tuple(allow_origin or ()), budget=budget, access_log=access_log)
+    run(model_file, host, port, workers, options, note)

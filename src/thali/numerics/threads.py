@@ -14,6 +14,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from thali.numerics.arrays import Array
+from thali.numerics.cancellation import stop_if_cancelled
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -100,9 +101,11 @@ class Workers:
     def map(self, function: Callable[[Task], Result], tasks: Iterable[Task]) -> list[Result]:
         """Return `function(task)` for each task, in the tasks' order."""
         tasks = list(tasks)
-        if self.count == 1 or len(tasks) < 2:
-            return [function(task) for task in tasks]
-        return list(self._pool.map(function, tasks))
+        results = []
+        for result in (map if self.count == 1 or len(tasks) < 2 else self._pool.map)(function, tasks):
+            stop_if_cancelled()
+            results.append(result)
+        return results
 
 
 def in_threads(function: Callable[[Task], Result], tasks: Iterable[Task]) -> list[Result]:

@@ -1,219 +1,124 @@
-"""The body of each query's route. Its fields are the Python method's arguments."""
+"""The body of each query's route, derived from the signature of the model's method."""
 
-from typing import Annotated, Any, Literal, Self
+import inspect
+from collections.abc import Callable
+from functools import cache
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, PlainValidator, WithJsonSchema, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PlainValidator, WithJsonSchema, create_model
 
-from thali.data.ids import Vocabulary
-from thali.tasks import task_of
-
-MOST_BODY_BYTES = 1_000_000
-MOST_N = 1_000
-MOST_IN_BATCH = 10_000
-MOST_ROWS = 100_000
+from thali.serve.options import MOST_IN_BATCH, MOST_N
+from thali.tasks import Task
 
 
 def _is_id(value: Any) -> bool:
     return type(value) is int or (type(value) is str and value.encode(errors="replace").decode() == value)
 
 
-def _id(value: Any) -> Any:
-    if not _is_id(value):
-        raise ValueError("an id is a string or an integer")
-    return value
+def _is_cell(value: Any) -> bool:
+    return _is_id(value) or type(value) in (float, bool)
 
 
-def _ids(value: Any) -> Any:
-    if not all(map(_is_id, value if isinstance(value, list) else [value])):
-        raise ValueError("expected an id or a list of ids; an id is a string or an integer")
-    if isinstance(value, list) and len(value) > MOST_IN_BATCH:
-        raise ValueError(f"a list can have up to {MOST_IN_BATCH:,} ids")
-    return value
+def _is_row(value: Any) -> bool:
+    return type(value) is dict and all(_is_id(key) and (cell is None or _is_cell(cell)) for key, cell in value.items())
 
 
-_ID_SCHEMA = {"anyOf": [{"type": "string"}, {"type": "integer"}]}
-Id = Annotated[Any, PlainValidator(_id), WithJsonSchema(_ID_SCHEMA)]
-Ids = Annotated[
-    Any, PlainValidator(_ids), WithJsonSchema({"anyOf": [_ID_SCHEMA, {"type": "array", "items": _ID_SCHEMA}]})
-]
-Count = Annotated[int, Field(ge=0, le=MOST_N)]
-Unknown = Literal["error", "fallback"]
+def _is_list(value: Any, is_member: Callable[[Any], bool], most: int = MOST_IN_BATCH) -> bool:
+    return type(value) is list and len(value) <= most and all(map(is_member, value))
+
+
+def _is_condition(value: Any) -> bool:
+    return all(
+        _is_cell(each) or _is_list(each, _is_cell) for each in (value.values() if type(value) is dict else [value])
+    )
+
+
+def _checked(is_valid: Callable[[Any], bool], expected: str, *schemas: dict[str, Any]) -> Any:
+    """Make a type that fails with one message, where a union would give one for each of its members."""
+
+    def validate(value: Any) -> Any:
+        if not is_valid(value):
+            raise ValueError(f"expected {expected}")
+        return value
+
+    return Annotated[Any, PlainValidator(validate), WithJsonSchema({"anyOf": list(schemas)})]
+
+
+def _one_or_many(most: int) -> Any:
+    return _checked(
+        lambda value: _is_id(value) or _is_list(value, _is_id, most),
+        f"an id or a list of up to {most:,} ids; an id is a string or an integer",
+        *(_TEXT, _INTEGER, _ID_LIST),
+    )
+
+
+_TEXT, _INTEGER, _NUMBER, _OBJECT = ({"type": name} for name in ("string", "integer", "number", "object"))
+_ID_LIST = {"type": "array", "items": {"anyOf": [_TEXT, _INTEGER]}}
+_ID: Any = _checked(_is_id, "an id, which is a string or an integer", _TEXT, _INTEGER)
+_CONDITION: Any = _checked(
+    _is_condition, 'a value, a list of values, or comparisons such as {"<": 20}', _TEXT, _NUMBER, _ID_LIST, _OBJECT, {}
+)
+_COUNTS = ("n", "size")
+
+# Python takes more than this for many arguments, such as a file's path, which a client must not be able to give.
+# An argument that is not listed, a switch or a choice among words, has the type that the method gives it.
+_FIELD_TYPES: dict[str, Any] = {
+    **dict.fromkeys(("item", "user", "target", "relation"), _ID),
+    **dict.fromkeys(
+        ("basket", "cart", "items", "users", "nodes", "neighbours", "source", "sources", "targets", "relations"),
+        _one_or_many(MOST_IN_BATCH),
+    ),
+    **dict.fromkeys(("candidates", "exclude"), list[_ID]),
+    **dict.fromkeys(_COUNTS, Annotated[int, Field(ge=0, le=MOST_N)]),
+    "given": _one_or_many(MOST_N),
+    "baskets": Annotated[list[list[_ID]], Field(max_length=MOST_IN_BATCH)],
+    "ratings": Annotated[dict[str, float], Field(max_length=MOST_IN_BATCH)],
+    "history": _checked(
+        lambda value: _is_list(value, _is_id) or _is_list(value, _is_row),
+        f'a list of up to {MOST_IN_BATCH:,} ids, or of events such as {{"item": "tea", "time": "2026-01-31"}}',
+        *(_ID_LIST, {"type": "array", "items": _OBJECT}),
+    ),
+    "at": _checked(lambda value: _is_id(value) or type(value) is float, "a time, as text or a number", _TEXT, _NUMBER),
+    "diversity": Annotated[float, Field(ge=0, le=1)],
+    "where": dict[str, _CONDITION],
+    "at_most": dict[str, Annotated[int, Field(ge=0)]],
+    "boost": _checked(
+        lambda value: (type(value) is str and _is_id(value)) or _is_row(value),
+        "a column's name, or an object from ids to factors",
+        *(_TEXT, {"type": "object", "additionalProperties": _NUMBER}),
+    ),
+    "exclude_pairs": list[Annotated[list[_ID], Field(min_length=2, max_length=2)]],
+    "random_state": Annotated[int, Field(ge=0)],
+}
+_NOT_FIELDS = {"self", "cluster"}
 
 
 class Query(BaseModel):
-    """Only the fields that a request sets are passed on, so the method's own defaults apply."""
+    """A request's body."""
 
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
     @classmethod
     def subjects(cls) -> list[str]:
-        return [name for name, field in cls.model_fields.items() if field.is_required()]
-
-    @property
-    def is_quick(self) -> bool:
-        """Whether it takes about as long as one short list."""
-        return False
+        """Return the fields other than counts. The first is what the query is about."""
+        return [name for name in cls.model_fields if name not in _COUNTS]
 
     def arguments(self) -> dict[str, Any]:
+        """Return the fields that the request set, so that the method's own defaults apply to the rest."""
         return {name: value for name in self.model_fields_set if (value := getattr(self, name)) is not None}
 
 
-class _Listing(Query):
-    n: Count = 10
-    candidates: list[Id] | None = None
-    exclude: list[Id] | None = None
-    diversity: Annotated[float, Field(ge=0, le=1)] = 0.0
-
-    @property
-    def is_quick(self) -> bool:
-        sizes = {name: len(value) for name, value in self.arguments().items() if isinstance(value, list | dict)}
-        most = {"baskets": 1, "users": 1, "nodes": 1}
-        return self.n <= 100 and all(size <= most.get(name, 200) for name, size in sizes.items())
-
-    @model_validator(mode="after")
-    def _limit_rows(self) -> Self:
-        for name in {"baskets", "users", "nodes"} & self.model_fields_set:
-            if isinstance(batch := getattr(self, name), list) and len(batch) * self.n > MOST_ROWS:
-                raise ValueError(f"n times the number of {name} can be up to {MOST_ROWS:,}")
-        return self
+@cache
+def routes(task: Task) -> dict[str, type[Query]]:
+    """Return the body of each of a task's queries."""
+    model = task.model_class(task.models[0])
+    return {name: _body(name, inspect.signature(getattr(model, name))) for name in task.queries}
 
 
-class Complete(_Listing):
-    basket: Ids
-    unknown: Unknown = "error"
-
-
-class CompleteMany(_Listing):
-    baskets: Annotated[list[list[Id]], Field(max_length=MOST_IN_BATCH)]
-
-
-class AboutItem(_Listing):
-    item: Id
-    unknown: Unknown = "error"
-
-
-class ExplainBasket(_Listing):
-    basket: Ids
-    item: Id
-    unknown: Unknown = "error"
-
-
-class Marginals(Query):
-    given: Ids = Field(default_factory=list)
-    unknown: Unknown = "error"
-
-    @model_validator(mode="after")
-    def _limit_given(self) -> Self:
-        if isinstance(self.given, list) and len(self.given) > MOST_N:
-            raise ValueError(f"given can have up to {MOST_N:,} items")
-        return self
-
-
-class BestSet(Marginals):
-    size: Count | None = None
-
-
-class Sample(BestSet):
-    n: Count = 10
-    random_state: Annotated[int, Field(ge=0)] | None = None
-    stepwise: bool = False
-
-
-class LogProb(Query):
-    baskets: Annotated[list[list[Id]], Field(max_length=MOST_IN_BATCH)]
-    return_error: bool = False
-
-
-class Recommend(_Listing):
-    users: Ids
-    unknown: Unknown = "error"
-
-
-class RecommendFor(_Listing):
-    ratings: Annotated[dict[str, float], Field(max_length=MOST_IN_BATCH)]
-    unknown: Unknown = "error"
-
-
-class PredictRatings(Query):
-    users: Ids
-    items: Ids
-
-
-class ExplainRating(_Listing):
-    user: Id
-    item: Id
-    unknown: Unknown = "error"
-
-
-class Suggest(_Listing):
-    nodes: Ids
-    relation: Id | None = None
-    side: Literal["source", "target"] | None = None
-    unknown: Unknown = "error"
-
-
-class PredictLinks(Query):
-    sources: Ids
-    targets: Ids
-    relations: Ids | None = None
-
-
-class ExplainLink(_Listing):
-    source: Id
-    target: Id
-    relation: Id | None = None
-    unknown: Unknown = "error"
-
-
-ROUTES: dict[str, dict[str, type[Query]]] = {
-    "baskets": {
-        "complete": Complete,
-        "complete_many": CompleteMany,
-        **dict.fromkeys(("substitutes", "complements", "similar"), AboutItem),
-        "explain": ExplainBasket,
-        "best_set": BestSet,
-        "sample": Sample,
-        "marginals": Marginals,
-        "log_prob": LogProb,
-    },
-    "ratings": {
-        "recommend": Recommend,
-        "recommend_for": RecommendFor,
-        **dict.fromkeys(("predict", "predict_level", "predict_proba"), PredictRatings),
-        "similar": AboutItem,
-        "explain": ExplainRating,
-    },
-    "links": {"suggest": Suggest, "predict": PredictLinks, "explain": ExplainLink, "features": Query},
-}
-
-
-def searchable(model: Any) -> Vocabulary:
-    """Return what `/items` searches: the items, or a graph's nodes (a bipartite graph's sources)."""
-    return model._record.nodes if task_of(model).name == "links" else model._record.items
-
-
-def warm_up(model: Any, *, samplers: bool) -> None:
-    """Run each kind of query once, so that no request waits for a kernel or an index. A set model's `samplers` are
-    slow, and share their kernels with the last model of its kind."""
-    task, first = task_of(model).name, searchable(model).ids[0]
-    searchable(model).search("a", 1)
-    if task == "baskets":
-        model.complete([first], diversity=0.5)
-        model.similar(first)
-        model.explain([model.items_[-1]], first)
-        if samplers:
-            model.best_set(size=1)
-            model.sample(1, given=[first])
-            model.log_prob([[first]])
-    elif task == "ratings":
-        model.recommend(model.users_[0], diversity=0.5)
-        model.recommend_for({first: float(model.levels_[-1])})
-        model.predict_proba([model.users_[0]], [first])
-        model.predict([model.users_[0]], [first])
-        model.similar(first)
-        model.explain(model.users_[0], first)
-    else:
-        relation = next(iter(model.relations_), None)
-        model.suggest(first, relation=relation, diversity=0.5)
-        model.predict([first], [model.targets_[-1]], relation)
-        model.explain(first, model.targets_[-1], relation=relation)
+def _body(query: str, signature: inspect.Signature) -> type[Query]:
+    fields: dict[str, Any] = {}
+    for name, parameter in signature.parameters.items():
+        if name not in _NOT_FIELDS:
+            kind, default = _FIELD_TYPES.get(name, parameter.annotation), parameter.default
+            fields[name] = (kind | None if default is None else kind, ... if default is parameter.empty else default)
+    return create_model(query.title().replace("_", ""), __base__=Query, **fields)

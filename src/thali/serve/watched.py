@@ -1,29 +1,64 @@
-"""The model being served, which follows its file."""
+"""The model being served, and following its file."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from thali.errors import InputError
+from thali.model.base import Model
 from thali.model.loading import load
-from thali.serve.routes import warm_up
+from thali.serve.options import Say
+from thali.serve.warming import warm_up
 from thali.tasks import task_of
 
-_POLL_SECONDS = 0.25
+POLL_SECONDS = 0.25
 
 
-class WatchedModel:
+class Holder(Protocol):
+    """One process or several. A model is taken up in two steps, so that either all of them serve it or none does."""
+
+    def prepare(self, path: Path) -> None:
+        """Load and warm a model beside the one being served, or raise."""
+
+    def settle(self, generation: int, problem: str | None) -> None:
+        """Serve the prepared model if `generation` has risen, and otherwise drop it."""
+
+
+class Served:
     """A request reads `model` once, so it is answered wholly by the old model or wholly by the new."""
 
-    def __init__(self, path: Path, say: Callable[[str], None]) -> None:
-        self._path, self._say = path, say
-        self._seen = self._stamp()
-        self.model = self._load(None)
-        self.task = task_of(self.model).name
-        self.generation = 1
-        self.problem: str | None = None  # why the file on disk is not the model being served
+    model: Model[Any]
+    generation = 0
+    problem: str | None = None  # why the file on disk is not the model being served
+
+    def __init__(self, *, memory_map: bool = False) -> None:
+        """Map only files that nobody will write to: copying a new file over a mapped one would crash the process."""
+        self._memory_map = memory_map
+        self._prepared: Model[Any] | None = None
+
+    def prepare(self, path: Path) -> None:
+        model, last = load(path, memory_map=self._memory_map), self.model if self.generation else None
+        if last is not None and task_of(model) != task_of(last):
+            raise InputError(f"{path} is now a model of {task_of(model).name}, not of {task_of(last).name}.")
+        warm_up(model, is_new_kind=type(model) is not type(last))
+        self._prepared = model
+
+    def settle(self, generation: int, problem: str | None) -> None:
+        if generation > self.generation and self._prepared is not None:
+            self.model = self._prepared
+        self._prepared, self.generation, self.problem = None, generation, problem
+
+
+class Follower:
+    """Has a holder serve a file, and each good file that later takes its place."""
+
+    def __init__(self, path: Path, holder: Holder, say: Say) -> None:
+        self._path, self._holder, self._say = path, holder, say
+        self._seen, self._generation = self._stamp(), 1
+        holder.prepare(path)
+        holder.settle(self._generation, None)
 
     def _stamp(self) -> tuple[int, ...] | None:
         try:
@@ -32,37 +67,30 @@ class WatchedModel:
             return None
         return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
-    def _load(self, last: Any) -> Any:
-        model = load(self._path, memory_map=False)  # someone may copy a new file over this one
-        warm_up(model, samplers=type(model) is not type(last))
-        return model
-
     def refresh(self) -> None:
         """Take up the file if it has changed, unless it is bad."""
         if (stamp := self._stamp()) == self._seen:
             return
         self._seen = stamp
         try:
-            model = self._load(self.model)
-            if task_of(model).name != self.task:
-                raise InputError(f"{self._path} is now a model of {task_of(model).name}, not of {self.task}.")
+            self._holder.prepare(self._path)
         except Exception as error:  # whatever is wrong with the new file, the old model must go on
-            self.problem = str(error).replace(str(self._path), self._path.name)
+            self._holder.settle(self._generation, str(error).replace(str(self._path), self._path.name))
             self._say(f"warning: keeping the old model. {error}")
         else:
-            self.model, self.problem = model, None
-            self.generation += 1
+            self._generation += 1
+            self._holder.settle(self._generation, None)
             self._say(f"Now serving the new {self._path}")
 
     @contextmanager
-    def watching(self) -> Iterator[None]:
+    def in_background(self) -> Iterator[None]:
         stop = threading.Event()
 
-        def watch() -> None:
-            while not stop.wait(_POLL_SECONDS):
+        def follow() -> None:
+            while not stop.wait(POLL_SECONDS):
                 self.refresh()
 
-        threading.Thread(target=watch, name="thali-watch", daemon=True).start()
+        threading.Thread(target=follow, name="thali-follow", daemon=True).start()
         try:
             yield
         finally:

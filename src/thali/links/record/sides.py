@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from thali.data.ids import Id, Ids, Vocabulary, as_list
-from thali.errors import InputError, counted, examples, shown, warn
+from thali.errors import InputError, blaming, counted, examples, shown, warn
 from thali.numerics.arrays import Array
 
 SideName: TypeAlias = Literal["source", "target"]
@@ -73,7 +73,9 @@ class Sides:
     def pair(self, source: Id, target: Id) -> tuple[int, int]:
         """Number the ends of one pair, or raise."""
         left, right = self.holding(source, "source"), self.holding(target, "target")
-        first, second = left.first + left.ids.require(source, "node"), right.first + right.ids.require(target, "node")
+        first = left.first + left.ids.require(source, "node")
+        with blaming("target"):
+            second = right.first + right.ids.require(target, "node")
         if self._same_side(np.array(first), np.array(second)):
             raise InputError(
                 f"{shown(source)} and {shown(target)} are on one side of a bipartite graph. Give one of each."

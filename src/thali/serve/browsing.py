@@ -1,0 +1,84 @@
+"""The page at `/`, and the routes that tell it, or any other client, what a model knows."""
+
+from importlib.resources import files
+from typing import Annotated, Any
+
+import numpy as np
+import polars as pl
+from fastapi import APIRouter
+from fastapi.params import Query
+from fastapi.responses import HTMLResponse, Response
+
+from thali.data.items import SideColumn
+from thali.serve.answers import Answer, respond
+from thali.serve.guards import refusal
+from thali.serve.options import MOST_N
+from thali.serve.watched import Served
+from thali.tasks import task_of
+
+_PAGE_POLICY = (
+    "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; connect-src 'self'; img-src data:"
+)
+_MOST_VALUES = 500  # of a column, to offer in a menu
+
+
+class Matches(Answer):
+    """`total` counts the matches, of which `results` holds the best."""
+
+    total: int
+
+
+def page() -> HTMLResponse:
+    """Return the page with its style and script inside, so that it needs no other request."""
+    html, style, script = (
+        files("thali.serve").joinpath("page", name).read_text(encoding="utf-8")
+        for name in ("page.html", "page.css", "page.js")
+    )
+    html = html.replace("/* page.css */", style).replace("/* page.js */", script)
+    return HTMLResponse(html, headers={"Content-Security-Policy": _PAGE_POLICY})
+
+
+def browsing_routes(served: Served) -> APIRouter:
+    router = APIRouter()
+
+    @router.get("/items", response_model=Matches)
+    def items(
+        q: Annotated[str, Query(max_length=200)] = "",
+        n: Annotated[int, Query(ge=0, le=MOST_N)] = 10,
+        among: str | None = None,
+    ) -> Response:
+        """Search the ids and names of the items or a graph's nodes, or else `among` the "users" or "targets"."""
+        roles = served.model._ids
+        if among is None:
+            among = "items" if "items" in roles else next(iter(roles))
+        if among not in roles:
+            return refusal(422, ["query", "among"], f"This model has {' and '.join(roles)}.")
+        found, total = roles[among].search_and_count(q, n)
+        positions = np.array(found, np.int64)
+        matches = pl.DataFrame({"item": roles[among].decode(positions), **roles[among].name_column(positions)})
+        return respond(matches, total=total)
+
+    @router.get("/about")
+    async def about() -> dict[str, Any]:
+        """Give the model's queries, its numbers of ids, any relations, and the item table's columns."""
+        model = served.model
+        table = model._table()
+        return {
+            "queries": task_of(model).queries,
+            "ids": {role: len(ids) for role, ids in model._ids.items()},
+            "relations": list(map(str, getattr(model, "relations_", ()))),
+            "columns": list(map(_described, table.columns if table else ())),
+        }
+
+    if hasattr(served.model, "relations_"):
+
+        @router.get("/relations", response_model=Answer)
+        async def relations() -> Response:
+            """List the graph's relations, if it has any."""
+            return respond(list(getattr(served.model, "relations_", ())))
+
+    return router
+
+
+def _described(column: SideColumn) -> dict[str, Any]:
+    return {"label": column.label, "kind": column.kind, "values": column.texts[:_MOST_VALUES]}

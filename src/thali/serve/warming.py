@@ -1,0 +1,51 @@
+"""Asking a model each query once, so that no request waits for a kernel to compile or an index to be built."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from thali.errors import InputError
+from thali.model.base import Model
+from thali.serve.routes import routes
+from thali.serve.work import SIMULATIONS, WHOLE_TABLES
+from thali.tasks import task_of
+
+_TOO_SLOW = {"marginals", "features", "item_vectors"}  # and they have no kernels of their own
+
+
+def warm_up(model: Model[Any], *, is_new_kind: bool) -> None:
+    """The slow queries are asked only of a new kind of model: one like the last finds their kernels compiled."""
+    for ids in model._ids.values():
+        ids.warm_up()
+    for name, arguments in example_queries(model):
+        if is_new_kind or name not in {*SIMULATIONS, *WHOLE_TABLES}:
+            with suppress(InputError):  # a query that this model cannot answer, as an old file may not
+                getattr(model, name)(**arguments)
+
+
+def example_queries(model: Model[Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield a small question for each route, with the options that need kernels or indexes of their own."""
+    subject, item, other = next(iter(model._ids.values())).ids[0], model._listed_ids.ids[-1], model._listed_ids.ids[0]
+    relation, table = next(iter(getattr(model, "relations_", ())), None), model._table()
+    values = {
+        **dict.fromkeys(("user", "users", "source", "nodes"), subject),
+        **dict.fromkeys(("item", "target"), item),
+        **dict.fromkeys(("basket", "given", "history", "items", "targets", "neighbours"), (other,)),
+        **dict.fromkeys(("relation", "relations"), relation),
+        "sources": [subject],
+        "baskets": [[other]],
+        "ratings": {other: float(max(getattr(model, "levels_", [1])))},
+        "n": 2,
+        "size": 1,
+        "diversity": 0.5,
+        "at_most": {table.columns[0].label: 1} if table and table.columns else None,
+    }
+    for name, body in routes(task_of(model)).items():
+        if name not in _TOO_SLOW:
+            arguments = {field: values[field] for field in body.model_fields if values.get(field) is not None}
+            yield name, arguments
+            if "diversity" in arguments:
+                yield (
+                    name,
+                    {field: value for field, value in arguments.items() if field not in ("diversity", "at_most")},
+                )
