@@ -23,6 +23,7 @@ class Trial(ABC):
     """Each task has a subclass, which its `review/trial.py` names as `TRIAL`. Data is a reader's result."""
 
     headlines: ClassVar[tuple[str, ...]]  # the metrics to lead with, for lists of ten
+    used = ""  # what is measured, once unusable rows are left out: "1,204 ratings by 310 users"
 
     @classmethod
     @abstractmethod
@@ -49,6 +50,9 @@ class Trial(ABC):
     def score(cls, model: Any, test: Any) -> float:
         """Return one figure for a model on some data, where higher is better."""
         return quietly_measured(cls.of(model, None, test, 10, generator(0)), model)[cls.headlines[0]].value
+
+    def check_held_out(self) -> None:  # noqa: B027
+        """Refuse the model's own training data, where `of` does not leave it out. The report calls this."""
 
     @abstractmethod
     def measure(self, model: Any) -> Scores: ...
