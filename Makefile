@@ -32,9 +32,9 @@ check: .venv/ready
 benchmarks: .venv-benchmarks/ready
 
 .venv-demo/ready: INSTALL = -c constraints.txt -e .
-.venv/ready: INSTALL = -c constraints.txt -e ".[dev,report,serve,cluster]"
-.venv-lowest/ready: INSTALL = -c constraints-lowest.txt -e ".[dev,report,serve,embed]"
-.venv-newest/ready: INSTALL = --prefer-binary -e ".[dev,report,serve]"
+.venv/ready: INSTALL = -c constraints.txt -e ".[dev,graphs,sql,report,serve,cluster]"
+.venv-lowest/ready: INSTALL = -c constraints-lowest.txt -e ".[dev,graphs,sql,report,serve,embed]"
+.venv-newest/ready: INSTALL = --prefer-binary -e ".[dev,graphs,sql,report,serve]"
 .venv-benchmarks/ready: INSTALL = -c constraints.txt -e ".[report,serve]" -r benchmarks/requirements.txt
 
 %/ready: pyproject.toml constraints.txt constraints-lowest.txt

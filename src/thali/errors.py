@@ -84,10 +84,11 @@ class Tally:
     end: str = ""
     example: str = ""
     outcome: str = ""
+    remedy: str = ""
 
     def __str__(self) -> str:
         example = f" ({self.example})" if self.example else ""
-        return f"{self.start} {counted(self.count, self.noun)}{self.end}{example}{self.outcome}."
+        return f"{self.start} {counted(self.count, self.noun)}{self.end}{example}{self.outcome}. {self.remedy}".rstrip()
 
 
 Note: TypeAlias = str | Remark | Tally
@@ -109,7 +110,9 @@ def added_up(notes: Iterable[Note]) -> list[Note]:
     """Give each note once. Tallies of one thing become one, with the first example."""
     kinds: dict[Note, list[Any]] = {}
     for note in notes:
-        kinds.setdefault(replace(note, count=0, example="") if isinstance(note, Tally) else note, []).append(note)
+        kinds.setdefault(replace(note, count=0, example="", remedy="") if isinstance(note, Tally) else note, []).append(
+            note
+        )
     return [
         replace(same[0], count=sum(note.count for note in same)) if isinstance(kind, Tally) else kind
         for kind, same in kinds.items()
@@ -120,7 +123,7 @@ def stored(note: Note) -> str:
     """Word a note as a model keeps it: with its counts, and nothing quoted from the data."""
     if isinstance(note, Remark):
         return f"{note.text}."
-    return note if isinstance(note, str) else str(replace(note, example=""))
+    return note if isinstance(note, str) else str(replace(note, example="", remedy=""))
 
 
 def warn(note: Note) -> None:

@@ -10,6 +10,7 @@ import thali
 from thali import DataWarning, InputError
 
 LISTS = [["milk", "bread", "eggs"], ["milk"], ["tea", "jam"]]
+PADDED = pd.DataFrame([row + [None] * (3 - len(row)) for row in LISTS])
 LINES = "1,milk\n2,milk\n1,bread\n3,tea\n1,eggs\n3,jam\n"
 FLAGS = "milk,bread,eggs,tea,jam\n1,1,1,0,0\n1,0,0,0,0\n0,0,0,1,1\n"
 
@@ -27,8 +28,8 @@ SAVED_AS = {
     "titled": "March sales\n\nmilk,bread,eggs\nmilk\ntea,jam\n",
     "numbered columns": "Item 1,Item 2,Item 3\nmilk,bread,eggs\nmilk,,\ntea,jam,\n",
     "ids and numbered columns": "order,item1,item2,item3\n1,milk,bread,eggs\n2,milk,,\n3,tea,jam,\n",
-    "written by pandas": pd.DataFrame(LISTS).to_csv(),
-    "written by pandas, no index": pd.DataFrame(LISTS).to_csv(index=False),
+    "written by pandas": PADDED.to_csv(),
+    "written by pandas, no index": PADDED.to_csv(index=False),
     "counts beside numbered columns": "Item(s),Item 1,Item 2,Item 3\n3,milk,bread,eggs\n1,milk,,\n2,tea,jam,\n",
     "Shopify": "Name,Lineitem name,Lineitem sku,Receipt Number\n" + LINES.replace("\n", ",,\n"),
     "prefixed names": "SalesOrderID,ProductID,CustomerID\n" + LINES.replace("\n", ",7\n"),
@@ -80,7 +81,7 @@ def test_two_plausible_readings_are_refused(write):
     with pytest.raises(InputError, match="layout="):
         sets(path)
     assert sets(path, layout="order-lines") == sets(path, basket="Kassabon", item="Tavara") == EXPECTED
-    assert len(sets(path, layout="lists")) == 7
+    assert len(sets(path, layout="lists", header=False)) == 7
     path = write("".join(f"T{at},{','.join(LISTS[at % 3])}\n" for at in range(12)))
     with pytest.raises(InputError, match="basket=0"):
         sets(path)
@@ -178,11 +179,11 @@ def test_a_column_of_lists_does_not_override_the_item_column():
 @pytest.mark.parametrize(
     ("content", "options", "warning"),
     [
-        ("Order Number,Item #,Item Name\n1,1,Tea\n1,2,Milk\n2,1,Jam\n", {}, "not the commonest name"),
+        ("order,item,name\n1,1,Tea\n1,2,Milk\n2,1,Jam\n", {}, "not the commonest name"),
         ("customer,product\n1,tea\n", {}, "each 'customer' is one basket"),
         ("#1001,milk\n#1001,jam\n1002,tea\n", {"layout": "order-lines"}, "2 opening rows as comments"),
-        ("order,item\nNULL,tea\nNULL,jam\n", {}, "read 'NULL' as an id"),
-        ("order,item\n1,4.00638E+12\n1,jam\n", {}, "rounded 1 id"),
+        ("order,item\nNULL,tea\nNULL,jam\n", {}, "1 id that may mean"),
+        ("order,item\n1,4.00638E+12\n1,jam\n", {}, "1 id that may have been rounded"),
         ('"tea,jam"\n"tea,milk"\n', {}, "cells were split"),
         ("Warenkorb\n1,2\n2\n3,1,2\n", {}, "as a header"),
     ],

@@ -56,10 +56,9 @@ def test_two_kinds_of_node(write):
     assert thali.read_links([("C#", "Java"), ("New York", "F#")]).bipartite
     assert not thali.read_links([("a", "c"), ("b", "c")], directed=True).bipartite
     path = write("user,product\n1,1\n1,2\n")
-    assert edges(path, bipartite=True) == [("1", "1"), ("1", "2")]
-    with pytest.warns(DataWarning) as caught:
-        edges(path)
-    assert "bipartite=True" in str(caught[0].message)
+    with pytest.warns(DataWarning, match="name two kinds"):
+        assert edges(path) == edges(path, bipartite=True) == [("1", "1"), ("1", "2")]
+    assert edges(path, bipartite=False) == [("1", "2")]
 
 
 def test_values(write):

@@ -1,20 +1,11 @@
-"""Numbering ids and sorting rows, across the blocks and threads that large tables are cut into."""
+"""Numbering ids and sorting rows."""
 
 import numpy as np
 import polars as pl
 import pytest
 
-from thali.data.tables import distinct
 from thali.data.tables.values import factorize
-from thali.numerics import threads
-from thali.numerics.sorting import reordered, stable_sort
-
-
-@pytest.fixture(params=[1, 2, 5], autouse=True)
-def small_pieces(request, monkeypatch):
-    monkeypatch.setattr(threads, "usable_cores", lambda: request.param)
-    monkeypatch.setattr(threads, "_LEAST_SHARE", 10)
-    monkeypatch.setattr(distinct, "BLOCK", 300)
+from thali.numerics.sorting import sort_keys, stable_sort
 
 
 @pytest.mark.parametrize("spell", [int, str, "a rather long name for item {}".format])
@@ -27,7 +18,7 @@ def test_ids_are_numbered_in_their_own_order(spell):
     assert [ids.ids[at] if at >= 0 else None for at in positions] == cells
 
 
-def test_spellings_of_one_id_meet_across_pieces():
+def test_spellings_of_one_id_meet():
     ids, positions = factorize(pl.Series(["caf\u00e9"] * 40 + [" "] * 40 + [" cafe\u0301 "] * 40))
     assert (ids.ids, positions.tolist()) == (("caf\u00e9",), [0] * 40 + [-1] * 40 + [0] * 40)
 
@@ -54,4 +45,11 @@ def test_the_sort_is_stable(most):
     keys = np.random.default_rng(0).integers(most, size=1003)
     order, ordered = stable_sort(keys.copy())
     assert order.tolist() == np.argsort(keys, kind="stable").tolist()
-    assert ordered.tolist() == reordered(keys, order).tolist() == sorted(keys)
+    assert ordered.tolist() == sorted(keys)
+
+
+def test_sort_keys_compare_as_rows_do():
+    rng = np.random.default_rng(0)
+    pools = [[-1, 0, 2**30], [-(2**62), 5, 2**62], [0.5, 1e300, -3.0], [7.0, 2.0**30], [0, 2**30], [0, 2**30]]
+    columns = [rng.choice(pool, 2000) for pool in pools]
+    assert np.argsort(sort_keys(*columns), kind="stable").tolist() == np.lexsort(columns[::-1]).tolist()

@@ -59,7 +59,7 @@ PIECES = ["user", "item", "rating", "order", "source", "target", "value", "date"
 PIECES += [",", ",", ",", "\n", "\n", ";", " ", '"', "#", "[", "]", "{", "\t", "\x00", "é"]
 
 
-@pytest.mark.parametrize("reader", ["read_baskets", "read_ratings", "read_links"])
+@pytest.mark.parametrize("reader", ["read_baskets", "read_ratings", "read_links", "read_events"])
 @given(content=st.lists(st.sampled_from(PIECES), max_size=30).map(lambda parts: "".join(parts).encode()) | st.binary())
 def test_any_file_is_read_or_clearly_refused(path, reader, content):
     path.write_bytes(content)

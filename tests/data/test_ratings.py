@@ -99,11 +99,11 @@ def test_text_and_integer_ids_are_numbered_alike(write):
     assert thali.read_ratings(write("user,item,rating\n10,a,1\n9,a,2\n")).users.ids == ("9", "10")
 
 
-def test_western_text_gets_a_note_and_other_encodings_an_error(write):
+def test_western_text_gets_a_note_and_so_do_other_code_pages(write):
     with pytest.warns(DataWarning, match="cp1252"):
         assert rows(write("user;item;rating\nzoë;café;4,5\n".encode("cp1252"))) == [("zoë", "café", 4.5)]
     path = write("user,item,rating\nИван,чай,5\nПетр,кофе,4\n".encode("cp1251"))
-    with pytest.raises(InputError, match="encoding="):
+    with pytest.warns(DataWarning, match="encoding="):
         rows(path)
     assert rows(path, encoding="cp1251")[0] == ("Иван", "чай", 5)
 
@@ -156,6 +156,7 @@ def test_nothing_is_silent(write, content, warning):
     with pytest.warns(DataWarning, match=warning) as caught:
         ratings = thali.read_ratings(write(content))
     assert len(caught) == len(ratings.reading.notes) == 1
+    assert "ann" not in ratings.reading.notes[0].lower()
     assert caught[0].filename == __file__
 
 

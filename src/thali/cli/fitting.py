@@ -62,7 +62,7 @@ def _fit(task: Task) -> Callable[..., None]:
         output: _Destination,
         model: Annotated[str, Option(metavar="NAME", help=f"{', '.join(task.models)}.")] = task.models[0],
         *,
-        reader: Annotated[Given, Flags(*READING, *task.reader_options, "names")],
+        reader: Annotated[Given, Flags(*READING, *task.reader_options, "names", "name_column")],
         tables: Annotated[Given, Flags("categorical", *task.fit_options)],
         settings: Annotated[Given, Flags(*SETTINGS, *task.settings)],
         checkpoint: Annotated[
@@ -105,7 +105,7 @@ def _evaluate(task: Task) -> Callable[..., None]:
         ] = None,
         *,
         length: Annotated[Given, Flags("n")],
-        reader: Annotated[Given, Flags(*READING, *task.reader_options, "names")],
+        reader: Annotated[Given, Flags(*READING, *task.reader_options, "names", "name_column")],
         tables: Annotated[Given, Flags("categorical", *task.fit_options)],
         settings: Annotated[Given, Flags(*SETTINGS, *task.settings)],
         output: Output = None,
@@ -139,7 +139,7 @@ def update(
     file: Annotated[str | None, Argument(metavar="[FILE]", help=f"New ratings, events or links. {_DATA}")] = None,
     *,
     output: _Destination,
-    reader: Annotated[Given, Flags(*ANY_READER, "names")],
+    reader: Annotated[Given, Flags(*ANY_READER, "names", "name_column")],
     tables: Annotated[Given, Flags("categorical", "user_features", *_ITEM_TABLES)],
 ) -> None:
     """Take in new data, or today's item table, with no refit."""
@@ -152,7 +152,7 @@ def update(
     if len(tables) > 1 or tables.keys() - _ITEM_TABLES or (file is None and not tables):
         raise InputError("Give a FILE of new data, or one table of the items or nodes that are listed, or both.")
     if file is not None:
-        reader = question.checked(reader, (*READING, *task.reader_options, "names"))
+        reader = question.checked(reader, (*READING, *task.reader_options, "names", "name_column"))
         data = _read(task, file, reader | task.trial.reading_like(model=model))
         model = question(data, **with_data, **codes if with_data else {})
     for table in tables.values():

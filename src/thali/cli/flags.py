@@ -35,6 +35,7 @@ COLUMNS = {
     "event": _column("kinds of event, such as view and buy"),
     "weight": _column("counts, quantities or durations"),
     "names": _flag(str, "A file of ids and names, or a column of names.", "FILE"),
+    "name_column": _flag(list[str], "The column of names in that file. Repeat it to join several.", "COLUMN"),
     "categorical": _flag(list[str], "A side table's column whose numbers are codes. Repeat it.", "COLUMN"),
 }
 _READING = {
@@ -42,6 +43,8 @@ _READING = {
     "encoding": _flag(str, "For text that is not UTF-8, UTF-16 or cp1252.", "NAME"),
     "header": _flag(bool, "Whether the first row is a header, if it is not found."),
     "day_first": _flag(bool, "Whether 01/02/2026 is 1 February."),
+    "merge_case": _flag(bool, "Whether ids that differ only in letter case are one."),
+    "query": _flag(str, "What to select, where FILE is a sqlite:// or postgresql:// URL.", "SQL"),
     "layout": _flag(Literal["lists", "order-lines", "one-hot"], "What a row is."),
     "directed": _flag(bool, "Whether links have a direction."),
     "bipartite": _flag(bool, "Whether sources and targets are two kinds of node."),
@@ -101,7 +104,7 @@ _ASKING = {
 FLAGS: dict[str, Any] = COLUMNS | _READING | _FITTING | _SETTINGS | _LISTING | _ASKING
 
 TEXT = ("sep", "encoding", "header")  # of any file
-READING = (*TEXT, "time", "day_first")  # of every reader, beside `names`
+READING = (*TEXT, "time", "day_first", "merge_case", "query")  # of every reader, beside `names`
 SETTINGS = ("random_state", "n_jobs", "progress")  # of every model
 LISTING = tuple(_LISTING)
 

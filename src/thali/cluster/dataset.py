@@ -8,7 +8,7 @@ import polars as pl
 
 from thali.data.files import PathLike
 from thali.data.tables.sheet import FrameSheet
-from thali.data.tables.sources import is_path, parquet_parts, reading_parquet
+from thali.data.tables.sources import is_path, parquet_parts, reading_parquet, scan_part
 
 PIECE_ROWS = 2_000_000
 
@@ -48,7 +48,7 @@ class Piece:
 
     def open(self) -> FrameSheet:
         with reading_parquet(str(self.file)):
-            return _PieceSheet(pl.scan_parquet(self.file, glob=False).slice(self.first, self.length).collect(), self)
+            return _PieceSheet(scan_part(self.file).slice(self.first, self.length).collect(), self)
 
 
 class _PieceSheet(FrameSheet):

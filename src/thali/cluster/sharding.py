@@ -102,7 +102,7 @@ def _shard(cluster: Cluster, data: Any, reader: Callable[..., Any]) -> Sharded:
             warn(note)
         for ids in (users, items) if isinstance(data, ParquetDataset) else ():
             note_lookalikes(Path(data.path).name, ids)
-        items = with_names(items, names, options.get("encoding"))
+        items = with_names(items, names, options.get("encoding"), options.get("name_column"))
     facts = next(found.facts for found in read if len(found.ids)) | {"shards": str(len(shards))}
     return Sharded(
         rows=Shards(cluster, [rows for (rows, _), _ in shards], starts_of([found.n_rows for found in summaries])),

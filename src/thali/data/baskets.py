@@ -15,7 +15,7 @@ from thali.data.names import ignored, name_role, with_names
 from thali.data.tables import headers
 from thali.data.tables.roles import Column, Columns, Role
 from thali.data.tables.sources import is_sparse, open_sheet
-from thali.errors import InputError, NoDataError, Tally, collect_notes, shown, warn
+from thali.errors import InputError, NoDataError, Remark, Tally, collect_notes, option, shown, warn
 from thali.numerics.arrays import Array, starts_of
 from thali.numerics.keys import pack, run_starts, unpack
 from thali.numerics.rows import Rows
@@ -31,6 +31,9 @@ def read_baskets(
     time: Column = None,
     ignore: Ids = (),
     names: Any = None,
+    name_column: Columns = None,
+    merge_case: bool = False,
+    query: str | None = None,
     sep: str | None = None,
     encoding: str | None = None,
     header: bool | None = None,
@@ -58,15 +61,15 @@ def read_baskets(
                 "time": Role(time, headers.TIME),
                 "names": name_role(names),
             }
-            if is_sparse(data):
-                entries = from_matrix(data)
-            else:
-                sheet = open_sheet(data, roles=roles, sep=sep, encoding=encoding)
-                entries = from_sheet(sheet, roles, layout, header, day_first)
+            sheet = open_sheet(data, roles=roles, sep=sep, encoding=encoding, query=query, merge_case=merge_case)
+            entries = from_matrix(data) if is_sparse(data) else from_sheet(sheet, roles, layout, header, day_first)
             baskets = replace(_assemble(entries), reading=Reading.of(data, entries.facts))
+            if sheet.is_file and not sheet.is_piece and len(baskets.sets.indices) == len(baskets) >= 20:
+                text = f"{sheet.name}: every basket has one item, which shows nothing of what goes together"
+                warn(Remark(text, remedy=f"If that is not so, give {option('basket')} or {option('sep')}."))
             names = names if baskets.items.names is None else None
-        if names is not None:
-            baskets = replace(baskets, items=with_names(baskets.items, names, encoding))
+        if names is not None or name_column is not None:
+            baskets = replace(baskets, items=with_names(baskets.items, names, encoding, name_column))
         if (unwanted := ignored(baskets.items, baskets.sets.indices, ignore)) is not None:
             baskets = replace(baskets._with_entries(~unwanted), reading=baskets.reading)
     if baskets is data and not notes:

@@ -12,7 +12,8 @@ import numpy as np
 import polars as pl
 
 from thali.data.ids import Id, Vocabulary
-from thali.errors import Note, counted
+from thali.data.tables.databases import is_url
+from thali.errors import Note, counted, stored
 from thali.numerics.arrays import Array, starts_of
 from thali.numerics.keys import run_starts
 from thali.numerics.rows import Rows
@@ -22,15 +23,16 @@ from thali.numerics.rows import Rows
 class Reading:
     """How data was read: what was found (layout, columns, counts), and the warnings about it.
 
-    Models are passed round, so it keeps files' names and not their folders.
+    Models are passed round, so it keeps counts and files' names, but no rows, folders or URLs.
     """
 
     facts: dict[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, data: object, facts: dict[str, str]) -> Self:
-        return cls({"file": Path(data).name} | facts if isinstance(data, str | os.PathLike) else facts)
+    def of(cls, data: Any, facts: dict[str, str]) -> Self:
+        is_file = isinstance(data, str | os.PathLike) and not is_url(data)
+        return cls({"file": Path(data).name} | facts if is_file else facts)
 
     def finding(self, size: str, time: pl.Series | None) -> Self:
         """Add how much was read and, if the times are dates or Unix times, the last date."""
@@ -43,7 +45,7 @@ class Reading:
 
     def noting(self, notes: Iterable[Note], *inputs: object) -> Self:
         """Add the notes on some inputs, any of which may be a path."""
-        texts = list(map(str, notes))
+        texts = list(map(stored, notes))
         for path in (os.fspath(each) for each in inputs if isinstance(each, str | os.PathLike)):
             texts = [Path(path).name + text[len(path) :] if text.startswith(path) else text for text in texts]
         return replace(self, notes=(*self.notes, *texts))

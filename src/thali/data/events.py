@@ -8,14 +8,14 @@ import polars as pl
 
 from thali.data.containers import Events, Reading
 from thali.data.ids import Ids
-from thali.data.names import ignored, name_role, named_by_column, with_names
+from thali.data.names import ignored, item_ids, name_role, named_by_column, with_names
 from thali.data.tables import headers
 from thali.data.tables.roles import Column, Columns, Role, Roles, locate, match_roles
-from thali.data.tables.sheet import FrameSheet, Sheet
-from thali.data.tables.sources import is_sparse, open_sheet
+from thali.data.tables.sheet import Sheet
+from thali.data.tables.sources import open_sheet
 from thali.data.tables.table import Table
 from thali.data.tables.values import parse_numbers
-from thali.errors import InputError, NoDataError, Tally, collect_notes, shown, warn
+from thali.errors import InputError, NoDataError, Remark, Tally, collect_notes, option, shown, warn
 from thali.numerics.arrays import Array
 from thali.numerics.sorting import dense_ranks, sort_keys
 
@@ -32,6 +32,9 @@ def read_events(
     weight: Column = None,
     ignore: Ids = (),
     names: Any = None,
+    name_column: Columns = None,
+    merge_case: bool = False,
+    query: str | None = None,
     sep: str | None = None,
     encoding: str | None = None,
     header: bool | None = None,
@@ -58,14 +61,15 @@ def read_events(
                 "weight": Role(weight, headers.WEIGHT),
                 "names": name_role(names),
             }
-            table = _open_table(_open_sheet(data, roles, sep, encoding), roles, header)
+            sheet = open_sheet(data, roles=roles, sep=sep, encoding=encoding, query=query, merge_case=merge_case)
+            table = _open_table(sheet, roles, header)
             log = _from_table(table, day_first)
             log = replace(log, reading=Reading.of(data, table.facts()))
-            del table
+            del sheet, table
             log = _in_order(log)
             names = names if log.items.names is None else None
-        if names is not None:
-            log = replace(log, items=with_names(log.items, names, encoding))
+        if names is not None or name_column is not None:
+            log = replace(log, items=with_names(log.items, names, encoding, name_column))
         if (unwanted := ignored(log.items, log.item, ignore)) is not None:
             log = replace(log._subset(np.flatnonzero(~unwanted)), reading=log.reading)
     if log is data and not notes:
@@ -73,21 +77,13 @@ def read_events(
     return replace(log, reading=log.reading.finding(repr(log)[1:-1], log.time).noting(notes, data, names))
 
 
-def _open_sheet(data: Any, roles: Roles, sep: str | None, encoding: str | None) -> Sheet:
-    if not is_sparse(data):
-        return open_sheet(data, roles=roles, sep=sep, encoding=encoding)
-    cells = data.tocoo()
-    frame = pl.DataFrame({"user": cells.row, "item": cells.col, "weight": cells.data})
-    return FrameSheet(frame, "The data", "a matrix")
-
-
 def _open_table(sheet: Sheet, roles: Roles, header: bool | None) -> Table:
     labels, first = locate(sheet, roles, header)
     found = match_roles(labels or [], roles)
     if "basket" in found and "user" not in found and roles["user"].given is None:
         raise InputError(
-            f"{sheet.name} has orders, but no column of users or sessions. Name it with user=, or read the orders as "
-            "baskets."
+            f"{sheet.name} has orders, but no column of users or sessions. Name it with {option('user')}, or read the "
+            "orders as baskets."
         )
     table = Table(sheet, roles, (labels, first))
     for role in ("position", "weight"):  # a job's position, or a parcel's weight in "oz", only shares the name
@@ -112,12 +108,13 @@ def _sessions(table: Table, user: Array) -> None:
 
 def _from_table(table: Table, day_first: bool | None) -> Events:
     """Return the usable rows, in the table's order."""
-    (users, user), (items, item) = table.ids("user"), table.ids("item")
+    (users, user), (items, item) = table.ids("user"), item_ids(table)
     time = table.times(day_first, needed=True)
     _sessions(table, user)
     orders, basket = table.ids("basket") if "basket" in table else (None, None)
     kinds, event = table.ids("event") if "event" in table else (None, None)
-    position = table.numbers("position", "Correct it, or pass position=False") if "position" in table else None
+    remedy = f"Correct it, or pass {option('position', False)}"
+    position = table.numbers("position", remedy) if "position" in table else None
     present = {"user": user >= 0 if basket is None else (user >= 0) | (basket >= 0), "item": item >= 0}
     if time is not None:
         present["time"] = time.is_not_null().to_numpy()
@@ -131,8 +128,9 @@ def _from_table(table: Table, day_first: bool | None) -> Events:
         if len(blank := np.flatnonzero(keep & np.isnan(weight))):
             warn(Tally(f"{table.name}: gave a weight of 1 to", len(blank), "row", " with none", table.example(blank)))
             weight[blank] = 1
-        table.leave_out(np.flatnonzero(keep & (weight <= 0)), "whose weight is 0 or less, such as returns")
+        table.leave_out(np.flatnonzero(keep & (weight <= 0)), "whose weight is 0 or less, such as returns", ["weight"])
         keep &= weight > 0
+    table.note_outcomes("weight")
     if not (keep & (user >= 0)).any():
         raise NoDataError(f"{table.name} holds no data: no usable row has a user.")
     log = Events(
@@ -148,6 +146,9 @@ def _from_table(table: Table, day_first: bool | None) -> Events:
         kinds=kinds,
         weight=weight,
     )
+    if table.sheet.is_file and len(users) == len(table) >= 20:
+        text = f"{table.name}: every user has one event, which shows nothing of what goes together"
+        warn(Remark(text, remedy=f"If the column of users is another, name it with {option('user')}."))
     if time is None and position is None and table.roles["position"].given is None:
         log = _with_basket_numbers(log, table)
     return log if keep.all() else log._subset(np.flatnonzero(keep))
@@ -170,7 +171,8 @@ def _with_basket_numbers(log: Events, table: Table) -> Events:
     if counted_up.sum() <= max(len(first) / 2, 2) or baskets.max() < 2:
         return log
     label = shown(table.labels[table.found["basket"]])
-    warn(f"{table.name}: {label} counts up within each user, so it gives their order. If not, pass position=False.")
+    text = f"{table.name}: {label} counts up within each user, so it gives their order"
+    warn(Remark(text, remedy=f"If not, pass {option('position', False)}."))
     table.found["position"] = table.found["basket"]
     return replace(log, position=position.astype(np.float64))
 

@@ -1,10 +1,12 @@
 """Opening the user's files, and replacing them whole or not at all."""
 
+import glob
 import os
 import secrets
 import shutil
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
@@ -41,18 +43,49 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
             yield file
         return
     target = target.resolve()
-    draft = target.with_name(f".{target.name[:50]}.{secrets.token_hex(4)}.part")
     try:
-        with draft.open("xb") as file:
-            if target.exists():
-                shutil.copymode(target, draft)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
+        with _draft_of(target) as draft:
+            with draft.open("wb") as file:
+                if target.exists():
+                    shutil.copymode(target, draft)
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
     except OSError as error:
         if error.errno and error.filename is None:  # a full disk does not say which file it stopped
             error.filename = os.fspath(path)
         raise
-    finally:
-        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def _draft_of(target: Path) -> Iterator[Path]:
+    """Make an empty file beside `target`, and remove those that killed writers left. A live writer's is locked."""
+    stem = f".{target.name[:50]}."
+    for old in target.parent.glob(f"{glob.escape(stem)}{'[0-9a-f]' * 8}.part"):
+        with suppress(OSError), _locked(old, wait=False):
+            old.unlink()
+    while True:
+        draft = target.with_name(f"{stem}{secrets.token_hex(4)}.part")
+        draft.touch(exist_ok=False)
+        try:
+            with ExitStack() as stack:
+                with suppress(OSError):  # the file system may have no locks
+                    stack.enter_context(_locked(draft, wait=True))
+                if draft.exists():  # unless another writer took it for stale before it was locked
+                    yield draft
+                    return
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def _locked(path: Path, *, wait: bool) -> Iterator[None]:
+    if sys.platform == "win32":  # which does not let an open file be removed anyway
+        yield
+        return
+    import fcntl
+
+    with path.open("r+b") as file:
+        fcntl.flock(file, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield

@@ -1,5 +1,6 @@
 """Adjacency matrices and NetworkX graphs as lists of edges."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
@@ -8,17 +9,18 @@ import numpy as np
 import polars as pl
 
 from thali.data.ids import is_one
+from thali.data.tables.graph_files import WITHOUT_DIRECTION
 from thali.data.tables.roles import Roles, filled, find_header, is_number, match_roles
 from thali.data.tables.sheet import HEAD, FrameSheet, Sheet, to_series
-from thali.data.tables.sources import is_sparse, open_sheet
+from thali.data.tables.sources import is_sparse, refuse_forked_child
 from thali.data.tables.values import factorize, parse_number, parse_numbers
-from thali.errors import InputError, shown, warn
+from thali.errors import InputError, option, shown, warn
 from thali.numerics.arrays import Array
 from thali.numerics.keys import pack, unpack
 
 
 @dataclass(frozen=True)
-class Graph:
+class Edges:
     """A sheet of edges, and what else its input states: its kind, and every node, isolated ones included."""
 
     sheet: Sheet
@@ -28,23 +30,38 @@ class Graph:
     targets: pl.Series | None = None
 
 
-def as_graph(
-    data: Any, roles: Roles, sep: str | None, encoding: str | None, directed: bool | None, bipartite: bool | None
-) -> Graph:
+def as_edges(
+    data: Any, opener: Callable[[Any], Sheet], roles: Roles, directed: bool | None, bipartite: bool | None
+) -> Edges:
     if hasattr(data, "is_directed") and hasattr(data, "edges"):
-        return _from_networkx(data, directed, bipartite)
-    if is_sparse(data):
-        cells = data.tocoo(copy=True)
+        refuse_forked_child()
+        return _from_networkx(data, "The graph", "a NetworkX graph", directed, bipartite)
+    if _is_edge_index(data):
+        warn("The data: read an array of two rows as one link in each column.")
+        data = np.asarray(data).T
+    sheet = opener(data)
+    if is_sparse(sheet.origin):
+        cells = sheet.origin.copy()
         cells.sum_duplicates()
-        sides = [pl.Series(np.arange(size)) for size in cells.shape]
-        return _from_matrix("The data", (cells.row, cells.col, cells.data), sides, directed, bipartite)
-    sheet = open_sheet(data, roles=roles, sep=sep, encoding=encoding)
+        sides = [pl.Series(np.arange(size) + (sheet.form == "Matrix Market")) for size in cells.shape]
+        return _from_matrix(sheet.name, (cells.row, cells.col, cells.data), sides, directed, bipartite)
+    if sheet.origin is not None and sheet.form in WITHOUT_DIRECTION:
+        edges = _from_networkx(sheet.origin, sheet.name, sheet.form, True, False)
+        return Edges(edges.sheet, directed, bool(bipartite), None if bipartite else edges.nodes)
+    if sheet.origin is not None:
+        return _from_networkx(sheet.origin, sheet.name, sheet.form, directed, bipartite)
     known = find_header(sheet, roles)
     if (known and {"source", "target"} <= match_roles(known[0], roles).keys()) or not (matrix := _as_matrix(sheet)):
-        return Graph(sheet, directed, bipartite)
+        return Edges(sheet, directed, bipartite)
     values, sides = matrix
     rows, columns = np.nonzero(values)
     return _from_matrix(sheet.name, (rows, columns, values[rows, columns]), sides, directed, bipartite)
+
+
+def _is_edge_index(data: Any) -> bool:
+    """Tell an array of shape (2, links), as PyTorch Geometric has, from two rows of source, target and weight."""
+    is_array = hasattr(data, "__array__") and not hasattr(data, "columns") and getattr(data, "ndim", 0) == 2
+    return is_array and data.shape[0] == 2 and data.shape[1] > 3
 
 
 def _as_matrix(sheet: Sheet) -> tuple[Array, list[pl.Series]] | None:
@@ -99,12 +116,11 @@ def _is_square(rows: list[list[str]], width: int) -> bool:
 
 def _from_matrix(
     name: str, cells: tuple[Array, Array, Array], sides: list[pl.Series], directed: bool | None, bipartite: bool | None
-) -> Graph:
+) -> Edges:
     rows, columns, values = cells
     if not (values >= 0).all():
-        raise InputError(
-            f"{name}: an adjacency matrix cannot hold negative numbers or NaN. List such cells with value=."
-        )
+        remedy = f"List such cells, with {option('value')}."
+        raise InputError(f"{name}: an adjacency matrix cannot hold negative numbers or NaN. {remedy}")
     if not np.isin(values, (0, 1)).all():
         warn(f"{name}: the matrix's weights were not used. Every cell above 0 is a link.")
     rows, columns = rows[values > 0], columns[values > 0]
@@ -116,15 +132,15 @@ def _from_matrix(
         if len(lone := np.setdiff1d(pack(rows, columns), pack(columns, rows), assume_unique=True)):
             a, b = (shown(sides[0][int(ends[0])]) for ends in unpack(lone))
             raise InputError(
-                f"{name}: the matrix is not symmetric: it links {a} to {b}, but not back. Pass directed=True, or "
-                "bipartite=True if its rows and columns are two kinds of node."
+                f"{name}: the matrix is not symmetric: it links {a} to {b}, but not back. Pass "
+                f"{option('directed', True)}, or {option('bipartite', True)} if its rows and columns are two kinds."
             )
         rows, columns = rows[rows <= columns], columns[rows <= columns]
     edges = pl.DataFrame({"source": sides[0].gather(rows), "target": sides[1].gather(columns)})
-    return Graph(FrameSheet(edges, name, "an adjacency matrix"), bool(directed), bool(bipartite), *sides)
+    return Edges(FrameSheet(edges, name, "an adjacency matrix"), bool(directed), bool(bipartite), *sides)
 
 
-def _from_networkx(graph: Any, directed: bool | None, bipartite: bool | None) -> Graph:
+def _from_networkx(graph: Any, name: str, form: str, directed: bool | None, bipartite: bool | None) -> Edges:
     """Edge attributes become columns. The node attribute `bipartite`, 0 or 1, gives the sides, as in NetworkX."""
     edges = list(graph.edges(data=True))
     side = dict(graph.nodes(data="bipartite"))
@@ -137,7 +153,7 @@ def _from_networkx(graph: Any, directed: bool | None, bipartite: bool | None) ->
         if within := [(a, b) for a, b, _ in edges if side[a] == side[b]]:
             raise InputError(
                 f"The edge {shown(within[0])} joins two nodes of one side. Give every node the attribute 'bipartite', "
-                "0 or 1, or pass bipartite=False."
+                f"0 or 1, or pass {option('bipartite', False)}."
             )
         edges = [(b, a, attributes) if side[a] else (a, b, attributes) for a, b, attributes in edges]
     elif directed and not graph.is_directed():
@@ -150,4 +166,4 @@ def _from_networkx(graph: Any, directed: bool | None, bipartite: bool | None) ->
     columns = {str(key): to_series([attributes.get(key) for _, _, attributes in edges]) for key in keys}
     columns |= {"source": ids(edge[0] for edge in edges), "target": ids(edge[1] for edge in edges)}
     sides = [ids(node for node in graph if side[node] == which) for which in (0, 1)] if bipartite else [ids(graph)]
-    return Graph(FrameSheet(pl.DataFrame(columns), "The graph", "a NetworkX graph"), directed, bipartite, *sides)
+    return Edges(FrameSheet(pl.DataFrame(columns), name, form), directed, bipartite, *sides)

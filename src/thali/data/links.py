@@ -1,19 +1,20 @@
 """Reading links."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from thali.data.containers import Contacts, Links, Reading, compact
-from thali.data.graphs import Graph, as_graph
+from thali.data.graphs import Edges, as_edges
 from thali.data.ids import Vocabulary
 from thali.data.names import with_names
 from thali.data.tables import headers
-from thali.data.tables.roles import Column, Role, locate
+from thali.data.tables.roles import Column, Columns, Role, locate
+from thali.data.tables.sources import open_sheet
 from thali.data.tables.table import Table
-from thali.data.tables.values import factorize
-from thali.errors import InputError, collect_notes, counted, examples, shown, warn
+from thali.errors import InputError, Remark, Tally, collect_notes, counted, examples, option, shown, warn
 from thali.numerics.arrays import Array
 from thali.numerics.keys import run_starts
 from thali.numerics.sorting import sort_keys, stable_sort
@@ -30,6 +31,9 @@ def read_links(
     bipartite: bool | None = None,
     time: Column = None,
     names: Any = None,
+    name_column: Columns = None,
+    merge_case: bool = False,
+    query: str | None = None,
     sep: str | None = None,
     encoding: str | None = None,
     header: bool | None = None,
@@ -43,9 +47,10 @@ def read_links(
     is a mapping or a side file of node names. docs/input.md has the details.
     """
     if isinstance(data, Links):
-        return _named(data, names, encoding)
+        return _named(data, names, encoding, name_column)
     if directed and bipartite:
-        raise InputError("A bipartite graph's links have no direction. Pass only one of directed= and bipartite=.")
+        options = f"{option('directed')} and {option('bipartite')}"
+        raise InputError(f"A bipartite graph's links have no direction. Pass only one of {options}.")
     with collect_notes() as notes:
         roles = {
             "source": Role(source, headers.SOURCE, required=True),
@@ -54,10 +59,12 @@ def read_links(
             "value": Role(value, headers.VALUE),
             "time": Role(time, headers.TIME),
         }
-        graph = as_graph(data, roles, sep, encoding, directed, bipartite)
+        opener = partial(open_sheet, roles=roles, sep=sep, encoding=encoding, query=query)
+        graph = as_edges(data, opener, roles, directed, bipartite)
+        graph.sheet.merge_case = merge_case
         table = Table(graph.sheet, roles, locate(graph.sheet, roles, header))
         links, rows = _number_nodes(table, graph)
-        links = _named(_merge_cells(table, links, rows, day_first), names, encoding)
+        links = _named(_merge_cells(table, links, rows, day_first), names, encoding, name_column)
     kind = "bipartite" if links.bipartite else "directed" if links.directed else "undirected"
     relations = f", {counted(len(links.relations), 'relation')}" if links.relations else ""
     facts = table.facts() | {"graph": kind + relations}
@@ -65,10 +72,10 @@ def read_links(
     return replace(links, reading=Reading.of(data, facts).finding(repr(links)[1:-1], times).noting(notes, data, names))
 
 
-def _named(links: Links, names: Any, encoding: str | None) -> Links:
-    if names is None or names is False:
+def _named(links: Links, names: Any, encoding: str | None, column: Columns) -> Links:
+    if names is False or (names is None and column is None):
         return links
-    named = with_names(links.nodes.extended(links.targets) if links.targets else links.nodes, names, encoding)
+    named = with_names(links.nodes.extended(links.targets) if links.targets else links.nodes, names, encoding, column)
     found = {str(node): name for node, name in zip(named, named.names or (), strict=True) if name}
     if links.targets is None:
         return replace(links, nodes=named)
@@ -76,7 +83,7 @@ def _named(links: Links, names: Any, encoding: str | None) -> Links:
     return replace(links, nodes=links.nodes if shared else links.nodes.named(found), targets=links.targets.named(found))
 
 
-def _number_nodes(table: Table, graph: Graph) -> tuple[Links, Array]:
+def _number_nodes(table: Table, graph: Edges) -> tuple[Links, Array]:
     """Decide the kind of graph, and return a cell for each complete row, with those rows."""
     nodes, ends = table.ids("source", "target")
     source, target = ends[: len(table)], ends[len(table) :]
@@ -86,14 +93,7 @@ def _number_nodes(table: Table, graph: Graph) -> tuple[Links, Array]:
     source, target = source[rows], target[rows]
     if relations is not None and relation is not None:
         relations, relation = compact(relations, relation[rows])
-    bipartite, directed = graph.bipartite, graph.directed
-    if bipartite is None:
-        is_source = np.zeros(len(nodes), bool)
-        is_source[source] = True
-        bipartite = not directed and not is_source[target].any()
-        _note_kind(table, bipartite, directed)
-    elif not bipartite:
-        _note_kind(table, False, directed)
+    bipartite, directed = _is_bipartite(table, graph, source, target, len(nodes)), graph.directed
     if bipartite:
         nodes, source = _side(table, "source", rows, graph.nodes)
         targets, target = _side(table, "target", rows, graph.targets)
@@ -101,7 +101,7 @@ def _number_nodes(table: Table, graph: Graph) -> tuple[Links, Array]:
     else:
         targets = None
         if graph.nodes is not None:
-            nodes, ends = factorize(table["source"].gather(rows), table["target"].gather(rows), graph.nodes)
+            nodes, ends = table.sheet.ids(table["source"][rows], table["target"][rows], graph.nodes, noting=False)
         else:
             nodes, ends = compact(nodes, np.concatenate([source, target]))
         source, target = ends[: len(rows)], ends[len(rows) : 2 * len(rows)]
@@ -111,29 +111,39 @@ def _number_nodes(table: Table, graph: Graph) -> tuple[Links, Array]:
 
 
 def _side(table: Table, role: str, rows: Array, every: Any) -> tuple[Vocabulary, Array]:
-    nodes, positions = factorize(table[role].gather(rows), *([] if every is None else [every]))
+    nodes, positions = table.sheet.ids(table[role].gather(rows), *([] if every is None else [every]), noting=False)
     return nodes, positions[: len(rows)]
 
 
-def _note_kind(table: Table, bipartite: bool, directed: bool | None) -> None:
-    source, target = (table.labels[table.found[role]] for role in ("source", "target"))
-    if bipartite:
-        warn(f"{table.name}: no source is a target, so the graph was read as bipartite. If not, pass bipartite=False.")
-    elif headers.plain(source) in headers.USER and headers.plain(target) in headers.ITEM:
-        kinds = f"{shown(source)} and {shown(target)}"
-        warn(f"{table.name}: {kinds} share ids, read as one kind of node. If not, pass bipartite=True.")
-    elif directed is None and "relation" not in table:
-        warn(f"{table.name}: links were read as undirected. If they have a direction, pass directed=True.")
+def _is_bipartite(table: Table, graph: Edges, source: Array, target: Array, n_nodes: int) -> bool:
+    """Decide, unless the caller has, whether sources and targets are two kinds of node, and say what was assumed."""
+    ends = [table.labels[table.found[role]] for role in ("source", "target")]
+    cause = None
+    if graph.bipartite is None and not graph.directed:
+        is_source = np.zeros(n_nodes, bool)
+        is_source[source] = True
+        if headers.plain(ends[0]) in headers.USER and headers.plain(ends[1]) in headers.ITEM:
+            cause = f"{shown(ends[0])} and {shown(ends[1])} name two kinds of node"
+        elif not is_source[target].any():
+            cause = "no source is a target"
+    if cause:
+        remedy = f"If not, pass {option('bipartite', False)}."
+        warn(Remark(f"{table.name}: {cause}, so the graph was read as bipartite", remedy=remedy))
+    elif not graph.bipartite and graph.directed is None and "relation" not in table:
+        remedy = f"If they have a direction, pass {option('directed', True)}."
+        warn(Remark(f"{table.name}: links were read as undirected", remedy=remedy))
+    return bool(cause or graph.bipartite)
 
 
 def _values(table: Table, rows: Array) -> Array | None:
     if "value" not in table:
-        spare = [at for at in range(len(table.labels)) if at not in table.found.values() and table.is_used(at)]
-        if spare:
-            labels = examples(table.labels[at] for at in spare)
-            warn(f"{table.name}: did not use {labels}. Every row is a link; value= and relation= can name a column.")
+        if spare := table.spare():
+            text = f"{table.name}: did not use {counted(len(spare), 'column')}, so every row is a link"
+            remedy = f"{option('value')} and {option('relation')} can name a column."
+            warn(Remark(text, examples(table.labels[at] for at in spare), remedy))
         return None
-    remedy = "It must be 1 (a link), 0 or -1 (no link) or blank (unknown); if it is a weight, pass value=False"
+    remedy = "It must be 1 (a link), 0 or -1 (no link) or blank (unknown); if it is a weight, pass "
+    remedy += option("value", False)
     numbers = table.numbers("value", remedy)[rows]
     if len(wrong := rows[~(np.isin(numbers, (-1, 0, 1)) | np.isnan(numbers))]):
         raise table.error(wrong[0], f"the value {shown(table['value'][int(wrong[0])])} cannot be read. {remedy}")
@@ -144,12 +154,13 @@ def _merge_cells(table: Table, links: Links, rows: Array, day_first: bool | None
     """Sort the cells, drop self-loops, and make one cell of each that is listed twice."""
     value, time = _values(table, rows), table.times(day_first)
     loops = links.source == links.target
-    table.leave_out(rows[loops if value is None else loops & (value != 0)], "with a self-loop")
+    table.leave_out(rows[loops if value is None else loops & (value != 0)], "with a self-loop", ["source", "target"])
     source, target = links.source, links.target
     if not links.directed:
         source, target = np.minimum(source, target), np.maximum(source, target)
     if len(links.relations or "1") * links.n_nodes**2 >= 2**63:
-        raise InputError(f"{table.name} has too many relations for its {links.n_nodes:,} nodes. Pass relation=False.")
+        remedy = f"Pass {option('relation', False)}."
+        raise InputError(f"{table.name} has too many relations for its {links.n_nodes:,} nodes. {remedy}")
     keys = source.astype(np.int64) if links.relation is None else links.relation * np.int64(links.n_nodes) + source
     kept = np.flatnonzero(~loops)
     order, keys = stable_sort((keys * links.n_nodes + target)[kept])
@@ -164,12 +175,14 @@ def _merge_cells(table: Table, links: Links, rows: Array, day_first: bool | None
         if len(clashes := np.flatnonzero(most - least == 2)):
             cell = kept[keys == keys[starts[clashes[0]]]]
             yes, no = rows[cell[value[cell] > 0][0]], rows[cell[value[cell] < 0][0]]
-            remedy = "Correct one" + ("" if links.directed or links.bipartite else ", or pass directed=True")
+            remedy = "Correct one" + (
+                "" if links.directed or links.bipartite else f", or pass {option('directed', True)}"
+            )
             raise table.error(no, f"this non-link disagrees with a link ({table.example(np.array([yes]))}). {remedy}")
         value = np.where(most > 0, most, least)
     if len(repeats := np.sort(rows[kept[~first]])):
         how = "" if links.directed or links.bipartite else ", either way round"
-        warn(f"{table.name}: merged {counted(len(repeats), 'row')} already listed{how} ({table.example(repeats)}).")
+        warn(Tally(f"{table.name}: merged", len(repeats), "row", f" already listed{how}", table.example(repeats)))
     if time is not None:
         time, cell = time.rechunk().gather(rows[kept]), np.cumsum(first, dtype=np.int32) - 1
         is_reversed = (source != links.source)[kept]

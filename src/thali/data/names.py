@@ -11,15 +11,17 @@ from thali.data.ids import Ids, Vocabulary, as_list, spelling
 from thali.data.side import side_table
 from thali.data.tables import headers
 from thali.data.tables.delimited import DelimitedSheet
-from thali.data.tables.roles import Column, Role
+from thali.data.tables.roles import Column, Columns, Role
 from thali.data.tables.sources import is_file, open_sheet
 from thali.data.tables.table import Table
 from thali.data.tables.values import factorize, parse_numbers
-from thali.errors import InputError, NoDataError, counted, examples, shown, warn
+from thali.errors import InputError, NoDataError, Remark, counted, examples, option, shown, warn
 from thali.numerics.arrays import Array
 from thali.numerics.keys import pack, run_starts, unpack
 
 _SUFFIXES = {".csv", ".tsv", ".txt", ".dat", ".gz", ".json", ".jsonl", ".parquet", ".xlsx", ".xls"}
+_MOST_WITHOUT_ID = 0.02  # the share of rows that may be left out for want of an id, where they have a name
+_LEAST_AGREEMENT = 0.8  # the share of rows that should have their id's commonest name
 
 
 def name_role(names: Any) -> Role:
@@ -30,36 +32,57 @@ def name_role(names: Any) -> Role:
     return Role(column, headers.NAME)
 
 
+def item_ids(table: Table) -> tuple[Vocabulary, Array]:
+    """Number a table's items. A shop's product names stand in for SKUs that many rows lack, and for line numbers."""
+    items, item = table.ids("item")
+    is_found = "names" in table and table.roles["item"].given is None and not table.sheet.is_piece
+    if not is_found or headers.plain(table.labels[table.found["names"]]) not in headers.PRODUCT_NAME:
+        return items, item
+    lacking = int((table["names"].filter(item < 0).cast(pl.String).str.strip_chars() != "").sum())
+    is_counting = all(str(one) == str(number) for number, one in enumerate(items, 1))
+    if lacking > _MOST_WITHOUT_ID * len(table):
+        cause = f"is blank in {counted(lacking, 'row')}"
+    elif is_counting and _commonest(items, item, table["names"])[1] < _LEAST_AGREEMENT:
+        cause = "numbers each order's lines"
+    else:
+        return items, item
+    ids, names = (table.labels[table.found[role]] for role in ("item", "names"))
+    text = f"{table.name}: took the items from {shown(names)}, because {shown(ids)} {cause}"
+    warn(Remark(text, remedy=f"To use it anyway, pass {option('item', ids)}."))
+    table.found["item"] = table.found.pop("names")
+    return table.ids("item")
+
+
 def named_by_column(items: Vocabulary, positions: Array, table: Table) -> Vocabulary:
     """Name the items from the table's column of names, if it has one. Its rows are the items at `positions`."""
     if "names" not in table:
         return items
     names, agreement = _commonest(items, positions, table["names"])
-    if agreement < 0.8:
+    if agreement < _LEAST_AGREEMENT:
         ids, column = (shown(table.labels[table.found[role]]) for role in ("item", "names"))
-        warn(
-            f"{table.name}: in {1 - agreement:.0%} of the rows, {column} is not the commonest name of their {ids}. "
-            "If those are not the items' ids, name the right column with item=."
-        )
+        text = f"{table.name}: in {1 - agreement:.0%} of the rows, {column} is not the commonest name of their item"
+        warn(Remark(text, remedy=f"If {ids} does not hold the items' ids, name their column with {option('item')}."))
     return items.named(names)
 
 
-def with_names(items: Vocabulary, names: Any, encoding: str | None) -> Vocabulary:
-    """Name the items from a mapping or a side table."""
-    if names is None or names is False:
+def with_names(items: Vocabulary, names: Any, encoding: str | None, column: Columns = None) -> Vocabulary:
+    """Name the items from a mapping, or from a `column` of a side table."""
+    if names is False or (names is None and column is None):
         return items
+    if column is not None and (names is None or isinstance(names, Mapping)):
+        raise InputError(f"{option('name_column')} chooses a column of the table that is given as {option('names')}.")
     if isinstance(names, Mapping):
         found = {spelling(key): text for key, name in names.items() if name == name and (text := spelling(name))}
     else:
-        found = _read_names(names, items, encoding)
+        found = _read_names(names, items, encoding, column)
     named = items.named(found)
     if nameless := [item for item, name in zip(items, named.names or (), strict=True) if name is None]:
         if len(nameless) == len(items):
             raise InputError(
-                f"None of the ids in names= ({examples(found)}) is in the data ({examples(items)}). "
+                f"None of the ids in {option('names')} ({examples(found)}) is in the data ({examples(items)}). "
                 "The first column of a names file must hold the ids."
             )
-        warn(f"names= has no name for {counted(len(nameless), 'id')} ({examples(nameless)}).")
+        warn(Remark(f"Found no name for {counted(len(nameless), 'id')}", examples(nameless)))
     return named
 
 
@@ -67,12 +90,12 @@ def ignored(items: Vocabulary, item: Array, ignore: Ids | None) -> Array | None:
     """Mark the entries of `item` whose id or name is in `ignore`, or return None if there are none."""
     matches = {spelling(value): items.matching(value) for value in as_list(() if ignore is None else ignore)}
     if unknown := [text for text, positions in matches.items() if not positions]:
-        warn(f"ignore= lists {counted(len(unknown), 'item')} that the data lacks ({examples(unknown)}).")
+        warn(Remark(f"Was told to ignore {counted(len(unknown), 'item')} that the data lacks", examples(unknown)))
     if not any(matches.values()):
         return None
     unwanted = np.isin(item, [at for positions in matches.values() for at in positions])
     if unwanted.all():
-        raise NoDataError("ignore= lists every item, so no data is left.")
+        raise NoDataError(f"{option('ignore')} lists every item, so no data is left.")
     return unwanted
 
 
@@ -88,17 +111,41 @@ def _commonest(ids: Vocabulary, positions: Array, column: pl.Series) -> tuple[di
     return found, counts[best].sum() / counts.sum() if len(counts) else 1.0
 
 
-def _read_names(source: Any, items: Vocabulary, encoding: str | None) -> dict[str, str]:
-    sheet = open_sheet(source, encoding=encoding, name="names=")
-    if isinstance(sheet, DelimitedSheet) and (found := _split_at_first_space(sheet, items)):
+def _read_names(source: Any, items: Vocabulary, encoding: str | None, column: Columns) -> dict[str, str]:
+    sheet = open_sheet(source, encoding=encoding, name=option("names"))
+    if column is None and isinstance(sheet, DelimitedSheet) and (found := _split_at_first_space(sheet, items)):
         return found
-    table = side_table(sheet, items, {"names": Role(None, headers.NAME)})
-    if "names" not in table:
-        others = [at for at in range(len(table.columns)) if at != table.found["id"] and table.is_used(at)]
-        if not others:
-            raise InputError(f"{sheet.name} needs a column of ids and a column of names, but has only one.")
-        table.found["names"] = next((at for at in others if len(parse_numbers(table.columns[at])[1])), others[0])
-    return _commonest(*table.ids("id"), table["names"])[0]
+    table = side_table(sheet, items, {"names": Role(None, headers.NAME if column is None else ())})
+    if column is not None:
+        chosen = [table.position("name_column", part) for part in as_list(column)]
+    else:
+        chosen = [table.found["names"]] if "names" in table else _telling_columns(table)
+    return _commonest(*table.ids("id"), _joined(table, chosen))[0]
+
+
+def _joined(table: Table, positions: list[int]) -> pl.Series:
+    return pl.select(pl.concat_str(list(map(table.text, positions)), separator=", ", ignore_nulls=True)).to_series()
+
+
+def _telling_columns(table: Table) -> list[int]:
+    """Choose the first column of words that tells most items apart, or else a few that do so best together."""
+    others = [at for at in table.spare() if not table.columns[at].dtype.is_nested()]
+    if not others:
+        raise InputError(f"{table.name} needs a column of ids and a column of names, but has only one.")
+    texts = [at for at in others if len(parse_numbers(table.columns[at])[1])] or others[:1]
+    words = [at for at in texts if 2 * table.text(at).str.contains(r"^\d").sum() < table.text(at).count()] or texts
+    variety = {at: table.text(at).n_unique() for at in words}
+    enough = len(table) / 2
+    chosen = [next((at for at in words if variety[at] > enough), max(words, key=variety.__getitem__))]
+    while len(chosen) < min(len(texts), 3) and (known := _joined(table, chosen).n_unique()) <= enough:
+        variety = {at: _joined(table, [*chosen, at]).n_unique() for at in texts if at not in chosen}
+        if max(variety.values()) < 1.1 * known:
+            break
+        chosen.append(max(variety, key=variety.__getitem__))
+    if chosen != texts[:1]:
+        text = f"{table.name}: made names from {examples(table.labels[at] for at in chosen)}"
+        warn(Remark(text, remedy=f"{option('name_column')} chooses other columns."))
+    return chosen
 
 
 def _split_at_first_space(sheet: DelimitedSheet, items: Vocabulary) -> dict[str, str] | None:

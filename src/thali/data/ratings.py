@@ -7,16 +7,15 @@ import numpy as np
 import polars as pl
 
 from thali.data.containers import Ratings, Reading, compact
-from thali.data.names import name_role, named_by_column, with_names
+from thali.data.names import item_ids, name_role, named_by_column, with_names
 from thali.data.tables import headers
-from thali.data.tables.roles import Column, Role, Roles, locate
-from thali.data.tables.sheet import FrameSheet, Sheet
-from thali.data.tables.sources import is_sparse, open_sheet
+from thali.data.tables.roles import Column, Columns, Role, locate
+from thali.data.tables.sources import open_sheet
 from thali.data.tables.table import Table
-from thali.errors import Tally, collect_notes, warn
+from thali.errors import Remark, Tally, collect_notes, warn
 from thali.numerics.arrays import Array
 from thali.numerics.keys import run_starts
-from thali.numerics.sorting import reordered, stable_sort
+from thali.numerics.sorting import stable_sort
 
 
 def read_ratings(
@@ -27,6 +26,9 @@ def read_ratings(
     rating: Column = None,
     time: Column = None,
     names: Any = None,
+    name_column: Columns = None,
+    merge_case: bool = False,
+    query: str | None = None,
     sep: str | None = None,
     encoding: str | None = None,
     header: bool | None = None,
@@ -39,7 +41,7 @@ def read_ratings(
     latest rating stands. docs/input.md has the details.
     """
     if isinstance(data, Ratings):
-        return data if names is None else replace(data, items=with_names(data.items, names, encoding))
+        return data if names is None else replace(data, items=with_names(data.items, names, encoding, name_column))
     with collect_notes() as notes:
         roles = {
             "user": Role(user, headers.USER, required=True),
@@ -48,27 +50,41 @@ def read_ratings(
             "time": Role(time, headers.TIME),
             "names": name_role(names),
         }
-        sheet = _open_sheet(data, roles, sep, encoding)
+        sheet = open_sheet(data, roles=roles, sep=sep, encoding=encoding, query=query, merge_case=merge_case)
         table = Table(sheet, roles, locate(sheet, roles, header))
-        ratings = from_table(table, day_first)
+        ratings = _from_table(table, day_first)
+        if not sheet.is_piece:
+            _note_odd_scale(sheet.name, ratings.rating)
         if ratings.items.names is None:
-            ratings = replace(ratings, items=with_names(ratings.items, names, encoding))
+            ratings = replace(ratings, items=with_names(ratings.items, names, encoding, name_column))
     reading = Reading.of(data, table.facts()).finding(repr(ratings)[1:-1], ratings.time)
     facts = reading.facts | {"scale": f"{ratings.rating.min():g} to {ratings.rating.max():g}"}
     return replace(ratings, reading=Reading(facts).noting(notes, data, names))
 
 
-def _open_sheet(data: Any, roles: Roles, sep: str | None, encoding: str | None) -> Sheet:
-    if not is_sparse(data):
-        return open_sheet(data, roles=roles, sep=sep, encoding=encoding)
-    cells = data.tocoo()
-    return FrameSheet(
-        pl.DataFrame({"user": cells.row, "item": cells.col, "rating": cells.data}), "The data", "a matrix"
-    )
+def _note_odd_scale(source: str, rating: Array) -> None:
+    """Warn of numbers that are counts, or of a code for "not rated" that stands among the ratings."""
+    sample = rating[:: len(rating) // 100_000 + 1]
+    levels, counts = np.unique(sample, return_counts=True)
+    if len(levels) < 3:
+        return
+    is_whole = levels[0] >= 0 and (levels == levels.round()).all()
+    if is_whole and levels[-1] > max(10, 5 * np.median(sample)) and counts[-1] < 0.05 * len(sample):
+        text = f"{source}: the ratings look like counts, since most are far below the highest"
+        warn(Remark(text, remedy="Plays, views and purchases are better read as events, with the count as weight."))
+        return
+    gaps, is_spike = np.diff(levels), counts[0] > 3 * counts[1] and counts[1] < counts[2:].max()
+    is_code = {
+        0: levels[0] in (0, -1) and levels[1] > 0 and (gaps[0] > gaps[1:].max() or is_spike),
+        -1: gaps[-1] > 3 * gaps[:-1].sum(),
+    }
+    for end in (end for end in is_code if is_code[end] and counts[end] >= max(0.05 * len(sample), 5)):
+        text = f"{source}: {counts[end] / len(sample):.0%} of the ratings are {levels[end]:g}, apart from the rest"
+        warn(Remark(text, remedy='If that means "not rated", leave those rows out, or read the data as events.'))
 
 
-def from_table(table: Table, day_first: bool | None) -> Ratings:
-    (users, user), (items, item), rating = table.ids("user"), table.ids("item"), table.numbers("rating")
+def _from_table(table: Table, day_first: bool | None) -> Ratings:
+    (users, user), (items, item), rating = table.ids("user"), item_ids(table), table.numbers("rating")
     keep = table.complete_rows({"user": user >= 0, "item": item >= 0, "rating": ~np.isnan(rating)})
     items = named_by_column(items, item, table)
     if keep.all() and (user[1:] >= user[:-1]).all() and ((user[1:] > user[:-1]) | (item[1:] > item[:-1])).all():
@@ -90,7 +106,7 @@ def from_table(table: Table, day_first: bool | None) -> Ratings:
     if not keep.all():
         (users, user), (items, item) = compact(users, user), compact(items, item)
     time = None if time is None else time.rechunk().gather(rows)
-    return Ratings(user=user, item=item, rating=reordered(rating, rows), users=users, items=items, time=time)
+    return Ratings(user=user, item=item, rating=rating[rows], users=users, items=items, time=time)
 
 
 def _latest(table: Table, rows: Array, first: Array, time: pl.Series | None) -> Array:

@@ -9,13 +9,12 @@ import polars as pl
 from thali.data.layouts.entries import Entries
 from thali.data.layouts.lists import from_list_column, from_lists, from_rows, refuse_flags
 from thali.data.layouts.one_hot import from_one_hot, is_one_hot
-from thali.data.names import named_by_column
+from thali.data.names import item_ids, named_by_column
 from thali.data.tables import headers
 from thali.data.tables.roles import Roles, find_header, locate, match_roles
 from thali.data.tables.sheet import ListSheet, Sheet
 from thali.data.tables.table import Table
-from thali.data.tables.values import factorize
-from thali.errors import examples, shown, warn
+from thali.errors import Remark, examples, option, shown, warn
 
 Layout: TypeAlias = Literal["lists", "order-lines", "one-hot"]
 LAYOUTS = get_args(Layout)
@@ -32,7 +31,8 @@ def from_sheet(
     known = None if header is False and sheet.header is None else find_header(sheet, roles)
     found = match_roles(known[0], roles) if known else {}
     is_all_known = known is not None and len(found) == len(known[0])
-    if layout is None and not named and not is_all_known and is_one_hot(sheet):
+    is_order_lines = found.keys() >= {"basket", "item"}
+    if layout is None and not named and not is_all_known and is_one_hot(sheet, blanks=not is_order_lines):
         layout = "one-hot"
     if layout == "one-hot":
         return from_one_hot(sheet, roles["basket"], header)
@@ -48,20 +48,26 @@ def from_sheet(
             refuse_flags(sheet)
         entries = order_lines(Table(sheet, roles, locate(sheet, roles, header)), day_first)
     is_plural = known is not None and "item" in found and headers.plain(known[0][found["item"]]) in _PLURALS
-    return _split_cells(entries, sure=is_plural) if is_plural or (layout is None and not sheet.is_piece) else entries
+    return (
+        _split_cells(sheet, entries, sure=is_plural)
+        if is_plural or (layout is None and not sheet.is_piece)
+        else entries
+    )
 
 
 def order_lines(table: Table, day_first: bool | None) -> Entries:
     label = table.labels[table.found["basket"]]
     if table.roles["basket"].given is None and headers.plain(label) in headers.USER:
-        warn(f"{table.name}: found no column of orders, so each {shown(label)} is one basket. basket= can name one.")
+        text = f"{table.name}: found no column of orders, so each {shown(label)} is one basket"
+        warn(Remark(text, remedy=f"{option('basket')} can name one, or several, such as a customer and a date."))
     orders, order = table.ids("basket")
-    items, item = table.ids("item")
+    items, item = item_ids(table)
     keep = table.complete_rows({"basket": order >= 0, "item": item >= 0})
     if "quantity" in table:
         returned = keep & (table.amounts("quantity") <= 0)
-        table.leave_out(np.flatnonzero(returned), "whose quantity is 0 or less, such as returns")
+        table.leave_out(np.flatnonzero(returned), "whose quantity is 0 or less, such as returns", ["quantity"])
         keep &= ~returned
+    table.note_outcomes("quantity")
     items = named_by_column(items, np.where(keep, item, -1), table)
     time = table.times(day_first)
     return Entries(
@@ -75,7 +81,7 @@ def order_lines(table: Table, day_first: bool | None) -> Entries:
     )
 
 
-def _split_cells(entries: Entries, *, sure: bool) -> Entries:
+def _split_cells(sheet: Sheet, entries: Entries, *, sure: bool) -> Entries:
     """Split cells such as `milk, bread` or `['milk', 'bread']`, where each basket has just one.
 
     Unless a plural header makes it `sure`, several distinct cells, and most, must be like that.
@@ -89,12 +95,10 @@ def _split_cells(entries: Entries, *, sure: bool) -> Entries:
         return entries
     cells = texts.gather(entries.item)
     if not sure:
-        warn(
-            f"{entries.source}: each basket had one cell, so cells were split at {shown(separator)} "
-            f"({examples(cells)}). If each is one item, pass layout='{entries.facts['layout']}'."
-        )
+        text = f"{entries.source}: each basket had one cell, so cells were split at {shown(separator)}"
+        warn(Remark(text, examples(cells), f"If each is one item, pass {option('layout', entries.facts['layout'])}."))
     lists = cells.str.replace(r"^[\[{](.*)[\]}]$", "$1").str.split(separator)
-    items, item = factorize(lists.explode().str.replace(r"""^\s*['"](.*)['"]\s*$""", "$1"))
+    items, item = sheet.ids(lists.explode().str.replace(r"""^\s*['"](.*)['"]\s*$""", "$1"), noting=False)
     rows = np.repeat(np.arange(len(cells)), lists.list.len().to_numpy())[item >= 0]
     time = None if entries.time is None else entries.time.gather(rows)
     facts = entries.facts | {"layout": f"lists in one column, split at {shown(separator)}"}

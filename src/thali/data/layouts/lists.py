@@ -1,6 +1,5 @@
 """Baskets with a row for each."""
 
-import re
 from collections import Counter
 from dataclasses import replace
 
@@ -9,17 +8,21 @@ import polars as pl
 
 from thali.data.layouts.entries import Entries, note_empty
 from thali.data.tables import headers
-from thali.data.tables.roles import Role, filled, is_number, match_roles
+from thali.data.tables.roles import Role, filled, is_number, looks_like_header, match_roles
 from thali.data.tables.sheet import Sheet
-from thali.data.tables.values import factorize, note_lookalikes
-from thali.errors import InputError, examples, shown, warn
+from thali.data.tables.values import factorize
+from thali.errors import InputError, Remark, counted, examples, option, shown, warn
 from thali.numerics.arrays import Array, starts_of
-
-_NUMBERED_COLUMN = re.compile(r"(item|product|column|col)?\d+")
 
 
 def from_lists(sheet: Sheet) -> Entries:
-    return _from_cells(sheet, *sheet.cells(0), None)
+    """Read Python lists as baskets, unless they are many short, distinct rows, such as a cursor's (order, item)."""
+    sizes, cells = sheet.cells(0)
+    entries = _from_cells(sheet, sizes, cells, None)
+    firsts, rows = {row[0] for row in sheet.head if row}, set(map(tuple, sheet.head))
+    if 5 <= len(firsts) < len(rows) >= max(20, 0.8 * len(sheet.head)) and sizes.min() == sizes.max() <= 4:
+        _refuse_if_ambiguous(sheet, entries)
+    return entries
 
 
 def from_list_column(sheet: Sheet, lists: pl.Series, ids: pl.Series | None) -> Entries:
@@ -30,9 +33,7 @@ def from_list_column(sheet: Sheet, lists: pl.Series, ids: pl.Series | None) -> E
 def _from_cells(sheet: Sheet, sizes: Array, cells: pl.Series, ids: pl.Series | None) -> Entries:
     if cells.dtype.is_nested():
         raise InputError(f"{sheet.name}: an item must be text or an integer, but a basket holds {shown(cells[0])}.")
-    items, item = factorize(cells)
-    if not sheet.is_piece:
-        note_lookalikes(sheet.name, items)
+    items, item = sheet.ids(cells)
     basket = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)[item >= 0]
     if not sheet.is_file and len(basket):
         note_empty(sheet.name, len(sizes) - 1 - int(np.count_nonzero(np.diff(basket))))
@@ -48,9 +49,9 @@ def from_rows(sheet: Sheet, basket: Role, header: bool | None, *, sure: bool) ->
     labels = sheet.header or (sheet.head[top] if sheet.head else [])
     words = [headers.plain(label) for label in labels]
     if header is None and sheet.is_file and sheet.header is None:
-        header = _is_header(labels, sheet.head[top + 1 :])
+        header = looks_like_header(labels, sheet.head[top + 1 :], {"basket": basket})
     has_header = bool(header) or sheet.header is not None
-    numbered = np.array([has_header and bool(_NUMBERED_COLUMN.fullmatch(word)) for word in words])
+    numbered = np.array([has_header and bool(headers.NUMBERED.fullmatch(word)) for word in words])
     position = match_roles(labels if has_header else [""] * len(labels), {"basket": basket}).get("basket")
     is_missing = position is None and isinstance(basket.given, str)
     if is_missing or (position is not None and not sure and not numbered.any()):
@@ -62,7 +63,8 @@ def from_rows(sheet: Sheet, basket: Role, header: bool | None, *, sure: bool) ->
         columns = np.arange(len(cells)) - starts_of(sizes)[rows]
         others = [at for at in range(len(labels)) if at == position or (numbered.sum() > 1 and not numbered[at])]
         if unused := [labels[at] for at in others if at != position and labels[at]]:
-            warn(f"{sheet.name}: took the items from the numbered columns, and left out {examples(unused)}.")
+            text = f"{sheet.name}: took the items from the numbered columns"
+            warn(Remark(f"{text}, and left out {counted(len(unused), 'other')}", examples(unused)))
         if position is not None:
             ids = cells.clear(len(sizes)).scatter(rows[columns == position], cells.filter(columns == position))
         is_item = ~np.isin(columns, others)
@@ -76,22 +78,12 @@ def from_rows(sheet: Sheet, basket: Role, header: bool | None, *, sure: bool) ->
             )
         return replace(entries, basket=order[entries.basket], ids=orders.decode(np.arange(len(orders))))
     if not sure and not (numbered.sum() > 1 and not all(map(str.isdigit, words))):
+        refuse_flags(sheet)
         _refuse_if_ambiguous(sheet, entries)
     if has_header and sheet.header is None and not numbered.any():
-        warn(f"{sheet.name}: read the first row ({examples(labels, 4)}) as a header. If not, pass header=False.")
+        remedy = f"If it is not one, pass {option('header', False)}."
+        warn(Remark(f"{sheet.name}: read the first row as a header", examples(labels, 4), remedy))
     return entries
-
-
-def _is_header(row: list[str], below: list[list[str]]) -> bool:
-    words, cells = [headers.plain(label) for label in row if label], {cell for other in below for cell in other if cell}
-    if row[:1] == [""] and words == [str(at) for at in range(len(words))]:  # as pandas writes lists
-        return True
-    if not words or cells.intersection(row):
-        return False
-    if any(word.isdigit() for word in words):
-        return words == [str(at) for at in range(len(words))] and not any(map(is_number, cells))
-    usual = all(_NUMBERED_COLUMN.fullmatch(word) or word in headers.ITEM for word in words)
-    return usual or (len(words) > 1 and words[0] in headers.BASKET) or (bool(cells) and all(map(is_number, cells)))
 
 
 def _first_list(sheet: Sheet) -> int:
@@ -115,14 +107,13 @@ def refuse_flags(sheet: Sheet) -> None:
     if sum(max(map(row.count, flags)) > 1 for row in rows) > len(rows) / 2:
         raise InputError(
             f"{sheet.name}: most rows repeat {' or '.join(map(shown, flags))}, but not every cell is a count. If each "
-            "column is an item, pass layout='one-hot'; if each row lists a basket's items, layout='lists'; if one "
-            "column holds the items, name it with item=."
+            f"column is an item, pass {option('layout', 'one-hot')}; if each row lists a basket's items, "
+            f"{option('layout', 'lists')}; if one column holds the items, name it with {option('item')}."
         )
 
 
 def _refuse_if_ambiguous(sheet: Sheet, entries: Entries) -> None:
-    """Refuse rows that look like flags, or whose first cells never come again further right, like baskets' ids."""
-    refuse_flags(sheet)
+    """Refuse rows whose first cells behave like baskets' ids, and not like items."""
     leads = np.diff(entries.basket, prepend=-1) > 0
     sizes, firsts = np.diff(np.flatnonzero(np.append(leads, True))), entries.item[leads]
     if len(sizes) < 2 or sizes.max() < 2:
@@ -135,14 +126,16 @@ def _refuse_if_ambiguous(sheet: Sheet, entries: Entries) -> None:
     in_runs = (
         np.count_nonzero(np.diff(firsts)) + 1 == leading.sum() < len(firsts) and len(set(rows)) > 0.9 * len(rows) > 4
     )
-    example = examples(max(rows, key=filled, default=()), 4)
+    example, as_lists = examples(max(rows, key=filled, default=()), 4), option("layout", "lists")
     start = (
         f"{sheet.name}: cannot tell the layout of rows such as ({example}), whose first cell looks like a basket's id."
     )
     if is_even and (is_apart or (in_runs and all(is_number(row[0]) for row in rows[1:]))):
         raise InputError(
-            f"{start} If each row is a basket, pass layout='lists'. If each is one item of an order, pass "
-            "layout='order-lines', and header=True if the first row is a header."
+            f"{start} If each row is a basket, read them with {as_lists}. If each is one item of an order, read them "
+            f"with {option('layout', 'order-lines')}, and {option('header', True)} if the first row is a header."
         )
-    if is_apart and leading.sum() == len(sizes) >= 10:
-        raise InputError(f"{start} Pass layout='lists', and basket=0 too if that cell is the basket's id.")
+    # Items would neither rise from row to row nor, in this many rows, all differ.
+    is_unlike_items = is_apart or (np.diff(firsts) > 0).all() or len(sizes) ** 2 > 25 * len(entries.items)
+    if is_unlike_items and leading.sum() == len(sizes) >= 10:
+        raise InputError(f"{start} Pass {as_lists}, and {option('basket', 0)} too if that cell is the basket's id.")

@@ -1,6 +1,7 @@
 """Baskets with a column for each item."""
 
 from dataclasses import replace
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,8 @@ from thali.data.tables import headers
 from thali.data.tables.roles import Role, filled
 from thali.data.tables.sheet import Sheet, to_series
 from thali.data.tables.table import Table
-from thali.data.tables.values import as_ids, factorize, parse_number, parse_numbers
-from thali.errors import InputError, shown, warn
+from thali.data.tables.values import as_ids, parse_number, parse_numbers
+from thali.errors import InputError, Remark, shown, warn
 from thali.numerics.arrays import Array
 
 _MARKS = dict.fromkeys("xty\u2713\u2714", 1.0) | dict.fromkeys("fn", 0.0)
@@ -40,8 +41,8 @@ def _count(text: str) -> float | None:
     return _MARKS.get(text.lower(), parse_number(text))
 
 
-def is_one_hot(sheet: Sheet) -> bool:
-    """Tell whether, but for a first column of ids, the cells are flags, or counts with zeros repeated in a row."""
+def is_one_hot(sheet: Sheet, *, blanks: bool) -> bool:
+    """Tell whether, but for a first column of ids, the cells are flags, or counts among many zeros or `blanks`."""
     start = 0 if sheet.header is not None else _one_hot_start(sheet) + sheet.is_file
     rows = [[_count(cell) for cell in row[1:]] for row in sheet.head[start:] if filled(row)]
     counts = [count for row in rows for count in row]
@@ -58,7 +59,16 @@ def is_one_hot(sheet: Sheet) -> bool:
     names = sheet.header or (sheet.head[start - 1] if start else [])
     if stated <= {0, 1}:
         return bool(stated) and (repeats or any(_count(name) is None for name in names))
+    if blanks and names and _has_scattered_blanks(rows):
+        return True
     return bool(names) and repeats and counts.count(0) > len(counts) / 3
+
+
+def _has_scattered_blanks(rows: list[list[float | None]]) -> bool:
+    """Padded lists have blanks only at the ends of rows, and order lines only in a few columns."""
+    columns = np.array(list(zip_longest(*rows)), float)
+    blank = np.isnan(columns)
+    return len(blank) > 2 and blank.any(axis=1).mean() > 0.7 and (blank[:-1] > blank[1:]).any(axis=0).mean() > 0.25
 
 
 def from_one_hot(sheet: Sheet, basket: Role, header: bool | None) -> Entries:
@@ -73,9 +83,9 @@ def from_one_hot(sheet: Sheet, basket: Role, header: bool | None) -> Entries:
     if basket.given is None:
         _find_ids(table)
     positions = [at for at, label in enumerate(table.labels) if at not in table.found.values() and label]
-    held = [_held(table, at) for at in positions]
+    held = _without_totals(table, [_held(table, at) for at in positions])
     labels = [table.labels[at] if table.has_header else at for at in positions]
-    items, item = factorize(to_series([str(label) for label in labels] if sheet.is_file else labels))
+    items, item = sheet.ids(to_series([str(label) for label in labels] if sheet.is_file else labels), noting=False)
     rows = np.concatenate([np.zeros(0, np.int64), *held])
     note_empty(sheet.name, len(table.stated(np.setdiff1d(np.arange(len(table)), rows))))
     facts = table.facts() | {"layout": "one-hot"}
@@ -100,8 +110,20 @@ def _find_ids(table: Table) -> None:
         table.found["basket"] = at
 
 
-def _held(table: Table, position: int) -> Array:
-    """Return the rows that hold a column's item."""
+def _without_totals(table: Table, held: list[tuple[Array, Array]]) -> list[Array]:
+    """Return the rows that hold each item, but for a last row that sums every column."""
+    used = [(rows, counts) for rows, counts in held if len(rows)]
+    is_sum = len({rows[-1] for rows, _ in used}) == 1 and all(np.isclose(2 * c[-1], c.sum()) for _, c in used)
+    if not is_sum or max(len(rows) for rows, _ in used) < 3:
+        return [rows for rows, _ in held]
+    last = int(used[0][0][-1])
+    warn(Remark(f"{table.name}: skipped a row of totals", table.place(last)))
+    table.blank(pl.Series(np.arange(len(table)) == last))
+    return [rows[:-1] for rows, _ in held]
+
+
+def _held(table: Table, position: int) -> tuple[Array, Array]:
+    """Return the rows that hold a column's item, and their counts."""
     column = table.columns[position]
     if column.dtype.is_nested():
         raise InputError(f"{table.name}: {shown(table.labels[position])} holds {column.dtype}, not counts.")
@@ -111,9 +133,10 @@ def _held(table: Table, position: int) -> Array:
         counts[bad] = marks.replace_strict(_MARKS, default=np.nan).to_numpy()
     is_about_basket = headers.plain(table.labels[position]) in _ABOUT_BASKETS and (counts > 1).any()
     if is_about_basket or (len(bad) and np.isnan(counts).all()):
-        warn(f"{table.name}: left out the column {shown(table.labels[position])}, which holds no item's counts.")
-        return bad[:0]
+        text = f"{table.name}: left out column {position + 1}, which holds no item's counts"
+        warn(Remark(text, shown(table.labels[position])))
+        return bad[:0], counts[:0]
     if len(wrong := np.append(bad[np.isnan(counts[bad])], np.flatnonzero(counts < 0))):
         value, label = shown(column[int(wrong[0])]), shown(table.labels[position])
         raise table.error(wrong[0], f"{value} under {label} is not a count, which a one-hot table must hold")
-    return np.flatnonzero(counts > 0)
+    return np.flatnonzero(counts > 0), counts[counts > 0]

@@ -16,7 +16,7 @@ import polars as pl
 from thali.data.tables.headers import ITEM, SOURCE, plain
 from thali.data.tables.sheet import HEAD, Sheet
 from thali.data.tables.text import require_text_memory
-from thali.errors import InputError, counted, examples, shown, warn
+from thali.errors import InputError, Remark, counted, examples, option, shown, warn
 from thali.numerics.arrays import Array, starts_of
 
 # In order of preference: a semicolon file may hold decimal commas, and a comma file a|b tags.
@@ -24,6 +24,7 @@ _SEPARATORS = {"::": "'::'", "\t": "tab", ";": "semicolon", ",": "comma", "|": "
 _STAND_IN = "\x1f"  # takes the place of a separator that is not one byte
 _QUOTED = re.compile(r'"[^"]*"')
 _PREAMBLE = re.compile(rb'(?:[ \t]*(?:"?#[^\n]*|%[% ][^\n]*|"?sep=(?P<sep>[\t -~])"?[,;]*)?(?:\n|\Z))*+')
+_ZLIB = (b"x\x01", b"x^", b"x\xda")  # Polars takes text that starts so for compressed
 _BLOCK = 100_000
 _CELL_BYTES, _ROW_BYTES = 16, 64
 
@@ -40,8 +41,14 @@ def find_separator(text: str) -> str:
     return best if merit(best)[0] else " " if merit(" ")[0] else ","
 
 
+def _is_from_r(text: bytes) -> bool:
+    """R quotes all text, even a plain word, so a bare NA is a blank."""
+    words = set(re.findall(rb"[^\W\de]+", re.sub(rb'"[^"]*("|\Z)', b"", text))) if re.search(rb'"\w+"', text) else {b""}
+    return b"NA" in words and words <= {b"NA", b"TRUE", b"FALSE"}
+
+
 class DelimitedSheet(Sheet):
-    """Polars splits regular tables. Ragged rows and stray quotes, which it refuses, go to the csv module."""
+    """Polars splits regular tables. Overlong rows, padding and stray quotes, which it misreads, go to `csv`."""
 
     is_file = True
 
@@ -61,21 +68,24 @@ class DelimitedSheet(Sheet):
         stated = {"\\t": "\t", "tab": "\t"}.get(separator or "", separator) or (match["sep"] or b"").decode()
         separator = stated or find_separator(raw[: 1 << 20].decode(errors="ignore"))
         if set(separator) & set('"\r\n'):
-            raise InputError(f"sep= cannot hold a quote or a line break, but is {shown(separator)}.")
+            raise InputError(f"{option('sep')} cannot hold a quote or a line break, but is {shown(separator)}.")
         self.form = f"{_SEPARATORS.get(separator, shown(separator))}-separated text"
         last_comment = preamble.strip().rpartition("\n")[2].lstrip('"# ')
         self.comment = [cell.strip(' "') for cell in last_comment.split(separator)]
         rows = [line for line in preamble.splitlines() if re.match(r"#\w", line) and separator in line]
         if rows and separator != " " and not any(plain(cell) in (*SOURCE, *ITEM) for cell in self.comment):
-            count = counted(len(rows), "opening row")
-            warn(f"{name}: skipped {count} as comments ({examples(rows)}). If they are data, add a header.")
+            text = f"{name}: skipped {counted(len(rows), 'opening row')} as comments"
+            warn(Remark(text, examples(rows), "If they are data, add a header."))
         require_text_memory(raw, name, {separator: _CELL_BYTES, "\n": _ROW_BYTES})
         self._quoting = b'"' in raw
         if len(separator.encode()) > 1:
             raw, separator, self._quoting = raw.replace(separator.encode(), _STAND_IN.encode()), _STAND_IN, False
         self._raw, self._separator = raw, separator
         if self._quoting and separator in "\t|":  # such files often leave a cell's own quotes unescaped
-            self._quoting = self._is_well_quoted()
+            self._quoting = self._is_well_quoted(strictly=False)
+        if self._quoting and _is_from_r(raw[: 1 << 16].rpartition(b"\n")[0]):
+            bare = rb'("[^"]*")|(?<![^%b\n])NA(?![^%b\n])' % ((re.escape(separator.encode()),) * 2)
+            self._raw = re.sub(bare, lambda cell: cell[1] or b'""', raw)
 
     @cached_property
     def head(self) -> list[list[str]]:  # type: ignore[override]
@@ -93,10 +103,38 @@ class DelimitedSheet(Sheet):
             strict=True,
         )
 
-    def _is_well_quoted(self) -> bool:
-        with suppress(csv.Error):
-            return all(True for _ in self._reader())
-        return False
+    def _is_well_quoted(self, *, strictly: bool) -> bool:
+        """Tell whether a quote that opens a cell always closes it too and, `strictly`, there are no others."""
+        inside = b"[^%b\\n]" % re.escape(self._separator.encode())
+        quoted = rb'(?<!%b)(?:"[^"]*+")++(?!%b)' % (inside, inside) + (b"" if strictly else b'|(?<=%b)"' % inside)
+        return bool(re.fullmatch(rb'(?:[^"]*+(?:%b))*+[^"]*+' % quoted, self._raw))
+
+    def _is_regular(self, first: int, width: int) -> bool:
+        """Tell whether the first row has `width` cells and none has more, with no padding or stray quote."""
+        raw, separator = self._raw, self._separator.encode()
+        if self._quoting and not self._is_well_quoted(strictly=True):
+            return False
+        marks = raw.translate(None, bytes(set(range(256)) - set(separator + b"\n" + b'"' * self._quoting)))
+        if self._quoting:
+            marks = marks.replace(b'""', b"")
+            self._refuse_swallowed_rows(marks, width)
+            marks = re.sub(rb'"[^"]*"', b"", marks)
+        is_padded = separator == b" " and (b"  " in raw or b"\n " in raw or raw.startswith(b" "))
+        starts_full = first < len(self.head) and len(self.head[first]) == width
+        return starts_full and separator * width not in marks and not is_padded and not raw.startswith(_ZLIB)
+
+    def _refuse_swallowed_rows(self, marks: bytes, width: int) -> None:
+        """Two stray quotes, such as ditto marks, make one valid cell of the rows between them."""
+        separator = self._separator.encode()
+        for cell in re.finditer(rb'"[^"]*"', marks) if width > 1 else ():
+            inner = cell[0].split(b"\n")[1:]
+            is_rows = len(inner) > 1 and cell[0].count(separator) == len(inner) * (width - 1)
+            if is_rows and set(inner[:-1]) == {separator * (width - 1)}:
+                line = self._lines_above + marks.count(b"\n", 0, cell.start()) + 1
+                raise InputError(
+                    f"{self.name}, line {line}: a quote here hides the next {len(inner):,} rows in one cell. "
+                    "Remove it, or double it and put quotes round its cell."
+                )
 
     def _rows(self) -> Iterator[list[str]]:
         try:
@@ -121,17 +159,15 @@ class DelimitedSheet(Sheet):
     def columns(self, first: int) -> list[pl.Series]:
         width = max(map(len, self.head[max(first - 1, 0) :]), default=1)
         self.check_width(width)
-        padding = [b"  ", b"\n "] if self._separator == " " else [f'{self._separator} "'.encode()] * self._quoting
-        if not any(pattern in self._raw for pattern in padding):
-            with suppress(pl.exceptions.PolarsError):
-                return pl.read_csv(
-                    self._raw,
-                    has_header=False,
-                    separator=self._separator,
-                    quote_char='"' if self._quoting else None,
-                    skip_lines=self._lines_before(first),
-                    schema={str(position): pl.String for position in range(width)},
-                ).get_columns()
+        if self._is_regular(first, width):
+            return pl.read_csv(
+                self._raw,
+                has_header=False,
+                separator=self._separator,
+                quote_char='"' if self._quoting else None,
+                skip_lines=self._lines_before(first),
+                schema={str(position): pl.String for position in range(width)},
+            ).get_columns()
         sizes, cells = self.cells(first)
         if len(sizes) and sizes.max() > 2 * width + 10:
             row = first + int(sizes.argmax())

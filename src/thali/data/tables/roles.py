@@ -1,10 +1,10 @@
 """Finding a sheet's header, and the column for each role that a reader has."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from thali.data.tables.headers import plain, plain_row
+from thali.data.tables.headers import ITEM, NUMBERED, plain, plain_row
 from thali.data.tables.sheet import Sheet
 from thali.data.tables.values import parse_number
 
@@ -86,26 +86,35 @@ def find_header(sheet: Sheet, roles: Roles) -> tuple[list[str], int] | None:
     return max((each for each in candidates if merit(each) >= 2 and not is_data(*each)), key=merit, default=None)
 
 
-def looks_like_header(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
-    """Tell whether a row has words over a column of numbers, and no cell that comes back in its column."""
-    columns = [[other[at] for other in below if at < len(other) and other[at]] for at in range(len(row))]
-    pairs = [(cell, column) for cell, column in zip(row, columns, strict=True) if cell and column]
-    if any(cell in column or is_number(cell) for cell, column in pairs):
+def looks_like_header(row: Sequence[str], below: Sequence[Sequence[str]], roles: Roles | None = None) -> bool:
+    """Judge a first row that is not known by its names alone.
+
+    None of a header's cells comes back below it. They number the columns, name a role, or are words over numbers.
+    """
+    words, cells = [plain(cell) for cell in row if cell], {cell for other in below for cell in other if cell}
+    is_counting = words == [str(at) for at in range(len(words))]  # as pandas labels columns
+    if words and is_counting and not row[0]:
+        return True
+    if not words or not cells.isdisjoint(row):
         return False
-    return any(sum(map(is_number, column)) > 0.8 * len(column) for _, column in pairs)
+    if any(map(is_number, row)):
+        return is_counting and not any(map(is_number, cells))
+    if all(NUMBERED.fullmatch(word) or word in ITEM for word in words) or (cells and all(map(is_number, cells))):
+        return True
+    if len(row) > 1 and _named(row, roles or {}):
+        return True
+    if any(filled(other[len(row) :]) for other in below):  # lists, of which this is one
+        return False
+    columns = [[other[at] for other in below if at < len(other) and other[at]] for at, cell in enumerate(row) if cell]
+    return any(sum(map(is_number, each)) > 0.8 * len(each) for each in columns)
 
 
-def locate(
-    sheet: Sheet, roles: Roles, header: bool | None, is_header: Callable[..., bool] = looks_like_header
-) -> tuple[list[str] | None, int]:
+def locate(sheet: Sheet, roles: Roles, header: bool | None) -> tuple[list[str] | None, int]:
     """Return the header, if there is one, and the number of the first row of data."""
     if (header is not False or sheet.header is not None) and (known := find_header(sheet, roles)):
         return known
     needed = min(sum(role.required for role in roles.values()), max(map(filled, sheet.head), default=0))
     first = next((at for at, row in enumerate(sheet.head) if filled(row) >= needed), 0) if sheet.is_file else 0
     if header is None and sheet.is_file and sheet.head:
-        row, below = sheet.head[first], sheet.head[first + 1 :]
-        header = is_header(row, below) or (
-            bool(_named(row, roles)) and not any(set(row) & set(r) - {""} for r in below)
-        )
+        header = looks_like_header(sheet.head[first], sheet.head[first + 1 :], roles)
     return (sheet.head[first], first + 1) if header and sheet.head else (None, first)

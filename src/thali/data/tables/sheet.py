@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from thali.data.ids import as_list, id_series, is_one, spelling
-from thali.errors import InputError, NoDataError, counted, examples, shown, warn
+from thali.data.ids import Vocabulary, as_list, id_series, is_one, spelling
+from thali.data.tables.values import factorize, merge_cases, note_lookalikes
+from thali.errors import InputError, NoDataError, Remark, counted, examples, shown, warn
 from thali.numerics.arrays import Array
 
 HEAD = 200  # the rows that headers, separators and layouts are judged on
@@ -27,6 +28,8 @@ class Sheet:
     comment: Sequence[str] = ()  # the cells of the last opening comment, which may be a header
     is_file = False  # only a file can have titles, or a header that passes for data
     is_piece = False  # of a larger data set, whose ids are looked over once they have all been read
+    merge_case = False  # whether ids that differ only in letter case are one
+    origin: Any = None  # the matrix or graph whose cells the rows list
 
     def columns(self, first: int) -> list[pl.Series]:
         """Return the rows from `first` on, as columns of one length."""
@@ -40,13 +43,20 @@ class Sheet:
         order = np.arange(len(columns) * len(columns[0])).reshape(len(columns), -1).T.ravel()
         return np.full(len(columns[0]), len(columns)), pl.concat(columns).gather(order)
 
+    def ids(self, *columns: pl.Series, noting: bool = True) -> tuple[Vocabulary, Array]:
+        """Number the ids in some columns, as `factorize` does, and warn of doubtful ones."""
+        ids, positions = merge_cases(*factorize(*columns)) if self.merge_case else factorize(*columns)
+        if noting and not self.is_piece:
+            note_lookalikes(self.name, ids)
+        return ids, positions
+
     def place(self, row: int) -> str:
         return f"row {row + 1}"
 
     def note_titles(self, rows: Iterable[Sequence[str]]) -> None:
         """Warn that these rows, but for blank ones, were skipped."""
         if starts := [next(filter(None, row)) for row in rows if any(row)]:
-            warn(f"{self.name}: skipped {counted(len(starts), 'row')} above the table ({examples(starts)}).")
+            warn(Remark(f"{self.name}: skipped {counted(len(starts), 'row')} above the table", examples(starts)))
 
     def check_width(self, width: int) -> None:
         if width > MOST_COLUMNS:
@@ -86,6 +96,15 @@ def to_series(values: Sequence[Any]) -> pl.Series:
     return pl.Series([_text(value) for value in values], dtype=pl.String)
 
 
+def _plain(column: pl.Series) -> pl.Series:
+    """Turn arrays into lists, and UUIDs, which Parquet and databases hold as 16 bytes, into their usual text."""
+    if column.dtype.is_extension():
+        column = column.ext.storage()
+    if column.dtype == pl.Binary and (column.bin.size() == 16).all():
+        return column.bin.encode("hex").str.replace(r"(.{8})(.{4})(.{4})(.{4})", "$1-$2-$3-$4-")
+    return column.arr.to_list() if column.dtype == pl.Array else column
+
+
 class FrameSheet(Sheet):
     """A frame. Its column names are the header, unless it is a `grid` of bare cells."""
 
@@ -94,8 +113,8 @@ class FrameSheet(Sheet):
         if not frame.width:
             raise NoDataError(f"{name} holds no data: it has no columns.")
         self.check_width(frame.width)
-        if arrays := [column.arr.to_list() for column in frame if column.dtype == pl.Array]:
-            frame = frame.with_columns(arrays)
+        if changed := [plain for column in frame if (plain := _plain(column)) is not column]:
+            frame = frame.with_columns(changed)
         self.header = None if grid else [column.strip() for column in frame.columns]
         self.head = [list(map(_text, row)) for row in zip(*(column[:HEAD].to_list() for column in frame), strict=True)]
         self._frame = frame

@@ -4,23 +4,40 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 import polars as pl
 
 from thali.data.files import PathLike
 from thali.data.ids import as_list, is_one
+from thali.data.tables import workbooks
+from thali.data.tables.databases import is_url, open_database
 from thali.data.tables.delimited import DelimitedSheet
+from thali.data.tables.graph_files import graph_format, parse_graph
 from thali.data.tables.roles import Roles, match_roles
 from thali.data.tables.sheet import FrameSheet, ListSheet, Sheet, to_series
 from thali.data.tables.text import as_utf8, read_bytes, require_text_memory
-from thali.errors import InputError, examples, shown, warn
+from thali.errors import InputError, option, shown
 from thali.numerics.memory import require_memory
 
-_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_UNREAD = {
+    "compressed with bzip2": rb"BZh\d1AY&SY",
+    "compressed with xz": rb"\xfd7zXZ",
+    "compressed with Zstandard": rb"\x28\xb5\x2f\xfd",
+    "an Arrow or Feather file": rb"ARROW1\0",
+    "a NumPy file": rb"\x93NUMPY",
+    "a pickle": rb"\x80[\x02-\x05]",
+    "an HDF5 file": rb"\x89HDF",
+    "a PDF": rb"%PDF-",
+    "an ARFF file": rb"(?i)(?:\s*+%[^\n]*+)*+\s*+@relation\s",
+}
+_FORKED_WITHOUT_EXEC = 0x40  # among a Linux process's flags
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 _JSON_BYTES = {",": 80, ":": 60, "{": 250, "[": 150}  # as Python objects
 _MARKUP = re.compile(rb"\s*<(\?xml|!doctype|html|head|meta|style|table)\b", re.IGNORECASE)
@@ -44,13 +61,52 @@ def open_sheet(
     roles: Roles | None = None,
     sep: str | None = None,
     encoding: str | None = None,
+    query: str | None = None,
+    merge_case: bool = False,
     name: str = "The data",
 ) -> Sheet:
     """`roles` tell a mapping of columns from one such as {user: {item: rating}}, and name the latter's columns."""
+    refuse_forked_child()
+    if query is not None or is_url(data):
+        sheet = open_database(data, query)
+    else:
+        sheet = _open_file(data, roles, sep, encoding) if is_path(data) else _open_object(data, roles, name)
+    if merge_case and sheet.is_piece:
+        raise InputError(f"{option('merge_case')} cannot be used on a cluster. Read the data first, and fit that.")
+    sheet.merge_case = merge_case
+    return sheet
+
+
+def refuse_forked_child() -> None:
+    """Polars would wait for ever for threads that it started before the process was forked. Only Linux can tell."""
+    if not _has_polars_threads(os.getpid()):
+        raise RuntimeError(
+            "Cannot read data in a process that was forked after Polars had been used: its threads are gone. "
+            "Read before the fork, or start processes with multiprocessing.get_context('spawn')."
+        )
+
+
+@cache
+def _has_polars_threads(process: int) -> bool:
+    folder = Path("/proc/self")
+    if not (folder / "task").is_dir():
+        return True
+    if not int((folder / "stat").read_bytes().rpartition(b")")[2].split()[6]) & _FORKED_WITHOUT_EXEC:
+        return True
+    before = set((folder / "task").iterdir())
+    pl.thread_pool_size()  # starts the threads, unless the parent had
+    for thread in (folder / "task").iterdir():
+        with suppress(OSError):  # it has just ended
+            if thread not in before or re.match(rb"polars-\d", (thread / "comm").read_bytes()):
+                return True
+    return False
+
+
+def _open_object(data: Any, roles: Roles | None, name: str) -> Sheet:
     if isinstance(data, Sheet):
         return data
-    if is_path(data):
-        return _open_file(data, roles, sep, encoding)
+    if is_sparse(data) and roles is not None:
+        return _from_matrix(data, roles, name, first=0)
     if isinstance(data, pl.LazyFrame):
         data = data.collect()
     if isinstance(data, pl.Series):
@@ -68,6 +124,27 @@ def open_sheet(
     if is_one(data) or hasattr(data, "read") or is_sparse(data):
         raise InputError(f"{name} must be a path, a frame or a list of rows, but is a {type(data).__name__}.")
     return _from_rows(data, name, "Python lists", is_file=False)
+
+
+def _from_matrix(matrix: Any, roles: Roles, name: str, *, first: int) -> Sheet:
+    """List a sparse matrix's stored cells. Its rows and columns are numbered from `first`."""
+    cells = matrix.tocoo()
+    amount = next((role for role in ("rating", "quantity", "weight") if role in roles), "weight")
+    columns = dict(zip(roles, (cells.row + first, cells.col + first), strict=False)) | {amount: cells.data}
+    sheet = FrameSheet(pl.DataFrame(columns), name, "Matrix Market" if first else "a matrix")
+    sheet.origin = cells
+    return sheet
+
+
+def _from_graph_file(text: bytes, roles: Roles | None, name: str, form: str) -> Sheet:
+    if roles is None or (form != "Matrix Market" and "source" not in roles):
+        raise InputError(f"{name} holds a graph ({form}), which can be read as links.")
+    graph = parse_graph(text, name, form)
+    if is_sparse(graph):
+        return _from_matrix(graph, roles, name, first=1)
+    sheet = ListSheet([], name, form)
+    sheet.origin = graph
+    return sheet
 
 
 def _from_mapping(data: Mapping[Any, Any], roles: Roles | None, name: str) -> Sheet:
@@ -102,6 +179,8 @@ def _from_rows(data: Iterable[Any], name: str, form: str, *, is_file: bool) -> S
 def _from_pandas(frame: Any, name: str) -> Sheet:
     """Convert column by column, which needs no PyArrow and copes with columns of mixed types."""
     frame = frame.to_frame() if frame.ndim == 1 else frame
+    if frame.columns.nlevels > 1 and frame.columns.droplevel(-1).nunique() == 1:  # as `unstack` leaves them
+        frame = frame.droplevel(list(range(frame.columns.nlevels - 1)), axis=1)
     labelled = frame.index.dtype.kind not in "iu" or any(level is not None for level in frame.index.names)
     if labelled and not set(frame.index.names) & set(frame.columns):
         frame = frame.reset_index(allow_duplicates=True)
@@ -136,14 +215,21 @@ def _open_file(path: PathLike, roles: Roles | None, sep: str | None, encoding: s
     raw = read_bytes(path)
     if raw.startswith(b"PAR1") and (b"\x00" in raw[:200] or raw.endswith(b"PAR1")):
         return _open_parquet([raw], name)
-    if raw.startswith(_WORKBOOKS):
-        return _open_workbook(raw, name)
+    if raw.startswith(workbooks.SIGNATURES):
+        return workbooks.open_workbook(raw, name, roles or {})
+    if raw.startswith(b"SQLite format 3\0"):
+        raise InputError(f"{name} is an SQLite database. Give it as sqlite:///{name}, with {option('query')}.")
+    if kind := next((kind for kind, start in _UNREAD.items() if re.match(start, raw)), None):
+        raise InputError(f"{name} is {kind}, which cannot be read. Unpack it, or save it as CSV or Parquet.")
     text = as_utf8(raw, name, encoding)
     del raw
     if text.startswith(b"```"):  # copied from a chat or a README; the blank line keeps the line numbers
         text = b"\n" + text.partition(b"\n")[2].rstrip().removesuffix(b"```")
     if bytes(2) in text[:1000] or text[:1000].count(0) > len(text[:1000]) / 4:
-        raise InputError(f"{name} is not a text, Parquet or Excel file. If it is UTF-16 text, pass encoding='utf-16'.")
+        remedy = f"If it is UTF-16 text, pass {option('encoding', 'utf-16')}."
+        raise InputError(f"{name} is not a text, Parquet or Excel file. {remedy}")
+    if form := graph_format(text, name):
+        return _from_graph_file(text, roles, name, form)
     if _JSON_SUFFIXES.intersection(Path(name.lower()).suffixes) or text[:100].lstrip().startswith((b'["', b'{"')):
         require_text_memory(text, name, _JSON_BYTES)
         return _open_json(text.decode(), roles, name)
@@ -160,29 +246,24 @@ def reading_parquet(name: str) -> Iterator[None]:
         raise InputError(f"Cannot read {name} as Parquet: {str(error).splitlines()[0]}") from error
 
 
+def scan_part(part: Path | bytes) -> pl.LazyFrame:
+    """Scan one Parquet file. Folders just above it such as `date=2026-01-31` are columns."""
+    scan = pl.scan_parquet(part, glob=False)
+    for folder in takewhile(lambda folder: "=" in folder.name, part.parents if isinstance(part, Path) else ()):
+        label, text = map(unquote, folder.name.split("=", 1))
+        value = int(text) if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text) else text
+        if label not in scan.collect_schema():
+            scan = scan.with_columns(pl.lit(None if text == "__HIVE_DEFAULT_PARTITION__" else value).alias(label))
+    return scan
+
+
 def _open_parquet(parts: list[Any], name: str) -> Sheet:
     with reading_parquet(name):
-        scan = pl.concat([pl.scan_parquet(part, glob=False) for part in parts], how="diagonal_relaxed")
+        scan = pl.concat([scan_part(part) for part in parts], how="diagonal_relaxed")
         require_memory(
             scan.select(pl.len()).collect().item() * (8 * len(scan.collect_schema()) + 48), f"Reading {name}"
         )
         return FrameSheet(scan.collect(), name, "Parquet", is_file=True)
-
-
-def _open_workbook(raw: bytes, name: str) -> Sheet:
-    import fastexcel
-
-    try:
-        book = fastexcel.read_excel(raw)
-        sheets = [book.load_sheet(title, header_row=None, skip_rows=0, dtypes="string") for title in book.sheet_names]
-    except fastexcel.FastExcelError as error:
-        raise InputError(f"Cannot read {name} as a workbook. If it is a zip archive, unpack it first.") from error
-    if not (sheets := [sheet for sheet in sheets if sheet.height and sheet.visible == "visible"]):
-        raise InputError(f"{name} holds no data: every sheet is empty.")
-    chosen = max(sheets, key=lambda sheet: sheet.height)
-    if others := [sheet.name for sheet in sheets if sheet is not chosen]:
-        warn(f"{name}: read the longest sheet, {shown(chosen.name)}, and left out {examples(others)}.")
-    return FrameSheet(pl.DataFrame(chosen), name, f"workbook, sheet {shown(chosen.name)}", grid=True, is_file=True)
 
 
 def _open_json(text: str, roles: Roles | None, name: str) -> Sheet:

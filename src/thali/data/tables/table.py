@@ -1,6 +1,6 @@
 """A sheet's rows below its header, with a column for each role."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,11 +8,12 @@ import polars as pl
 
 from thali.data.ids import Vocabulary
 from thali.data.tables import headers
-from thali.data.tables.roles import Role, Roles, filled, is_number, match_roles
+from thali.data.tables.guesses import guess_columns
+from thali.data.tables.roles import Columns, Role, Roles, filled, is_number, match_roles
 from thali.data.tables.sheet import Sheet
 from thali.data.tables.times import TimeError, looks_like_times, parse_times
-from thali.data.tables.values import as_ids, factorize, note_lookalikes, parse_number, parse_numbers
-from thali.errors import InputError, NoDataError, Tally, counted, examples, shown, warn
+from thali.data.tables.values import as_ids, parse_number, parse_numbers
+from thali.errors import InputError, NoDataError, Remark, Tally, counted, examples, option, shown, warn
 from thali.numerics.arrays import Array
 
 _FOOT = 5  # the last rows, where totals may stand above blank rows and footnotes
@@ -40,6 +41,8 @@ class Table:
         self._joined: set[int] = set()
         self.roles = {name: self._join(name, role) if role.parts else role for name, role in roles.items()}
         self.found = self._assign(self.roles)
+        self._guessed = self._guess()
+        self.found |= self._guessed
         self._blank_repeated_headers(header)
         self._blank_totals()
         self._find_time()
@@ -67,24 +70,45 @@ class Table:
     def _has_text(column: pl.Series) -> pl.Series:
         return (column.str.strip_chars() != "").fill_null(False) if column.dtype == pl.String else column.is_not_null()
 
+    def position(self, argument: str, column: Columns) -> int:
+        """Return the place of the column that an argument names."""
+        return self._assign({argument: Role(column, ())})[argument]
+
+    def text(self, position: int) -> pl.Series:
+        """Return a column as trimmed text, with nulls for blanks."""
+        if _is_opaque(column := self.columns[position]):
+            raise InputError(f"{self.name}: {shown(self.labels[position])} must hold text or numbers.")
+        return as_ids(column).cast(pl.String).str.strip_chars().replace("", None)
+
+    def sample(self, position: int) -> list[str]:
+        """Return a column's cells in the first rows that are not blank."""
+        rows = self.sheet.head[self._first :]
+        return [row[position] if position < len(row) else "" for row in rows if any(row)]
+
+    def spare(self) -> list[int]:
+        """Return the columns that hold something and have no role, row numbers aside."""
+        taken = {*self.found.values(), *self._joined}
+        labelled = (at for at, label in enumerate(self.labels) if headers.plain(label) not in headers.ROW_NUMBERS)
+        return [at for at in labelled if at not in taken and self.is_used(at)]
+
     def _check_overflow(self, header: list[str] | None) -> None:
         """Refuse cells past the header, or past the usual width: a separator inside a value has shifted the row."""
         widths = [len(row) for row in self.sheet.head[self._first :] if filled(row)]
         width = len(header) if header else max(widths, key=widths.count, default=len(self.columns))
         for column in self.columns[width:] if self.sheet.is_file else []:
             if len(rows := self._has_text(column).arg_true()):
-                raise self.error(
-                    rows[0],
-                    f"{shown(column[rows[0]])} stands past the table's {counted(width, 'column')}. Put quotes round a "
-                    "value that holds the separator, or name the separator with sep=",
-                )
+                remedy = f"Put quotes round a value that holds the separator, or name that with {option('sep')}"
+                if len(set(widths)) > 2:
+                    remedy += ". Rows that each list a user's items are baskets; an adjacency list must end in .adjlist"
+                value = shown(column[rows[0]])
+                raise self.error(rows[0], f"{value} stands past the table's {counted(width, 'column')}. {remedy}")
 
     def _join(self, name: str, role: Role) -> Role:
         """Add a column that joins those which the caller listed for one role. They stay free for other roles."""
-        positions = [self._assign({name: part})[name] for part in role.parts]
+        positions = [self.position(name, part.given) for part in role.parts]
         if len(positions) == 1:
             return replace(role, given=positions[0])
-        parts = [as_ids(self.columns[at]).cast(pl.String).str.strip_chars().replace("", None) for at in positions]
+        parts = list(map(self.text, positions))
         self._joined.update(positions)
         self.columns.append(pl.select(pl.concat_str(parts, separator=" / ")).to_series())
         self.labels.append(" / ".join(self.labels[at] for at in positions))
@@ -94,9 +118,11 @@ class Table:
         """Failing a usual name, take the only spare column of datetimes; with no header, of dates or Unix times."""
         if "time" not in self.roles or "time" in self or self.roles["time"].given is not None:
             return
-        spare = [at for at in range(len(self.columns)) if at not in self.found.values()]
-        fits = (lambda column: column.dtype == pl.Datetime) if self.has_header else looks_like_times
-        if len(timed := [at for at in spare if fits(self.columns[at])]) == 1:
+        if self.has_header:
+            timed = [at for at, column in enumerate(self.columns) if column.dtype == pl.Datetime]
+        else:
+            timed = [at for at in self.spare() if looks_like_times(self.sample(at))]
+        if len(timed := [at for at in timed if at not in self.found.values()]) == 1:
             self.found["time"] = timed[0]
 
     def _assign(self, roles: Roles) -> dict[str, int]:
@@ -106,55 +132,45 @@ class Table:
             if any(role.required and name not in others for name, role in roles.items()):
                 break
             self.labels, found = ["" if at in blank else label for at, label in enumerate(self.labels)], others
-        listing = examples(self.labels, 12)
         for name, role in roles.items():
             if role.given is not None and role.given is not False and name not in found:
-                which = f"at {name}={role.given}" if type(role.given) is int else f"{shown(role.given)} (for {name}=)"
-                raise InputError(f"{self.name} has no column {which}. It has {listing}.")
+                which = f"at {option(name, role.given)}"
+                which = which if type(role.given) is int else f"{shown(role.given)} (for {option(name)})"
+                raise InputError(f"{self.name} has no column {which}. It has {examples(self.labels, 12)}.")
             if name in found and role.given is None and self.labels.count(self.labels[found[name]]) > 1:
-                label = shown(self.labels[found[name]])
-                raise InputError(f"{self.name} has two columns called {label}. Rename one, or give {name}= a position.")
+                label, remedy = shown(self.labels[found[name]]), f"Rename one, or give {option(name)} a position."
+                raise InputError(f"{self.name} has two columns called {label}. {remedy}")
         if len(set(found.values())) < len(found):
-            raise InputError(f"{self.name}: one column cannot serve two of {', '.join(f'{name}=' for name in found)}.")
-        missing = [name for name, role in roles.items() if role.required and name not in found]
-        if missing:
-            free = [
-                at
-                for at, label in enumerate(self.labels)
-                if headers.plain(label) not in headers.ROW_NUMBERS
-                and at not in {*found.values(), *self._joined}
-                and self.is_used(at)
-            ]
-            if self._is_grid([at for at in free if at > 0]):
-                options = ", ".join(f"{name}=" for name in missing)
-                raise InputError(
-                    f"{self.name} looks like a matrix, with a number for each row and column. Unpivot it to a pair "
-                    f"on each row, or pass a SciPy matrix. If it has a pair on each row already, give {options}."
-                )
-            if len(free) < len(missing):
-                name = missing[len(free)]
-                raise InputError(
-                    f"{self.name} has no {name} column: it has {listing}, read as {self.sheet.form}. "
-                    f"Name the column with {name}=, or the separator with sep=."
-                )
-            found |= dict(zip(missing, free, strict=False))
-            if self.sheet.is_file or self.has_header:
-                self._warn_of_positions(missing, found)
+            raise InputError(f"{self.name}: one column cannot serve two of {', '.join(map(option, found))}.")
         return found
 
-    def _is_grid(self, positions: list[int]) -> bool:
-        """Tell whether three or more columns hold nothing but a few small numbers, as those of a pivot table do."""
-        rows = self.sheet.head[self._first :]
-        cells = {row[at] for row in rows for at in positions if at < len(row) and row[at]}
-        if len(positions) < 3 or len(rows) < 2 or len(cells) > 21 or not all(map(is_number, cells)):
-            return False
-        return not any(abs(parse_number(cell) or 0) > 100 for cell in cells)
-
-    def _warn_of_positions(self, missing: list[str], found: dict[str, int]) -> None:
-        taken = ", ".join(f"{name} from column {found[name] + 1}" for name in missing)
-        row = self.labels if self.has_header else self.sheet.head[self._first]
-        seen_as = "the header" if self.has_header else "data; if it is a header, pass header=True"
-        warn(f"{self.name}: took {taken}, by position. The first row ({examples(row, 6)}) was read as {seen_as}.")
+    def _guess(self) -> dict[str, int]:
+        """Take the required columns that no name gave by position, or refuse."""
+        required = [name for name, role in self.roles.items() if role.required]
+        if not (missing := [name for name in required if name not in self]):
+            return {}
+        is_open_ended = len(required) == len(self.roles)  # a table of pairs, with any number of columns about them
+        is_partly_named = any(name in self and type(self.roles[name].given) is not int for name in required)
+        free = {at: self.sample(at) for at in self.spare()}
+        guess = guess_columns(self.name, missing, free, len(free) if is_open_ended else int(not is_partly_named))
+        row = examples(self.labels if self.has_header else self.sheet.head[self._first], 12)
+        if guess is None or any(self.roles.get(name, Role(False, ())).given is not None for name in guess):
+            options = " and ".join(map(option, missing))
+            if len(free) < len(missing):
+                raise InputError(
+                    f"{self.name} has no {missing[len(free)]} column: its first row is {row}, read as "
+                    f"{self.sheet.form}. Name the column with {options}, or the separator with {option('sep')}."
+                )
+            raise InputError(
+                f"{self.name}: cannot tell which column holds the {' or the '.join(missing)}. Its first row is {row}. "
+                f"Give a name or a position with {options}."
+            )
+        if self.sheet.is_file or self.has_header or len(guess) > len(missing):
+            taken = ", ".join(f"{name} from column {at + 1}" for name, at in guess.items())
+            seen_as = "the header" if self.has_header else "data"
+            remedy = "" if self.has_header else f"If it is a header, pass {option('header', True)}."
+            warn(Remark(f"{self.name}: took {taken}, by position, and read the first row as {seen_as}", row, remedy))
+        return guess
 
     def _blank_repeated_headers(self, header: list[str] | None) -> None:
         """Files that were joined end to end keep their headers."""
@@ -166,7 +182,7 @@ class Table:
             repeated &= self.columns[at].str.strip_chars() == self.labels[at]
         if repeated.any():
             warn(f"{self.name}: skipped {counted(int(repeated.sum()), 'repeat')} of the header.")
-            self._blank(repeated.fill_null(False))
+            self.blank(repeated.fill_null(False))
 
     def _blank_totals(self) -> None:
         """A spreadsheet may end in a row of numbers, under a word such as Total that its column has nowhere else."""
@@ -178,10 +194,10 @@ class Table:
             if len(stated) > 1 and headers.plain(stated[0][1]) in headers.TOTALS:
                 (at, word), *rest = stated
                 if all(is_number(cell) for _, cell in rest) and (alike := self.columns[at] == word).sum() == 1:
-                    warn(f"{self.name}: skipped a row of totals ({self.place(row)}: {shown(word)}).")
-                    self._blank(alike.fill_null(False))
+                    warn(Remark(f"{self.name}: skipped a row of totals", f"{self.place(row)}: {shown(word)}"))
+                    self.blank(alike.fill_null(False))
 
-    def _blank(self, rows: pl.Series) -> None:
+    def blank(self, rows: pl.Series) -> None:
         self.columns = [column.zip_with(~rows, column.clear(len(column))) for column in self.columns]
 
     def place(self, row: int) -> str:
@@ -191,14 +207,15 @@ class Table:
         return InputError(f"{self.name}, {self.place(row)}: {problem}.")
 
     def facts(self) -> dict[str, str]:
-        columns = ", ".join(f"{name} = {self.labels[at]}" for name, at in self.found.items())
+        # An unknown header may be a row of data, which must not be kept.
+        labels = {
+            name: f"column_{at + 1}" if name in self._guessed else self.labels[at] for name, at in self.found.items()
+        }
+        columns = ", ".join(f"{name} = {label}" for name, label in labels.items())
         return {"format": self.sheet.form} | ({"columns": columns} if columns else {})
 
     def ids(self, *roles: str) -> tuple[Vocabulary, Array]:
-        ids, positions = factorize(*(self[role] for role in roles))
-        if not self.sheet.is_piece:
-            note_lookalikes(self.name, ids)
-        return ids, positions
+        return self.sheet.ids(*(self[role] for role in roles))
 
     def numbers(self, role: str, remedy: str = "Correct it or leave it blank") -> Array:
         """Return a column as float64, with NaN where it is blank."""
@@ -217,7 +234,7 @@ class Table:
             is_european = text.str.contains(r"\..*[.,]|['\s]\d{3},")  # 1.200,5 and 1.200.000, but not 1.200
             bare = text.str.replace_all(r"[.'\s]", "").zip_with(is_european, text.str.replace_all(r"[,'\s]", ""))
             self.columns[self.found[role]] = bare.zip_with(text.str.contains(thousands), text)
-        return self.numbers(role, f"Correct it, or pass {role}=False")
+        return self.numbers(role, f"Correct it, or pass {option(role, False)}")
 
     def times(self, day_first: bool | None, *, needed: bool = False) -> pl.Series | None:
         """Return the time column. One that cannot be read is left out, unless it was asked for or is `needed`."""
@@ -227,8 +244,9 @@ class Table:
             times = parse_times(self["time"], day_first)
         except TimeError as problem:
             if needed or self.roles["time"].given is not None:
-                raise self.error(problem.row, f"the time {problem}. time=False leaves times out") from None
-            warn(f"{self.name}: times were left out, because on {self.place(problem.row)} {problem}.")
+                remedy = f"{option('time', False)} leaves times out"
+                raise self.error(problem.row, f"the time {problem}. {remedy}") from None
+            warn(Remark(f"{self.name}: left out the times, as one is unclear", f"{self.place(problem.row)}: {problem}"))
             times = None
         if times is None or times.null_count() == len(times):
             del self.found["time"]
@@ -252,12 +270,28 @@ class Table:
             lacking = " or ".join(role for role, has in present.items() if not has[rows].all())
             if not keep.any():
                 raise NoDataError(f"{self.name} holds no data: every row lacks its {lacking or next(iter(present))}.")
-            self.leave_out(rows, f"with no {lacking}")
+            self.leave_out(rows, f"with no {lacking}", [role for role, has in present.items() if not has[rows].all()])
         return keep
 
-    def leave_out(self, rows: Array, why: str) -> None:
+    def leave_out(self, rows: Array, why: str, roles: Sequence[str]) -> None:
+        """Count rows that are dropped because of what they hold for some roles."""
+        options = " and ".join(option(role) for role in roles if role in self.roles)
+        is_most = options and 2 * len(rows) > len(self)
+        remedy = f"That is most of them, so {options} may need to name another column." if is_most else ""
         if len(rows):
-            warn(Tally(f"{self.name}: left out", len(rows), "row", f" {why}", self.example(rows)))
+            warn(Tally(f"{self.name}: left out", len(rows), "row", f" {why}", self.example(rows), remedy=remedy))
+
+    def note_outcomes(self, role: str) -> None:
+        """Warn of an unused column that says which rows came to nothing, and that could serve as `role`."""
+        if role in self or self.roles[role].given is not None:
+            return
+        for at in (spare := self.spare()):
+            numbers = {parse_number(cell) for cell in self.sample(at) if cell}
+            is_flag = len(spare) == 1 and numbers in ({0, 1}, {-1, 1})
+            if is_flag or (headers.plain(self.labels[at]) in headers.OUTCOME and numbers & {0, -1}):
+                column = self.labels[at] if self.has_header else at
+                text = f"{self.name}: did not use column {at + 1}, so rows count even where it is 0 or less"
+                warn(Remark(text, shown(self.labels[at]), f"To leave those out, pass {option(role, column)}."))
 
     def example(self, rows: Array) -> str:
         cells = [self.columns[at][int(rows[0])] for at in sorted(self.found.values())[:4]]

@@ -1,18 +1,16 @@
 """Files as text."""
 
+import codecs
 import gzip
 import io
-import math
 import zlib
 from codecs import BOM_UTF8
 from pathlib import Path
 
 from thali.data.files import PathLike, open_input
-from thali.errors import InputError, shown, warn
+from thali.errors import InputError, Remark, option, warn
 from thali.numerics.memory import require_memory
 
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # best first: almost any UTF-8 would also pass as cp1252
-_MOST_CHAOS = 0.2  # the library's usual limit, kept for cp1252 alone, since ids such as Ж0 look chaotic in UTF-8 too
 _GZIP = b"\x1f\x8b"
 _MEMORY_PER_BYTE = 3  # the least that reading takes, for each byte of a file
 
@@ -46,18 +44,19 @@ def as_utf8(raw: bytes, source: object, encoding: str | None) -> bytes:
         try:
             return raw.decode(encoding).encode().removeprefix(BOM_UTF8)
         except (LookupError, UnicodeError) as error:
-            raise InputError(f"Cannot read {source} with encoding={shown(encoding)}: {error}.") from error
-    from charset_normalizer import from_bytes
+            raise InputError(f"Cannot read {source} with {option('encoding', encoding)}: {error}.") from error
+    if raw in (b"", BOM_UTF8):
+        return b""
+    from bs4 import UnicodeDammit
 
-    matches = from_bytes(raw, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
-    match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
-    if match is None or (match.encoding == "cp1252" and match.chaos > _MOST_CHAOS):
-        raise InputError(
-            f"{source} is not UTF-8, UTF-16 or cp1252 text. Save it as UTF-8, or name its encoding with encoding=."
-        )
-    if match.encoding == "cp1252":
-        warn(f"{source} is not UTF-8, and was read as cp1252 (Western Windows). If letters look wrong, pass encoding=.")
-    return (raw if match.encoding == "utf_8" else str(match).encode()).removeprefix(BOM_UTF8)
+    decoded = UnicodeDammit(raw, user_encodings=["utf-8", "windows-1252"])
+    found = decoded.original_encoding or "utf-8"
+    if decoded.unicode_markup is None or decoded.contains_replacement_characters:
+        raise InputError(f"{source} is not UTF-8, UTF-16 or cp1252 text. Name its encoding with {option('encoding')}.")
+    if not found.startswith("utf"):  # any other code page passes for Windows-1252
+        remedy = f"If letters look wrong, name its encoding with {option('encoding')}."
+        warn(Remark(f"{source} is not UTF-8, and was read as {codecs.lookup(found).name}", remedy=remedy))
+    return raw.removeprefix(BOM_UTF8) if found == "utf-8" else decoded.unicode_markup.encode()
 
 
 def read_text(path: PathLike, encoding: str | None = None) -> str:

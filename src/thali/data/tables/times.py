@@ -1,13 +1,13 @@
 """Dates and times as people spell them."""
 
+import re
+from collections.abc import Sequence
 from itertools import product
 
-import numpy as np
 import polars as pl
 
-from thali.data.tables.distinct import distinct
-from thali.data.tables.values import MISSING_WORDS, as_ids, parse_numbers
-from thali.errors import shown
+from thali.data.tables.values import MISSING_WORDS, as_ids, distinct, parse_number, parse_numbers
+from thali.errors import option, shown
 
 _UNAMBIGUOUS = (
     *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d.%m.%y", "%d %B %Y", "%d-%B-%Y", "%d-%B-%y"),
@@ -15,6 +15,7 @@ _UNAMBIGUOUS = (
 )
 _DAY_FIRST = ("%d/%m/%Y", "%d/%m/%y", "%d-%m-%Y", "%d-%m-%y")
 _MONTH_FIRST = ("%m/%d/%Y", "%m/%d/%y", "%m-%d-%Y", "%m-%d-%y")
+_YEAR_FIRST = ("%y/%m/%d", "%y-%m-%d")
 _UNIX_TIMES = (10**8, 10**14)  # 1973 on, in seconds or milliseconds
 _CLOCKS = ("", " %H:%M:%S%.f", " %H:%M", " %I:%M:%S %p", " %I:%M %p", " %H:%M:%S%.f%#z", " %H:%M%#z")
 
@@ -27,14 +28,13 @@ class TimeError(ValueError):
         self.row = row
 
 
-def looks_like_times(column: pl.Series) -> bool:
-    """Judge a column that has no name by its first cells."""
-    sample = column.drop_nulls().head(100)
-    if sample.dtype.is_temporal() or sample.dtype.is_nested() or not len(sample):
-        return sample.dtype.is_temporal()
-    if sample.dtype == pl.String and sample.str.contains(r"\d[-/. ]\w+[-/. ,]+\d").all():
-        return True
-    return as_ids(sample).cast(pl.Float64, strict=False).is_between(*_UNIX_TIMES).fill_null(False).all()
+def looks_like_times(cells: Sequence[str]) -> bool:
+    """Tell whether some cells of a column that has no name are all dates, or all Unix times."""
+    stated = [cell for cell in cells if cell]
+    return bool(stated) and (
+        all(re.search(r"\d[-/. ]\w+[-/. ,]+\d", cell) for cell in stated)
+        or all(_UNIX_TIMES[0] <= (parse_number(cell) or 0) <= _UNIX_TIMES[1] for cell in stated)
+    )
 
 
 def parse_times(column: pl.Series, day_first: bool | None) -> pl.Series:
@@ -50,8 +50,7 @@ def parse_times(column: pl.Series, day_first: bool | None) -> pl.Series:
         numbers, bad = parse_numbers(column)
         if not len(bad):
             return pl.Series(numbers, nan_to_null=True)
-    codes = np.empty(len(column), np.int32)
-    values = distinct(column, codes)
+    values, codes = distinct(column)
     texts = values.str.strip_chars().str.replace(r"(\d),?(?:T|\s+)(\d+:)", "$1 $2").str.replace(r" ?(UTC|GMT)$", "Z")
     texts = texts.set(texts.str.to_lowercase().is_in(MISSING_WORDS), None)
     orders = {True: [_DAY_FIRST], False: [_MONTH_FIRST], None: [_DAY_FIRST, _MONTH_FIRST]}[day_first]
@@ -61,17 +60,30 @@ def parse_times(column: pl.Series, day_first: bool | None) -> pl.Series:
     readings = [_parse(texts, _UNAMBIGUOUS + order) for order in orders]
     fewest = min(reading.null_count() for reading in readings)
     times, *others = [reading for reading in readings if reading.null_count() == fewest]
+    # Most dates such as 25-12-30 can also be read year first. Days mistaken for years scatter a log over decades.
+    early = times if day_first else _parse(texts, _UNAMBIGUOUS + _YEAR_FIRST)
+    if early.null_count() < fewest or (early.null_count() == fewest and _years(early) < _years(times)):
+        if early.null_count() < fewest or _years(times) > max(3 * _years(early), 10):
+            times, others = early, []
+        elif day_first is None:
+            others.append(early)
     problems = [(times.is_null() & texts.is_not_null(), "is not a date or a number")]
-    problems += [(times != other, "may have the day or the month first; say which with day_first=") for other in others]
+    doubt = f"may have the day or the month first, or the year; say which with {option('day_first')}, or write it as YYYY-MM-DD"
+    problems += [(times != other, doubt) for other in others]
     for wrong, problem in problems:
         if wrong.any():
-            value = values.filter(wrong)[0]
-            raise TimeError(column.index_of(value) or 0, f"{shown(value)} {problem}")
+            row = int(wrong.gather(codes).arg_true()[0])
+            raise TimeError(row, f"{shown(column[row])} {problem}")
     return times.gather(codes)
 
 
+def _years(times: pl.Series) -> float:
+    days = times.dt.epoch("d").drop_nulls().to_numpy()
+    return (days.max() - days.min()) / 365 if len(days) else 0
+
+
 def _parse(texts: pl.Series, dates: tuple[str, ...]) -> pl.Series:
-    """Apply, again and again, the format of the first cell that is still unread."""
+    """Apply, again and again, the format of the first cell that is still unread, until one fits none."""
     times = pl.Series([None], dtype=pl.Datetime("us")).new_from_index(0, len(texts))
     while len(unread := texts.filter(times.is_null() & texts.is_not_null())):
         for date, clock in product(dates, _CLOCKS):

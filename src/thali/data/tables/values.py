@@ -8,14 +8,12 @@ from functools import lru_cache
 import numpy as np
 import polars as pl
 
-from thali.data.ids import Vocabulary
-from thali.data.tables.distinct import BLOCK, distinct
-from thali.errors import counted, examples, warn
-from thali.numerics.arrays import Array, starts_of
-from thali.numerics.threads import blocks, in_threads, shared_out
+from thali.data.ids import Id, Vocabulary, id_series
+from thali.errors import Remark, counted, examples, option, warn
+from thali.numerics.arrays import Array
 
 MISSING_WORDS = frozenset({"", "nan", "na", "n/a", "#n/a", "null", "none", "nil", "-", "?", "\\n", "<na>"})
-_NULLS = ["null", "nan", "#n/a", "\\n", "<na>"]  # what programs write for a blank, and nobody calls an item
+_NULLS = [*sorted(MISSING_WORDS - {""}), "undefined"]  # what programs write for a blank
 _TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _AMBIGUOUS_COMMA = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")  # 1,250 is a thousand and more, or one and a quarter
 
@@ -46,25 +44,28 @@ def factorize(*columns: pl.Series) -> tuple[Vocabulary, Array]:
     if len({part.dtype for part in parts}) > 1:
         parts = [part.cast(pl.Int128 if all(p.dtype.is_integer() for p in parts) else pl.String) for part in parts]
     column = parts[0] if len(parts) == 1 else as_ids(pl.concat(parts))
-    codes, shares = np.empty(len(column), np.int32), shared_out(len(column))
-    found = in_threads(lambda share: distinct(column[share], codes[share]), shares)
-    ids, positions = _ordered(pl.concat(found))
+    values, codes = distinct(column)
+    ids, positions = _ordered(values)
+    return ids, positions[codes]
 
-    def renumber(job: tuple[slice, Array]) -> None:
-        own, table = codes[job[0]], job[1]
-        for block in blocks(len(own), BLOCK):  # whole, NumPy would copy the codes as 64-bit indices
-            own[block] = table.take(own[block])
 
-    in_threads(renumber, zip(shares, np.split(positions, starts_of(list(map(len, found)))[1:-1]), strict=True))
-    return ids, codes
+def distinct(column: pl.Series) -> tuple[pl.Series, Array]:
+    """Return the distinct values of integers or text, then a null, and each cell's place among them."""
+    if column.dtype == pl.String:
+        categories = pl.Categories.random()
+        coded = column.cast(pl.Categorical(categories))
+        values, codes = categories.to_series(), coded.to_physical()
+    else:
+        values = column.unique().drop_nulls()
+        codes = column.replace_strict(values, np.arange(len(values), dtype=np.int32), return_dtype=pl.Int32)
+    return values.extend_constant(None, 1), codes.fill_null(len(values)).to_numpy()
 
 
 def _ordered(values: pl.Series) -> tuple[Vocabulary, Array]:
     """Clean some values, and return the ids that they spell, in order, with each value's position."""
     if not values.dtype.is_integer():
         values = values.str.strip_chars().str.strip_chars("\x00\ufeff\u200b").str.normalize("NFC").replace("", None)
-    codes = np.empty(len(values), np.int32)
-    values = distinct(values, codes)
+    values, codes = distinct(values)
     order = values.arg_sort(nulls_last=True).to_numpy()[: values.count()]
     if values.dtype == pl.String and values.str.contains(r"^[0-9]+$").all():
         order = order[values.str.len_bytes().gather(order).to_numpy().argsort(kind="stable")]
@@ -73,23 +74,33 @@ def _ordered(values: pl.Series) -> tuple[Vocabulary, Array]:
     return Vocabulary(tuple(values.gather(order).to_list())), positions[codes]
 
 
+def merge_cases(ids: Vocabulary, positions: Array) -> tuple[Vocabulary, Array]:
+    """Give ids that differ only in letter case their commonest spelling."""
+    counts, spellings = np.bincount(positions + 1, minlength=len(ids) + 1)[1:], dict[str, Id]()
+    for at in np.argsort(-counts, kind="stable").tolist():
+        spellings.setdefault(str(ids.ids[at]).casefold(), ids.ids[at])
+    merged, codes = factorize(id_series("", [spellings[str(one).casefold()] for one in ids]))
+    return merged, np.append(codes, np.int32(-1))[positions]
+
+
 def note_lookalikes(source: str, ids: Vocabulary) -> None:
     """Warn of ids that are probably one thing typed in two ways, or several things in one. They stay as they are."""
     column = ids.decode(np.arange(len(ids)))
     if column.dtype != pl.String or not column.str.contains(r"[^0-9]").any():
         return
-    folded = column.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+|\.0*$", "")
+    lowered = column.str.to_lowercase()
+    folded = lowered.str.normalize("NFKC").str.replace_all(r"\s+|\.0*$", "")
     if (alike := folded.is_duplicated()).any():
-        pair = examples(column.filter(folded == folded.filter(alike)[0]))
-        count = counted(int(alike.sum()), "id")
-        warn(f"{source}: kept apart {count} that differ only in case, spaces or a final point (such as {pair}).")
-    if len(blanks := column.filter(folded.is_in(_NULLS))):
-        warn(f"{source}: read {examples(blanks)} as an id like any other. If it means that there is none, blank it.")
-    if len(rounded := column.filter(column.str.contains(r"^\d[.,]\d+E\+\d\d$"))):
-        warn(
-            f"{source}: a spreadsheet seems to have rounded {counted(len(rounded), 'id')} ({examples(rounded)}), which "
-            "may have made several into one. Export that column as text."
-        )
+        text = f"{source}: kept apart {counted(int(alike.sum()), 'id')} that differ only in case, spaces or a point"
+        remedy = f"{option('merge_case', True)} merges cases." if lowered.is_duplicated().any() else ""
+        warn(Remark(text, f"such as {examples(column.filter(folded == folded.filter(alike)[0]))}", remedy))
+    for marked, what, remedy in [
+        (folded.is_in(_NULLS), "may mean that there is none", "If so, leave those cells blank."),
+        (lowered.str.contains(r"^\d([.,]\d+)?e\+\d\d$"), "may have been rounded", "Export that column as text."),
+        (column.str.contains("\n"), "may hold several rows", "Look for a stray quote."),
+    ]:
+        if len(odd := column.filter(marked)):
+            warn(Remark(f"{source}: kept {counted(len(odd), 'id')} that {what}", examples(odd), remedy))
 
 
 @lru_cache(maxsize=1024)  # a wide table's first rows are millions of the same few cells
@@ -115,12 +126,7 @@ def parse_numbers(column: pl.Series) -> tuple[Array, Array]:
         column = column.cast(pl.String)  # so that 4.1 stays 4.1
     if not (column.dtype.is_numeric() or column.dtype == pl.Boolean):
         column = as_ids(column)
-    numbers = np.empty(len(column))
-
-    def convert(block: slice) -> None:
-        numbers[block] = column[block].cast(pl.Float64, strict=False).to_numpy()
-
-    in_threads(convert, blocks(len(column), BLOCK))
+    numbers = column.cast(pl.Float64, strict=False).to_numpy(writable=True)
     if not len(doubtful := np.flatnonzero(~np.isfinite(numbers))):
         return numbers, doubtful
     texts, positions = factorize(column.gather(doubtful).cast(pl.String))
