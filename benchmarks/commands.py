@@ -1,9 +1,10 @@
-"""Reading a large file, and whole commands from a cold start."""
+"""Reading large files, finding ids, and whole commands from a cold start."""
 
 import os
 import subprocess
 import sys
 import tempfile
+import uuid
 from pathlib import Path
 from unittest.mock import patch
 
@@ -11,8 +12,9 @@ import numpy as np
 import polars as pl
 
 import thali
-from benchmarks.common import clock, data_path, main, show
+from benchmarks.common import clock, data_path, main, run_python, show
 from thali.data import samples
+from thali.data.ids import Vocabulary
 
 
 def python(*arguments):
@@ -34,7 +36,31 @@ def reading():
             table.write_csv(path)
             _, theirs = clock(lambda: pl.read_csv(path), 3)
             _, ours = clock(lambda: thali.read_ratings(path), 3)
-            show(name, thali=ours, polars=theirs, ratio=ours / theirs)
+            show(name, thali=ours, polars=theirs)
+
+
+def long_log(size=25_000_000):
+    """Made-up events with users, baskets, times and quantities, shuffled, in Parquet."""
+    rng = np.random.default_rng(0)
+    basket = rng.integers(size // 10, size=size)
+    seconds = rng.integers(1_735_689_600, 1_767_225_600, size // 10)
+    columns = {"user": basket // 5, "basket": basket, "time": seconds[basket].astype("datetime64[s]").astype("M8[us]")}
+    columns |= {"item": rng.zipf(1.2, size) % 50_000, "quantity": rng.integers(1, 5, size)}
+    with tempfile.TemporaryDirectory() as folder:
+        pl.DataFrame(columns).write_parquet(path := Path(folder, "log.parquet"))
+        del columns, basket
+        seconds, gigabytes = run_python("-c", "import sys, thali; thali.read_events(sys.argv[1])", path)
+    show(f"read_events, {size:,} rows", seconds=seconds, gigabytes=gigabytes)
+
+
+def unknown_ids(size=1_000_000):
+    """Close matches and search among made-up URLs that end in UUIDs."""
+    rng = np.random.default_rng(0)
+    ids = Vocabulary(tuple(f"https://shop.example/products/{uuid.UUID(bytes=rng.bytes(16))}" for _ in range(size)))
+    show("warm-up", seconds=clock(ids.warm_up)[1])
+    show("first unknown id", ms=1000 * clock(lambda: ids.unknown_error(f"{ids.ids[7][:-9]}x", "item"))[1])
+    for text in "ab12", "shop":
+        show(f"search for {text}", ms=1000 * clock(lambda: ids.search_and_count(text, 6), 3)[1])  # noqa: B023
 
 
 def start_up():
@@ -70,4 +96,4 @@ def first_fit():
 
 
 if __name__ == "__main__":
-    main(reading, start_up, first_fit)
+    main(reading, long_log, unknown_ids, start_up, first_fit)

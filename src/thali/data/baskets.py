@@ -44,7 +44,8 @@ def read_baskets(
     `layout` is "lists" (a basket a row), "order-lines" (an item a row) or "one-hot" (an item a column), and is found
     where only one is plausible. `basket`, `item`, `quantity` and `time` take a column's name or its position from 0.
     `basket` may list several columns, such as a member and a date. `ignore` lists items to leave out, by id or name.
-    `names` is a column, a mapping or a side file of item names. docs/input.md has the details.
+    `names` is a column, a mapping or a side file of item names, and `query` reads from a database's URL.
+    docs/input.md has the details.
     """
     if layout is not None and layout not in LAYOUTS:
         raise InputError(f"layout must be 'lists', 'order-lines' or 'one-hot', but got {shown(layout)}.")

@@ -45,7 +45,8 @@ def read_events(
     Only `user` and `item` are needed. `time` is a clock that all users share, `position` orders one user's events,
     `basket` groups those that happened together, `event` is their kind, and `weight` is a count, quantity or duration.
     Each takes a column's name or its position from 0. `ignore` lists items to leave out, by id or name. `names` is a
-    column, a mapping or a side file of item names. docs/input.md has the details.
+    column, a mapping or a side file of item names, and `query` reads from a database's URL. docs/input.md has the
+    details.
     """
     with collect_notes() as notes:
         if isinstance(data, Events):

@@ -44,7 +44,8 @@ def read_links(
     `source`, `target`, `relation`, `value` and `time` take a column's name or its position from 0. `value` holds 1
     for a link, 0 or -1 for a known non-link, and nothing where it is unknown. A graph is directed if it has relations,
     and bipartite if its sources and targets never overlap, unless `directed` or `bipartite` says otherwise. `names`
-    is a mapping or a side file of node names. docs/input.md has the details.
+    is a mapping or a side file of node names, and `query` reads from a database's URL.
+    docs/input.md has the details.
     """
     if isinstance(data, Links):
         return _named(data, names, encoding, name_column)

@@ -37,8 +37,8 @@ def read_ratings(
     """Read who rated what from a path, a frame, (user, item, rating) rows or a users x items SciPy matrix.
 
     Columns are found by their usual names, or else by position; `user`, `item`, `rating` and `time` take a name or a
-    position from 0. `names` is a column, a mapping or a side file of item names. Where a pair is rated twice the
-    latest rating stands. docs/input.md has the details.
+    position from 0. `names` is a column, a mapping or a side file of item names. `query` reads from a database's
+    URL. Where a pair is rated twice the latest rating stands. docs/input.md has the details.
     """
     if isinstance(data, Ratings):
         return data if names is None else replace(data, items=with_names(data.items, names, encoding, name_column))

@@ -98,7 +98,9 @@ def _split_cells(sheet: Sheet, entries: Entries, *, sure: bool) -> Entries:
         text = f"{entries.source}: each basket had one cell, so cells were split at {shown(separator)}"
         warn(Remark(text, examples(cells), f"If each is one item, pass {option('layout', entries.facts['layout'])}."))
     lists = cells.str.replace(r"^[\[{](.*)[\]}]$", "$1").str.split(separator)
-    items, item = sheet.ids(lists.explode().str.replace(r"""^\s*['"](.*)['"]\s*$""", "$1"), noting=False)
+    items, item = sheet.ids(
+        lists.explode(empty_as_null=False).str.replace(r"""^\s*['"](.*)['"]\s*$""", "$1"), noting=False
+    )
     rows = np.repeat(np.arange(len(cells)), lists.list.len().to_numpy())[item >= 0]
     time = None if entries.time is None else entries.time.gather(rows)
     facts = entries.facts | {"layout": f"lists in one column, split at {shown(separator)}"}

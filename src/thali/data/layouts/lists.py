@@ -27,7 +27,7 @@ def from_lists(sheet: Sheet) -> Entries:
 
 def from_list_column(sheet: Sheet, lists: pl.Series, ids: pl.Series | None) -> Entries:
     sizes = lists.list.len().fill_null(0).to_numpy()
-    return _from_cells(sheet, sizes, lists.filter(sizes > 0).explode(), ids)
+    return _from_cells(sheet, sizes, lists.filter(sizes > 0).explode(empty_as_null=False), ids)
 
 
 def _from_cells(sheet: Sheet, sizes: Array, cells: pl.Series, ids: pl.Series | None) -> Entries:

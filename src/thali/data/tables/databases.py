@@ -34,8 +34,7 @@ def open_database(url: object, query: str | None) -> Sheet:
             )
         raise InputError(f"{option('query')} needs a database's URL as the data, such as {kinds}.", argument="query")
     if query is None:
-        example = option("query", "select * from orders")
-        raise InputError(f"A database is read with a query, such as {example}.", argument="query")
+        raise InputError(f"Say what to select from the database with {option('query')}.", argument="query")
     try:
         with closing(_connect(system, match["rest"])) as connection:
             return FrameSheet(pl.read_database(query, connection, infer_schema_length=None), "The query", system)

@@ -68,7 +68,7 @@ def parse_times(column: pl.Series, day_first: bool | None) -> pl.Series:
         elif day_first is None:
             others.append(early)
     problems = [(times.is_null() & texts.is_not_null(), "is not a date or a number")]
-    doubt = f"may have the day or the month first, or the year; say which with {option('day_first')}, or write it as YYYY-MM-DD"
+    doubt = f"may have the day or the month first; say which with {option('day_first')}, or start with the full year"
     problems += [(times != other, doubt) for other in others]
     for wrong, problem in problems:
         if wrong.any():
