@@ -12,6 +12,7 @@ from scipy.spatial.distance import cdist
 
 from thali import diversify, summarize
 from thali.errors import InputError
+from thali.selection import _summary, summary
 
 
 def by_falling_scores(vectors, **options):
@@ -105,9 +106,44 @@ def test_diversify_passes_over_repeats_and_zero_vectors():
 
 
 def test_a_small_summary_is_close_to_the_best_possible():
-    for seed in range(10):
+    ratios = []
+    for seed in range(20):
         vectors = np.random.default_rng(seed).normal(size=(14, 3))
-        assert gap(vectors, summarize(vectors, n=3)) < 1.25 * min(gap(vectors, c) for c in combinations(range(14), 3))
+        ratios.append(gap(vectors, summarize(vectors, n=3)) / min(gap(vectors, c) for c in combinations(range(14), 3)))
+    assert np.mean(ratios) < 1.05  # over 100 seeds, a ratio is 1.016 with sd 0.033
+
+
+def exact_greedy(vectors, n):
+    """What apricot's facility location picks."""
+    squares = np.float32(cdist(vectors, vectors, "sqeuclidean"))
+    gaps, picks = np.full(len(vectors), squares.max()), []
+    for _ in range(n):
+        picks.append(np.minimum(squares, gaps).sum(axis=1).argmin())
+        gaps = np.minimum(gaps, squares[picks[-1]])
+    return picks
+
+
+def test_a_summary_that_samples_covers_as_well_as_exact_greedy(monkeypatch):
+    monkeypatch.setattr(summary, "_SAMPLE", 100)
+    ratios = []
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        vectors = rng.normal(size=(60, 24))[rng.integers(60, size=600)] + 0.7 * rng.normal(size=(600, 24))
+        ratios.append(gap(vectors, summarize(vectors, n=20)) / gap(vectors, exact_greedy(vectors, 20)))
+    assert np.mean(ratios) < 1.005  # over 40 seeds, a ratio is 0.994 with sd 0.006, and 1.07 without swaps
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_each_swap_is_the_best_one_for_its_candidate(seed):
+    vectors = np.random.default_rng(seed).normal(size=(40, 3))
+    squares, picks = np.float32(cdist(vectors, vectors, "sqeuclidean")), np.arange(5)
+    state = squares[:, :5].copy(), np.zeros((2, 40), np.int64), np.empty((2, 40), np.float32)
+    _summary.rank_picks(*state)
+    for candidate in range(5, 40):
+        choices = [picks.tolist(), *(np.where(np.arange(5) == place, candidate, picks) for place in range(1, 5))]
+        _summary.swap_in(np.array([candidate]), squares[[candidate]], picks, 1, *state)
+        assert picks[0] == 0
+        assert gap(vectors, picks) == pytest.approx(min(gap(vectors, choice) for choice in choices), rel=1e-4)
 
 
 @pytest.mark.parametrize("sizes", [[20] * 8, [30_000, 5000, 500, 500, 100, 50, 20, 20]])

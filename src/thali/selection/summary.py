@@ -19,14 +19,19 @@ _ROUNDS = 3
 _MOST_PICKS = 400  # in one round
 _RECENTRINGS = 3
 _BLOCK_CELLS = 2**18
+_SWAP_BLOCK = 192  # candidates at a time
+_MOST_SWAP_POINTS = 50_000
+_MOST_SWAP_CELLS = 2**25  # points x (width + picks), which swapping holds in memory
+_SWAP_WORK = 2**37  # multiplications, or their worth in time: a few seconds
+_WORK_OF_A_PAIR = 128  # beside its dot product
 
 
 def summarize(vectors: ArrayLike, *, n: int = 10, keep: Iterable[int] = ()) -> Array:
-    """Return the row numbers of n vectors that stand for all of them, in the order picked.
+    """Return the row numbers of n vectors that stand for all of them, roughly the most useful first.
 
     The summary leaves each vector close to a chosen one, by squared Euclidean distance; for cosines, give rows of
-    length 1. It starts with the rows in `keep`, which count towards n. Once every vector has a twin in it, the
-    earliest rows fill it up. With fewer than n rows, all come back.
+    length 1. It starts with the rows in `keep`, which count towards n. If fewer than n vectors differ, the
+    earliest other rows fill it up. With fewer than n rows, all come back.
     """
     check_value("n", n, int, least=0)
     matrix = as_vectors(vectors)
@@ -36,6 +41,8 @@ def summarize(vectors: ArrayLike, *, n: int = 10, keep: Iterable[int] = ()) -> A
         return picks
     points = _Points(matrix)
     picks = _cover(points, picks, n)
+    if 1 < n < len(matrix) <= min(_MOST_SWAP_POINTS, _MOST_SWAP_CELLS // (matrix.shape[1] + n)):
+        picks = _swapped(points, picks, n_kept)
     for _ in range(_RECENTRINGS if n < len(matrix) else 0):
         picks, before = _recentred(points, picks, n_kept), picks
         if np.array_equal(picks, before):
@@ -88,7 +95,7 @@ def _distances(points: Array, others: Array) -> Array:
 
 def _cover(points: _Points, picks: Array, n: int) -> Array:
     """Add picks greedily, in rounds. Each round's sample favours what the earlier ones left uncovered."""
-    # Before any pick, a point's gap is its expected distance to a random one.
+    # A point's gap is its distance to the nearest pick. Before any pick, it is its expected distance to a random point.
     gaps = np.concatenate([_squares(block) for _, block in points.blocks()])
     gaps += gaps.mean(dtype=np.float64)
     rng, latest = generator(0), picks
@@ -119,6 +126,23 @@ def _best_of(points: _Points, sample: Array, weights: Array, gaps: Array, count:
     picks = np.empty(count, np.int64)
     _summary.cover_greedily(distances, weights.astype(np.float32), gaps, picks)
     return sample[picks]
+
+
+def _swapped(points: _Points, picks: Array, n_kept: int) -> Array:
+    """Offer every other point, or as many as time allows, the place of a pick. Swaps are judged on all the points."""
+    vectors, picks = np.concatenate([block for _, block in points.blocks()]), picks.copy()
+    to_picks, squares = _distances(vectors, vectors[picks]), _squares(vectors)
+    ranked, gaps = np.zeros((2, len(vectors)), np.int64), np.empty((2, len(vectors)), np.float32)
+    _summary.rank_picks(to_picks, ranked, gaps)
+    most = _SWAP_WORK // (len(vectors) * (vectors.shape[1] + _WORK_OF_A_PAIR))
+    candidates = generator(1).permutation(np.delete(np.arange(len(vectors)), picks))[:most]
+    cells = np.empty((min(len(candidates), _SWAP_BLOCK), len(vectors)), np.float32)
+    for block in blocks(len(candidates), len(cells)):
+        rows = candidates[block]
+        distances = np.matmul(vectors[rows], vectors.T, out=cells[: len(rows)])
+        _summary.dots_to_distances(distances, squares[rows], squares)
+        _summary.swap_in(rows, distances, picks, n_kept, to_picks, ranked, gaps)
+    return picks
 
 
 def _recentred(points: _Points, picks: Array, n_kept: int) -> Array:
