@@ -13,6 +13,11 @@ from benchmarks.ratings import movielens, ndcg, split
 DIAL = (0.1, 0.2, 0.3, 0.35, 0.4, 0.5, 0.6, 0.8, 1.0)
 PEER_DIAL = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 LOSS = 5  # per cent of NDCG@10
+CLUSTERS = {
+    "150 unequal clusters": {},
+    "300 equal clusters": {"n_clusters": 300, "width": 64, "spread": 0.7, "skew": 1},
+    "30 loose clusters": {"n_clusters": 30, "width": 32, "spread": 1.0},
+}
 
 
 def genres():
@@ -95,29 +100,40 @@ def plot(panels):
     figure.savefig(RESULTS / "trade-off.png", dpi=110)
 
 
-def made_up_vectors(count, n_clusters=150):
-    """Clusters of unequal sizes, in 128 dimensions."""
+def made_up_vectors(count, n_clusters=150, width=128, spread=0.5, skew=2):
+    """Clusters round standard normal centres. Their sizes are equal on average if `skew` is 1."""
     rng = np.random.default_rng(0)
-    centres = rng.standard_normal((n_clusters, 128), np.float32)
-    vectors = rng.standard_normal((count, 128), np.float32)
+    centres = rng.standard_normal((n_clusters, width), np.float32)
+    vectors = rng.standard_normal((count, width), np.float32)
     for part in np.array_split(vectors, count // 50_000 + 1):
-        part *= 0.5
-        part += centres[(n_clusters * rng.random(len(part)) ** 2).astype(int)]
+        part *= spread
+        part += centres[(n_clusters * rng.random(len(part)) ** skew).astype(int)]
     return vectors
 
 
-def summary_speed():
+def summarisers():
     from apricot import FacilityLocationSelection
+
+    peer = FacilityLocationSelection(100, metric="euclidean", optimizer="lazy")
+    return {"thali": lambda rows: thali.summarize(rows, n=100), "apricot": lambda rows: peer.fit(rows).ranking}
+
+
+def summary_coverage():
     from scipy.spatial.distance import cdist
 
+    for title, shape in CLUSTERS.items():
+        vectors = made_up_vectors(10_000, **shape)
+        for name, choose in summarisers().items():
+            picks = vectors[choose(vectors)]
+            gap, cosine_gap = (cdist(vectors, picks, how).min(axis=1).mean() for how in ("sqeuclidean", "cosine"))
+            show(f"{title}: {name}", mean_squared_distance=gap, mean_best_cosine=1 - cosine_gap)
+
+
+def summary_speed():
     vectors = made_up_vectors(10_000)
-    peer = FacilityLocationSelection(100, metric="euclidean", optimizer="lazy")
-    choosers = {"thali": lambda rows: thali.summarize(rows, n=100), "apricot": lambda rows: peer.fit(rows).ranking}
-    for name, choose in choosers.items():
+    for name, choose in summarisers().items():
         choose(vectors[:200])
-        picks, seconds = clock(lambda choose=choose: choose(vectors), repeats=2)
-        gap, cosine_gap = (cdist(vectors, vectors[picks], how).min(axis=1).mean() for how in ("sqeuclidean", "cosine"))
-        show(f"100 of 10,000: {name}", seconds=seconds, mean_squared_distance=gap, mean_best_cosine=1 - cosine_gap)
+        show(f"100 of 10,000: {name}", seconds=clock(lambda choose=choose: choose(vectors), repeats=2)[1])
 
 
 def summary_memory():
@@ -144,4 +160,4 @@ def search_speed():
 
 
 if __name__ == "__main__":
-    main(trade_off, summary_speed, summary_memory, search_speed)
+    main(trade_off, summary_coverage, summary_speed, summary_memory, search_speed)

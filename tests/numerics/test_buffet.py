@@ -26,4 +26,4 @@ def test_the_penalty_bounds_the_prior_probability_of_a_matrix_closely():
     chances = np.cumprod(np.random.default_rng(0).beta(2.0, 1.0, (400_000, 3)), axis=1)
     held = memberships.sum(axis=0)
     truth = -np.log(np.prod(chances**held * (1 - chances) ** (6 - held), axis=1).mean())
-    assert truth < Sticks.given(memberships, 2.0).penalty(memberships) < truth + 1
+    assert truth < Sticks.given(memberships, 2.0).penalty(memberships) < truth + 1  # by 0.03; truth's sd is 0.002

@@ -20,12 +20,13 @@ def draw(key, count):
 
 
 def test_draws_follow_their_distributions():
+    """A right sampler fails each check for about one seed in 100,000."""
     draws = draw(streams.key_of(0, 1), 400_000)
     for sample, law in zip(draws, [stats.uniform(), stats.norm(), stats.gamma(0.4), stats.gamma(7)], strict=False):
-        assert stats.kstest(sample, law.cdf).pvalue > 1e-3
-    assert stats.chisquare(np.bincount(draws[4].astype(int))).pvalue > 1e-3
-    assert stats.binomtest(int((np.abs(draws[1]) > 3.7).sum()), 400_000, 2 * stats.norm.sf(3.7)).pvalue > 1e-3
-    assert abs(np.corrcoef(draws[0, 1:], draws[0, :-1])[0, 1]) < 0.006
+        assert stats.kstest(sample, law.cdf).pvalue > 1e-5 > stats.kstest(1.04 * sample, law.cdf).pvalue
+    assert stats.chisquare(np.bincount(draws[4].astype(int))).pvalue > 1e-5
+    assert stats.binomtest(int((np.abs(draws[1]) > 3.7).sum()), 400_000, 2 * stats.norm.sf(3.7)).pvalue > 1e-5
+    assert abs(np.corrcoef(draws[0, 1:], draws[0, :-1])[0, 1]) < 4.5 / 400_000**0.5
 
 
 def test_keys_differ_by_every_label():

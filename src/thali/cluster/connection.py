@@ -155,7 +155,7 @@ def _overriding(settings: MutableMapping[str, Any], changes: dict[str, Any]) -> 
 
 
 def _copy_token(home: str, other: str) -> None:
-    """A process holds one token for all its clusters, so both homes must have the same."""
+    """Ray keeps its authentication token in the home folder, and a process reads it once: both homes need the same."""
     if not Path(other, ".ray", "auth_token").exists():
         with suppress(OSError):
             Path(other, ".ray").mkdir(0o700, exist_ok=True)

@@ -1,5 +1,8 @@
-"""From a Parquet data set to shards. Workers read pieces with the ordinary readers, and deal the rows out by a hash
-of the user or basket, so that each one's rows meet in one shard. The driver sees only ids and counts."""
+"""From a Parquet data set to shards.
+
+Workers read pieces of the files with the ordinary readers, and deal the rows out by a hash of the user or basket, so
+that all the rows of one user or basket end in one shard. The driver (the calling process) sees only ids and counts.
+"""
 
 import hashlib
 import math
@@ -33,13 +36,13 @@ _SHARD_ROWS = 4_000_000
 
 @dataclass(frozen=True, eq=False)
 class Sharded:
-    """Baskets, or users' ratings as float64 values, in shards."""
+    """A data set on the cluster. A row is a basket's items, or a user's items with the ratings as float64 values."""
 
     rows: Shards
     items: Vocabulary
     item_counts: Array
     reading: Reading
-    fingerprint: list[str]  # stands for the data in a checkpoint
+    fingerprint: list[str]  # a digest of each shard, by which a checkpoint recognises its data
     users: Vocabulary  # empty for baskets
 
 
@@ -70,6 +73,7 @@ def shard_ratings(cluster: Cluster, data: Any) -> Sharded:
 
 
 def _shard(cluster: Cluster, data: Any, reader: Callable[..., Any]) -> Sharded:
+    """Run `_deal` on each piece, gather the item ids, then run `_build` on each shard's rows from all the pieces."""
     data = ParquetDataset(data) if is_parquet(data) else data
     pieces: list[Any]
     if isinstance(data, ParquetDataset):
@@ -141,6 +145,7 @@ def shards_of(ids: pl.Series, count: int) -> pl.Series:
 
 
 def _build(reader: Callable[..., Any], items: Vocabulary, *hands: pl.DataFrame | None) -> tuple[Rows | None, _Found]:
+    """Make one shard of the rows that each piece dealt to it. Reading them again merges repeats across pieces."""
     if not (frames := [hand for hand in hands if hand is not None]):
         return None, _Found(Vocabulary(()), {}, [])
     frame = pl.concat(frames, how="diagonal_relaxed")

@@ -14,7 +14,7 @@ from thali.numerics.rows import Rows
 
 @dataclass(frozen=True, eq=False)
 class Shards:
-    """Shard s is a reference to the Rows `bounds[s]` to `bounds[s + 1]`."""
+    """`references[s]` is Ray's reference to shard s: the rows from `bounds[s]` up to `bounds[s + 1]`."""
 
     cluster: Cluster
     references: list[Any]
@@ -39,7 +39,10 @@ class Shards:
         ]
 
     def map(self, function: Callable[..., Any], own: Sequence[Any] | None = None, *shared: Any) -> list[Any]:
-        """Return `function(rows, first_row, own[shard], *shared)` for each shard. It gets copies, and may rerun."""
+        """Return `function(rows, first_row, own[shard], *shared)` for each shard.
+
+        The function gets copies of its arguments, and Ray runs it again if its worker dies.
+        """
         return self.cluster.get(self._submit(function, own, shared))
 
     def transformed(self, function: Callable[..., Any], own: Sequence[Any] | None = None, *shared: Any) -> "Shards":

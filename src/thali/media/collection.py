@@ -19,7 +19,7 @@ from thali.selection.summary import kept_rows, summarize
 
 Collection = Pictures | Sentences | StoredVectors
 
-_NOISE_SETS = 200_000  # as in the FLID paper's summaries of pictures
+_NOISE_SETS = 200_000  # random sets that FLID learns to tell from the examples, as in its paper
 _MOST_NOISE_RATIO = 2000
 
 
@@ -37,8 +37,9 @@ def summarize_collection(
 ) -> pl.DataFrame:
     """Summarise a folder of pictures (rank, file), a text file (rank, line, text) or an .npy file (rank, row).
 
-    The summary starts with `keep`. `examples` is a file of people's summaries of this collection, one a line, from
-    which FLID learns what to choose; without it, `model` embeds the members. `sheet` is where to write a contact sheet.
+    The summary starts with `keep`. The rest is chosen to cover the collection, as the pretrained `model` embeds it.
+    `examples` is a file of people's summaries of this collection, one a line: with it, FLID learns from them what to
+    choose. `sheet` is where to write the chosen pictures as one image.
     """
     check_value("n", n, int, least=0)
     source, visible = Path(path).expanduser(), is_watched() if progress is None else progress

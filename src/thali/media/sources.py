@@ -22,7 +22,7 @@ _MOST_NAMED = 100
 
 
 class Pictures:
-    """The readable pictures among some files. One goes by its path from the folder, or by its file name."""
+    """The readable pictures among some files. Users name one by its path from the folder, or its file name."""
 
     noun = "picture"
 
@@ -59,7 +59,7 @@ class Pictures:
 
 
 class Sentences:
-    """The lines of a text file that are not blank. One goes by its line number, from 1, or by its text."""
+    """The lines of a text file that are not blank. Users name one by its line number, from 1, or by its text."""
 
     noun = "line"
 
@@ -80,7 +80,7 @@ class Sentences:
 
 
 class StoredVectors:
-    """The rows of an .npy file, which is mapped and not loaded. One goes by its number, from 0."""
+    """The rows of an .npy file, which is mapped and not loaded. Users name one by its number, from 0."""
 
     noun = "row"
 

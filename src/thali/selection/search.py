@@ -28,7 +28,7 @@ def diversify(vectors: ArrayLike, scores: ArrayLike, *, n: int = 10, diversity: 
 
     matrix, scales = _with_scales(matrix)
     centre = scales @ matrix / len(matrix)
-    # Some embeddings keep all their cosines near 1, so likeness is measured against the room that is left.
+    # Some embeddings keep all their cosines near 1, so scale likeness by 1 / (1 - the mean cosine).
     strength = diversity / max(1 - float(centre @ centre), 1e-2)
     merit = relevance[order] / 2 - relevance.min() / 2  # halved, so that the widest range cannot overflow
     merit = merit / (merit[0] or 1) * (2 * (1 - diversity) / strength)
@@ -41,7 +41,7 @@ def diversify(vectors: ArrayLike, scores: ArrayLike, *, n: int = 10, diversity: 
         cosines = (matrix @ (matrix[last] * scales[last]) * scales)[order]
         np.maximum(nearest, cosines, out=nearest)
         total += cosines
-        # The nearest pick keeps out repeats; the mean keeps the list from crowding into one topic.
+        # Likeness to the nearest pick keeps out repeats; mean likeness keeps the list from crowding into one topic.
         gains = merit - nearest - total / count
         picks.append(int((gains >= gains.max() - _TIE).argmax()))
     return order[picks]

@@ -62,10 +62,10 @@ def kept_rows(keep: Iterable[int], n_rows: int, n: int) -> Array:
 
 
 class _Points:
-    """The vectors as float32, centred and scaled. They are converted a block at a time, never all at once."""
+    """The vectors as float32, centred and scaled. They are converted a block at a time, as they are needed."""
 
     def __init__(self, matrix: Array) -> None:
-        self._matrix = matrix
+        self._matrix, self.shape = matrix, matrix.shape
         self._scale = np.float64(1 / max(float(matrix.max()), -float(matrix.min()), 1e-300))
         self._centre = np.median(matrix[:: len(matrix) // 256 + 1] * self._scale, axis=0)
 
@@ -119,6 +119,7 @@ def _cover(points: _Points, picks: Array, n: int) -> Array:
 
 
 def _best_of(points: _Points, sample: Array, weights: Array, gaps: Array, count: int) -> Array:
+    """Pick `count` of the sampled points greedily. Each one's weight is the number of points that it stands for."""
     vectors, gaps = points[sample], gaps[sample]
     distances = _distances(vectors, vectors.copy())  # BLAS's symmetric product is slower, for having to mirror it
     # A sampled point stands for many others, but picking it closes only its own gap.
@@ -130,7 +131,9 @@ def _best_of(points: _Points, sample: Array, weights: Array, gaps: Array, count:
 
 def _swapped(points: _Points, picks: Array, n_kept: int) -> Array:
     """Offer every other point, or as many as time allows, the place of a pick. Swaps are judged on all the points."""
-    vectors, picks = np.concatenate([block for _, block in points.blocks()]), picks.copy()
+    vectors, picks = np.empty(points.shape, np.float32), picks.copy()
+    for part, converted in points.blocks():
+        vectors[part] = converted
     to_picks, squares = _distances(vectors, vectors[picks]), _squares(vectors)
     ranked, gaps = np.zeros((2, len(vectors)), np.int64), np.empty((2, len(vectors)), np.float32)
     _summary.rank_picks(to_picks, ranked, gaps)
