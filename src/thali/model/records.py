@@ -14,6 +14,8 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
 
+from thali.numerics.arrays import Array
+
 
 class UnknownRecordError(ValueError):
     """A tree names a record or a field that this release does not have."""
@@ -55,6 +57,8 @@ def restore(tree: Any, hint: Any) -> Any:
     """Build what `hint` describes from a tree, or raise ValueError. Records' own `check` is not called."""
     for option in alternatives(hint):
         kind, arguments = get_origin(option) or option, get_args(option)
+        if option == Array:  # from NumPy 2.5, its origin is an alias and not the class
+            kind = np.ndarray
         if kind is Any or (kind is Literal and type(tree) in _SCALARS and tree in arguments):
             return tree
         if isinstance(tree, dict) and "$record" in tree:
