@@ -7,21 +7,24 @@ import numpy as np
 import polars as pl
 
 from thali.baskets.fit.corpus import Corpus, open_baskets
-from thali.baskets.fit.relations.evidence import find_relations, item_vectors
+from thali.baskets.fit.relations.counting import count_exactly, recent_sales
+from thali.baskets.fit.relations.evidence import find_relations, short_vectors
 from thali.baskets.inference import SetInference
 from thali.baskets.queries.completion import complete, log_lifts
 from thali.baskets.record.sets import Distribution, SetRecord
 from thali.baskets.relations import ItemRelations
+from thali.data.baskets import read_baskets
 from thali.data.carts import read_carts
+from thali.data.containers import Baskets
 from thali.data.features import Features
 from thali.data.files import PathLike
 from thali.data.ids import Id, Ids, Unknown
 from thali.data.side import read_side_tables
 from thali.errors import InputError, collect_notes
 from thali.model.run import Run
-from thali.model.settings import check_settings
+from thali.model.settings import check_settings, check_value
 from thali.numerics.rows import Rows
-from thali.selection.options import BatchArguments, ListArguments, list_query
+from thali.selection.options import BatchArguments, ListArguments, ListOptions, list_query
 from thali.selection.variety import Variety
 
 _LEAST_LOG_LIFT = 0.05  # an explanation's item raises the probability by at least 5%
@@ -31,8 +34,8 @@ _LEAST_LOG_LIFT = 0.05  # an explanation's item raises the probability by at lea
 class SetModel(SetInference, ItemRelations):
     """A distribution over sets of items. A subclass supplies `_train`.
 
-    An item that was not in the training data raises UnknownIdError where it is the whole question, unless
-    `unknown="fallback"`; elsewhere it is left out with a warning.
+    An item that is in neither the training data nor the item table raises UnknownIdError where it is the whole
+    question, unless `unknown="fallback"`; elsewhere it is left out with a warning.
     """
 
     _is_distributed: ClassVar[bool] = False
@@ -43,25 +46,31 @@ class SetModel(SetInference, ItemRelations):
         *,
         item_features: Any = None,
         categorical: Any = (),
+        new_items: bool = False,
         checkpoint: PathLike | None = None,
         cluster: str | None = None,
     ) -> Self:
         """Learn from anything that `thali.read_baskets` takes, or its result.
 
-        `item_features` is a table whose first column is the item; its categories sharpen `diversity`, and
-        `categorical` names the columns whose numbers are codes. A fit that is given a `checkpoint` path resumes from
-        it. `cluster` is "local" or a Ray address.
+        `item_features` is a table whose first column is the item, and `categorical` names its columns whose numbers
+        are codes. It serves the rules of lists, `substitutes` and `diversity`. An item that only the table lists
+        borrows from those like it, and lists hold it if `candidates` names it or with `new_items=True`. A fit that is
+        given a `checkpoint` path resumes from it. `cluster` is "local" or a Ray address.
         """
         if cluster is not None and not self._is_distributed:
             raise InputError(f"{type(self).__name__} fits on one machine only. BasketModel fits on a cluster.")
         check_settings(self)
+        check_value("new_items", new_items, bool)
+        data = read_baskets(data) if cluster is None else data
 
         def train(run: Run) -> SetRecord:
             items, corpus = source.items, source.corpus(run)
             distribution = self._train(corpus, run)
             relations = find_relations(corpus, run)
-            variety = Variety.of(item_vectors(relations, run.seed), Features.of(table), items)
-            return SetRecord(items, distribution, relations, variety)
+            variety = Variety.of(short_vectors(relations, run.seed), Features.of(table), items)
+            recent = recent_sales(data) if isinstance(data, Baskets) else None
+            pairs = count_exactly(corpus, relations.counts if recent is None else recent, run)
+            return SetRecord(items, distribution, relations, variety, pairs, recent, bool(new_items))
 
         with open_baskets(data, cluster) as source:
             with collect_notes() as notes:
@@ -77,10 +86,8 @@ class SetModel(SetInference, ItemRelations):
 
         The probabilities of all items outside the basket add up to 1. An empty basket gets the likeliest first items.
         """
-        record = self._record
         options = self._options(arguments)
-        context = self._context(basket, unknown)
-        lists = complete(Rows.one(context), options, record)
+        lists = complete(Rows.one(self._cart(basket, unknown)), options, self._assortment)
         return self._lists(lists, "probability")
 
     @list_query
@@ -88,11 +95,10 @@ class SetModel(SetInference, ItemRelations):
         self, baskets: Any, *, cluster: str | None = None, **arguments: Unpack[BatchArguments]
     ) -> pl.DataFrame:
         """Complete each of many baskets: basket (its id, else its position), rank, item, probability."""
-        record = self._record
-        options = self._options(arguments)
-        contexts, ids = read_carts(baskets, record.items)
-        options = options.barring(arguments.get("exclude_pairs"), ids, record.items)
-        lists = complete(contexts, options, record, self.n_jobs, cluster)
+        options, listed = self._scope(arguments)
+        contexts, ids = read_carts(baskets, self._assortment.items)
+        options = options.barring(arguments.get("exclude_pairs"), ids, listed)
+        lists = complete(contexts, options, self._assortment, self.n_jobs, cluster)
         return self._lists(
             lists, "probability", basket=ids.gather(lists.owners().astype(np.uint32)), rank=lists.places() + 1
         )
@@ -105,10 +111,15 @@ class SetModel(SetInference, ItemRelations):
 
         The score is the logarithm of how much likelier that one item makes it. The list is empty if none does.
         """
-        options = self._options(arguments)
-        context, subject = self._context(basket, unknown), self._subject(item, unknown)
-        if not len(subject):
-            return self._frame(subject, score=np.zeros(0))
-        context = context[context != subject[0]]
-        lifts = log_lifts(self._record, context, subject[0])
-        return self._supported(Rows.one(context, lifts).where(lifts > _LEAST_LOG_LIFT), options)
+        cart, subject = self._cart(basket, unknown), self._subject(item, unknown)
+        cart = cart[~np.isin(cart, subject)]
+        options = self._scope(arguments, with_new=bool(cart.max(initial=0) >= self._assortment.n_sold))[0]
+        # A new item is explained, or explains, as its first donor would.
+        sold = np.append(cart, subject)
+        if (loans := self._assortment.loans(ListOptions(0), sold)) is not None:
+            sold = loans.stand_ins(sold, self._assortment.n_sold)
+        if not len(subject) or sold[-1] < 0:
+            return self._frame(subject[:0], score=np.zeros(0))
+        can_lead = (sold[:-1] >= 0) & (sold[:-1] != sold[-1])
+        lifts = log_lifts(self._record, sold[:-1][can_lead], sold[-1])
+        return self._supported(Rows.one(cart[can_lead], lifts).where(lifts > _LEAST_LOG_LIFT), options)

@@ -7,22 +7,78 @@ import numpy as np
 import polars as pl
 
 from thali.baskets.ids import SetIds
-from thali.baskets.queries.relations import similarities
-from thali.data.ids import Id, Unknown
+from thali.baskets.queries import relations
+from thali.baskets.queries.assortment import widened
+from thali.baskets.queries.together import best_partners
+from thali.data.ids import Id, Ids, Unknown, as_list, is_one
+from thali.errors import InputError, blaming, option, warn
+from thali.numerics.rows import Rows
+from thali.numerics.threads import one_blas_thread
 from thali.selection.lists import pick
-from thali.selection.options import ListArguments, list_query
+from thali.selection.options import BatchArguments, ListArguments, ListOptions, list_query
 
 
 @dataclass(kw_only=True, eq=False)
 class ItemRelations(SetIds):
     @list_query
-    def substitutes(self, item: Id, *, unknown: Unknown = "error", **arguments: Unpack[ListArguments]) -> pl.DataFrame:
-        """Return the items that keep the same company as `item` but are rarely beside it: item, score (0 to 1).
+    def together(
+        self, items: Ids | None = None, *, unknown: Unknown = "error", **arguments: Unpack[BatchArguments]
+    ) -> pl.DataFrame:
+        """Return what is bought with some items, or all: item, rank, partner, baskets, support, confidence, lift.
 
-        The list holds only what the evidence supports, and may be empty.
+        `baskets` is the exact number that hold both. `support` is that over all baskets, `confidence` over the item's,
+        and `lift` is the confidence over the partner's support. An item that never shared a basket gets no rows.
         """
-        options = self._options(arguments)
-        return self._supported(self._record.relations.substitutes.take(self._subject(item, unknown)), options)
+        record, assortment = self._record, self._assortment
+        if (pairs := record.pair_counts) is None:
+            raise InputError("This model was saved by a release that kept no exact counts of pairs. Fit it again.")
+        options, listed = self._scope(arguments)
+        subjects = np.arange(len(record.items), dtype=np.int32)
+        if items is not None:
+            with blaming("items"):
+                known, ids = self._vocabulary_of(as_list(items))
+                subjects = known.resolve(ids[0] if is_one(items) else ids, "item", unknown, "given no partners")
+            subjects = subjects[(subjects >= 0) & (subjects < len(record.items))]
+        if (barred := arguments.get("exclude_pairs")) is not None:
+            options = options.barring(barred, record.items.take(subjects).ids, listed, record.items)
+        variety = assortment.variety(options, None)
+        lists = best_partners(pairs, assortment.standing, subjects, options, variety, self.n_jobs)
+        owners, partners, shared = subjects[lists.owners()], lists.indices, lists.data
+        confidence = shared / pairs.counts[owners]
+        columns = {
+            "item": record.items.decode(owners),
+            "rank": lists.places() + 1,
+            "partner": record.items.decode(partners),
+            "baskets": shared,
+            "support": shared / pairs.n_baskets,
+            "confidence": confidence,
+            "lift": confidence * pairs.n_baskets / pairs.counts[partners],
+        }
+        return pl.DataFrame(columns | record.items.name_column(partners))
+
+    @list_query
+    def substitutes(self, item: Id, *, unknown: Unknown = "error", **arguments: Unpack[ListArguments]) -> pl.DataFrame:
+        """Return what could be offered in place of `item`: item, score (0 to 1).
+
+        With an item table or names, these are the items of its kind, or like it in words, size and price, and those
+        that sell now come first. With neither, they are the items that are bought with the same things and yet rarely
+        with `item`, which takes many baskets to show. The list holds no others, and if it is empty a warning says why.
+        """
+        record, assortment = self._record, self._assortment
+        options, subject = self._options(arguments), self._subject(item, unknown)
+        if not len(subject) or not self._is_described:
+            shortlist = record.relations.substitutes.take(subject)
+            found, has_any = self._supported(shortlist, options), bool(len(shortlist.indices))
+        else:
+            loans = assortment.loans(options, subject)
+            variety = assortment.variety(options, loans)
+            logs, scores = relations.replacements(assortment, subject[0], loans)
+            chosen = pick(logs[None, : len(variety.vectors)], options, variety).indices
+            found = self._frame(chosen, score=scores[chosen])
+            has_any = bool((logs[: assortment.n_sold] > -np.inf).any())
+        if len(subject) and options.n and not len(found):
+            warn(self._why_no_substitute(subject[0], has_any))
+        return found
 
     @list_query
     def complements(self, item: Id, *, unknown: Unknown = "error", **arguments: Unpack[ListArguments]) -> pl.DataFrame:
@@ -30,21 +86,66 @@ class ItemRelations(SetIds):
 
         The score is in standard deviations. The list holds only what the evidence supports, and may be empty.
         """
-        options = self._options(arguments)
-        return self._supported(self._record.relations.complements.take(self._subject(item, unknown)), options)
+        options, subject = self._options(arguments), self._subject(item, unknown)
+        complements, assortment = self._record.relations.complements, self._assortment
+        if not (subject >= assortment.n_sold).any():
+            return self._supported(complements.take(subject), options)
+        donors = relations.sources(subject[0], assortment.n_sold, assortment.loans(ListOptions(0), subject))
+        scores = relations.mixed(complements, donors)
+        return self._supported(Rows.one(np.flatnonzero(scores).astype(np.int32), scores[scores > 0]), options)
 
     @list_query
     def similar(self, item: Id, *, unknown: Unknown = "error", **arguments: Unpack[ListArguments]) -> pl.DataFrame:
-        """Return the items whose company is most like that of `item`: item, score (0 to 1).
+        """Return the items that are bought with the same things as `item`: item, score (0 to 1).
 
-        The fallback for an unknown item is the most popular ones, scored by their share of all purchases.
+        The score is a cosine, shrunk for items with few sales. The fallback for an unknown item is the most popular
+        ones, scored by their share of all purchases.
         """
-        record = self._record
-        options = self._options(arguments)
-        subject, counts = self._subject(item, unknown), record.relations.counts
-        scores = similarities(record.relations, subject[0]) if len(subject) else counts / counts.sum()
-        # Among items with no company in common, the popular come first.
+        record, assortment = self._record, self._assortment
+        options, subject = self._options(arguments), self._subject(item, unknown)
+        loans, counts = assortment.loans(options, subject), record.relations.counts
+        variety = assortment.variety(options, loans)
+        counts = counts if loans is None else np.append(counts, loans.sales)
+        scores = counts / record.relations.counts.sum()
+        if len(subject):
+            mixture = relations.sources(subject[0], assortment.n_sold, loans)
+            if record.pair_counts is None and loans is None:  # a file of format 1 gives its old answers
+                scores = relations.cosines(record.relations, mixture)
+            else:
+                scores = relations.similarities(record.relations, mixture, loans)
+        # Among items with no context in common, the popular come first.
         logs = np.log(np.maximum(scores, counts * np.float32(1e-30)))
         logs[subject] = -np.inf
-        chosen = pick(logs[None], options, record.variety).indices
+        n_items = len(variety.vectors)
+        chosen = pick(widened(logs[None, :n_items], n_items), options, variety).indices
         return self._frame(chosen, score=scores[chosen])
+
+    def item_vectors(self) -> pl.DataFrame:
+        """Return a unit vector for each item with sales, whose cosines rank nearly as `similar` does: item, vector."""
+        items = self._record.items
+        with one_blas_thread():
+            vectors = pl.Series(relations.dense_vectors(self._record.relations))
+        positions = np.arange(len(items))
+        return pl.DataFrame({"item": items.decode(positions), "vector": vectors, **items.name_column(positions)})
+
+    @property
+    def _is_described(self) -> bool:
+        """Whether a table or names say what the items are. In a file of format 1, names never did."""
+        record = self._record
+        return self._table() is not None or (record.items.names is not None and record.pair_counts is not None)
+
+    def _why_no_substitute(self, subject: int, has_any: bool) -> str:
+        assortment = self._assortment
+        start = f"No substitute for {assortment.items.label(subject)}:"
+        if has_any:
+            return f"{start} the options rule out all that could replace it. Loosen them, or ask for similar items."
+        evidence = "no item is bought with the same things and yet clearly kept apart from it"
+        if not self._is_described:
+            remedy = f"With a product table ({option('item_features')}) or names, every product gets replacements."
+            return f"{start} {evidence}. {remedy}"
+        if assortment.likeness.weights:
+            return f"{start} no other item with sales is of its kind, or like it in words. Check its row in the table."
+        return (
+            f"{start} {evidence}, and items that are alike in the table or by name do not sell alike. "
+            f"A column of product types in {option('item_features')} would help."
+        )

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import repeat
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
@@ -84,6 +84,8 @@ class Vocabulary:
 
     ids: tuple[Id, ...]
     names: tuple[str | None, ...] | None = None
+    other_ids: tuple[str, ...] = ()  # those that only the file of names had, and an item table may yet list
+    other_names: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -97,6 +99,7 @@ class Vocabulary:
     def check(self) -> None:
         expect(set(map(type, self.ids)) in (set(), {int}, {str}) and len(set(self.ids)) == len(self), "ids")
         expect(self.names is None or len(self.names) == len(self), "names")
+        expect(len(self.other_ids) == len(self.other_names), "names")
 
     def encode(self, ids: Ids) -> Array:
         """Return the position of each id or name as int32, -1 where it is unknown."""
@@ -209,7 +212,7 @@ class Vocabulary:
     def take(self, positions: Array) -> "Vocabulary":
         chosen = positions.tolist()
         names = None if self.names is None else tuple(map(self.names.__getitem__, chosen))
-        return Vocabulary(tuple(map(self.ids.__getitem__, chosen)), names)
+        return replace(self, ids=tuple(map(self.ids.__getitem__, chosen)), names=names)
 
     def extended(self, other: "Vocabulary") -> "Vocabulary":
         """Return these ids in their places, then those of `other` that are new. Missing names come from `other`."""
@@ -217,10 +220,11 @@ class Vocabulary:
             return other
         new = other.take(np.flatnonzero(other.positions_in(self) < 0))
         ids = self.ids + tuple(map(self._own_kind, new.ids))
-        joined = Vocabulary(ids if len(set(map(type, ids))) < 2 else tuple(map(str, ids)))
+        joined = replace(self, ids=ids if len(set(map(type, ids))) < 2 else tuple(map(str, ids)))
         if self.names is None and other.names is None:
             return joined
-        return joined.named(other._name_of_id() | self._name_of_id())
+        unused = dict(zip(self.other_ids, self.other_names, strict=True))
+        return joined.named(other._name_of_id() | unused | self._name_of_id())
 
     def positions_in(self, other: "Vocabulary") -> Array:
         """Return where each of these ids stands in `other`, or -1."""
@@ -228,7 +232,7 @@ class Vocabulary:
 
     def named(self, names: Mapping[str, str]) -> "Vocabulary":
         """Return the same ids with names, from a mapping whose keys are ids spelled as text."""
-        return Vocabulary(self.ids, tuple(map(names.get, self._positions)))
+        return replace(self, names=tuple(map(names.get, self._positions)))
 
     def _own_kind(self, value: object) -> Id:
         text = spelling(value)

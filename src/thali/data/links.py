@@ -79,7 +79,7 @@ def _named(links: Links, names: Any, encoding: str | None, column: Columns) -> L
     named = with_names(links.nodes.extended(links.targets) if links.targets else links.nodes, names, encoding, column)
     found = {str(node): name for node, name in zip(named, named.names or (), strict=True) if name}
     if links.targets is None:
-        return replace(links, nodes=named)
+        return replace(links, nodes=links.nodes.named(found))
     shared = (links.nodes.positions_in(links.targets) >= 0).any()  # then the names are taken to be the targets'
     return replace(links, nodes=links.nodes if shared else links.nodes.named(found), targets=links.targets.named(found))
 

@@ -1,6 +1,8 @@
 """Names for ids: from a column of the data, a mapping or a side file."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -83,7 +85,8 @@ def with_names(items: Vocabulary, names: Any, encoding: str | None, column: Colu
                 "The first column of a names file must hold the ids."
             )
         warn(Remark(f"Found no name for {counted(len(nameless), 'id')}", examples(nameless)))
-    return named
+    others = tuple(compress(found, items.positions(list(found)) < 0))
+    return replace(named, other_ids=others, other_names=tuple(found[key] for key in others))
 
 
 def ignored(items: Vocabulary, item: Array, ignore: Ids | None) -> Array | None:

@@ -1,17 +1,113 @@
-"""Similar items, on positions."""
+"""Similar items, complements and replacements, on positions.
+
+An item's context (the record's `company`) is the items that it is bought with, as a sparse row of length 1.
+"""
 
 import numpy as np
 
+from thali.baskets.queries.assortment import Assortment, Loans
 from thali.baskets.record.relations import OWN_WEIGHT, Relations
-from thali.numerics.arrays import Array
+from thali.numerics.arrays import Array, single
+from thali.numerics.linear import leading_subspace
+from thali.numerics.rows import Rows
+from thali.numerics.streams import generator
+
+_HALF_SURE = 15  # baskets
+_SURE_WIDTH, _UNSURE_WIDTH = 224, 32  # of an item's vector
+
+_NEARLY_AS_ALIKE = 0.4  # with no kind to go by, a replacement has this share of the best likeness
+_GRADE_GAP = 30.0  # between the log scores of one kind and the next wider, so that sales cannot bridge it
+_WITHIN_KIND = 0.25  # the weight of likeness on paper among items of one kind, against 1 for log sales
+_SALES_WITHOUT_KIND = 0.4  # the weight of log sales where likeness on paper must do the kind's work too
+_CONTEXT_WEIGHT, _EVIDENCE_WEIGHT = 0.3, 2.0
 
 
-def similarities(relations: Relations, item: int) -> Array:
-    """Return the cosine of each item's company with that of `item`."""
-    company = relations.company
-    own = np.zeros(len(company), np.float32)
-    own[company[item]] = company.data[company.starts[item] : company.starts[item + 1]]
-    own[item] = OWN_WEIGHT
-    products = np.concatenate([[0], np.cumsum(own[company.indices] * company.data, dtype=np.float64)])
-    cosines = (np.diff(products[company.starts]) + OWN_WEIGHT * own) / (1 + OWN_WEIGHT**2)
-    return cosines.clip(0, 1).astype(np.float32)
+def sources(subject: int, n_sold: int, loans: Loans | None) -> Rows:
+    """Return one row of the items whose sales speak for `subject`, with weights: itself, or its donors."""
+    if subject < n_sold or loans is None:
+        return Rows.one(np.array([subject], np.int32), np.ones(1, np.float32))
+    return loans.donors.take(np.array([subject - n_sold]))
+
+
+def mixed(rows: Rows, mixture: Rows) -> Array:
+    """Return the weighted sum of some rows of a square table, spread out."""
+    chosen = rows.take(mixture.indices)
+    return single(np.bincount(chosen.indices, chosen.data * mixture.data[chosen.owners()], len(rows)))
+
+
+def cosines(relations: Relations, mixture: Rows) -> Array:
+    """Return the mean cosine of each item's context with those of the mixture's items."""
+    contexts, own = relations.company, mixed(relations.company, mixture)
+    own[mixture.indices] += OWN_WEIGHT * mixture.data
+    products = contexts.matrix(len(contexts), contexts.data) @ own
+    return single(((products + OWN_WEIGHT * own) / (1 + OWN_WEIGHT**2)).clip(0, 1))
+
+
+def certainties(counts: Array, most: float) -> Array:
+    """Return how far the context of an item with these sales can be trusted, against that of the best seller."""
+    return single((1 + (_HALF_SURE / most) ** 2) / (1 + (_HALF_SURE / counts) ** 2)).clip(max=1)
+
+
+def similarities(relations: Relations, mixture: Rows, loans: Loans | None) -> Array:
+    """Return cosines, each times the certainty of its item: two sales can point anywhere. New items come last."""
+    scores = cosines(relations, mixture) * certainties(relations.counts, relations.counts.max())
+    return scores if loans is None else np.append(scores, loans.average(scores))
+
+
+def replacements(assortment: Assortment, subject: int, loans: Loans | None) -> tuple[Array, Array]:
+    """Return the log score of each item as a replacement (-inf if it is none), and a score from 0 to 1 to show.
+
+    Items of the subject's kind come first, then those of its wider kinds. Within each, what sells now leads.
+    """
+    likeness, relations, n_sold = assortment.likeness, assortment.record.relations, assortment.n_sold
+    mixture, n_items = sources(subject, n_sold, loans), len(assortment.items)
+    sales = np.append(assortment.record.recent_counts, np.ones(n_items - n_sold) if loans is None else loans.sales)
+    evidence, goes_with, context = (
+        np.pad(values, (0, n_items - n_sold))
+        for values in (
+            mixed(relations.substitutes, mixture),
+            mixed(relations.complements, mixture),
+            cosines(relations, mixture),
+        )
+    )
+    is_offered = np.arange(n_items) < n_sold
+    is_offered[subject] = False
+    alike = likeness.to_all(subject)
+    matches = [kind.matches_with(subject) for kind in likeness.kinds]
+    grades = np.sum(matches, axis=0) if matches else np.zeros(n_items, np.float32)
+    # Sauce is in the same aisle as pasta, and no replacement for it. But flavours of one kind are bought together too.
+    is_partner = (matches[0] == 0) & (goes_with > 0) & (evidence == 0) if matches else np.zeros(n_items, bool)
+    grades[is_partner] = 0
+    if grades[is_offered].any():
+        is_eligible, logs = grades > 0, np.log(sales) + _WITHIN_KIND * alike + _CONTEXT_WEIGHT * context
+    else:
+        is_eligible = likeness.sharing(subject) & ~is_partner
+        is_eligible &= alike >= _NEARLY_AS_ALIKE * alike.max(where=is_eligible & is_offered, initial=0)
+        is_eligible |= (grades > 0) | (evidence > 0)
+        logs = _SALES_WITHOUT_KIND * np.log(sales) + alike + context
+    is_eligible[subject] = False
+    logs += _EVIDENCE_WEIGHT * evidence
+    logs -= logs.max(where=is_eligible, initial=logs.min())
+    shown = (grades + np.exp(logs.clip(max=0))) / (len(matches) + 1)
+    return single(np.where(is_eligible, logs + _GRADE_GAP * grades, -np.inf)), shown
+
+
+def dense_vectors(relations: Relations) -> Array:
+    """Return unit vectors whose cosines are near those of the contexts, and small between a rare and a common item."""
+    from scipy import sparse
+
+    n_items, counts = len(relations.counts), relations.counts
+    contexts = relations.company.matrix(n_items, relations.company.data)
+    contexts = (contexts + OWN_WEIGHT * sparse.eye_array(n_items, dtype=np.float32)).tocsr()
+    sure = certainties(counts, counts.max())[:, None]
+    parts = []
+    for width, weights in ((_SURE_WIDTH, sure), (_UNSURE_WIDTH, np.sqrt(1 - sure**2))):
+        basis = generator(0, width).standard_normal((n_items, min(width, n_items)), np.float32)
+        if n_items <= width:
+            basis = np.eye(n_items, dtype=np.float32)
+        else:
+            basis = leading_subspace(lambda basis: contexts.T @ (sure * (contexts @ basis)), basis, 1, width=width)
+        vectors = contexts @ basis
+        vectors[~vectors.any(axis=1), 0] = 1
+        parts.append(vectors * (weights / np.linalg.norm(vectors, axis=1, keepdims=True)))
+    return single(np.hstack(parts))

@@ -1,5 +1,6 @@
 """What the report shows of a set model."""
 
+import warnings
 from typing import Self
 
 import numpy as np
@@ -37,7 +38,10 @@ class BasketFindings(Findings):
         replaceable = self.commonest(len(self.ids))
         replaceable = replaceable[self.model._record.relations.substitutes.sizes[replaceable] > 0][: SUBJECTS // 2]
         subjects = list(dict.fromkeys([*replaceable.tolist(), *self.unlike(SUBJECTS)]))[:SUBJECTS]
-        return self.related(subjects, ["substitutes"] * bool(len(replaceable)) + ["complements"])
+        has_substitutes = len(replaceable) > 0 or self.model._is_described
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "No substitute")  # the card shows an empty list
+            return self.related(subjects, ["substitutes"] * has_substitutes + ["complements"])
 
 
 FINDINGS = BasketFindings

@@ -12,7 +12,7 @@ from thali.data.tables import headers
 from thali.learning.likeness._compare import Profiles, compare, gather_holders
 from thali.learning.likeness.traits import Amounts, Tokens, find_traits, holds_names
 from thali.learning.likeness.weights import PairSample, weigh
-from thali.numerics.arrays import Array, single
+from thali.numerics.arrays import Array, single, starts_of
 from thali.numerics.rows import Ragged, Rows
 from thali.numerics.threads import blocks, one_blas_thread
 from thali.selection.top import top_entries
@@ -51,7 +51,7 @@ class PaperLikeness:
 
     profiles: Profiles
     counts: Array  # each item's sales
-    kind: Tokens | None  # the column that says what kind of thing an item is
+    kinds: list[Tokens]  # the column that says what kind of thing an item is, if any does, then wider ones
     weights: dict[str, float]  # of the columns that matter
 
     @classmethod
@@ -62,7 +62,7 @@ class PaperLikeness:
         """
         traits = find_traits(items, table)
         with one_blas_thread():
-            weights, kind_at = weigh(traits, PairSample.of(behaviour, counts))
+            weights, kinds = weigh(traits, PairSample.of(behaviour, counts))
         tokens, n_tokens = Rows.empty(len(items), np.float32), 0
         amounts, by_label = list[tuple[Array, float]](), dict[str, float]()
         for trait, weight in zip(traits, weights.tolist(), strict=True):
@@ -77,9 +77,7 @@ class PaperLikeness:
                 n_tokens += trait.n_tokens
         places = single(np.reshape([places for places, _ in amounts], (len(amounts), len(items))).T)
         profiles = Profiles(Ragged.of(tokens), n_tokens, places, single([weight for _, weight in amounts]))
-        kind = None if kind_at is None else traits[kind_at]
-        assert not isinstance(kind, Amounts)
-        return cls(profiles, np.pad(single(counts), (0, len(items) - len(counts))), kind, by_label)
+        return cls(profiles, np.pad(single(counts), (0, len(items) - len(counts))), kinds, by_label)
 
     def to_all(self, item: int) -> Array:
         """Return every item's likeness to one."""
@@ -91,14 +89,12 @@ class PaperLikeness:
         compare(self.profiles, subjects.astype(np.int32), Ragged(others.starts, others.indices, values))
         return values
 
-    def same_kind(self, item: int) -> Array:
-        """Return how far each item is of the kind of `item`: 1 or 0, or between for tags."""
-        if self.kind is None:
-            return np.zeros(len(self.counts), np.float32)
-        rows = self.kind.rows
-        own = np.zeros(self.kind.n_tokens, np.float32)
-        own[rows[item]] = rows.data[rows.starts[item] : rows.starts[item + 1]]
-        return self._kinds @ own
+    def sharing(self, item: int) -> Array:
+        """Mark the items that share a category or a word that matters with one."""
+        tokens = Rows(*self.profiles.tokens)
+        is_own = np.zeros(self.profiles.n_tokens, bool)
+        is_own[tokens[item]] = True
+        return np.diff(starts_of(is_own[tokens.indices])[tokens.starts]) > 0
 
     def donors(self, subjects: Array, n: int = N_DONORS) -> Rows:
         """Return, for each subject, up to n other items with sales that it can borrow from, the best first.
@@ -127,8 +123,3 @@ class PaperLikeness:
         tokens = Rows(*self.profiles.tokens).take(order)
         ranks = Rows.from_pairs(tokens.indices, tokens.owners(), self.profiles.n_tokens).head(_HOLDERS)
         return Rows(ranks.starts, order[ranks.indices])
-
-    @cached_property
-    def _kinds(self) -> Any:
-        assert self.kind is not None
-        return self.kind.rows.matrix(self.kind.n_tokens, self.kind.rows.data)

@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, pairwise
+from typing import Any
 
 import numpy as np
 
@@ -32,8 +34,16 @@ class Tokens:
     is_category: bool
 
     def matches(self, first: Array, second: Array) -> Array:
-        matrix = self.rows.matrix(self.n_tokens, self.rows.data)
-        return single((matrix[first] * matrix[second]).sum(axis=1))
+        return single((self._matrix[first] * self._matrix[second]).sum(axis=1))
+
+    def matches_with(self, item: int) -> Array:
+        """Return every item's match with one."""
+        own = self.rows.take(np.array([item]))
+        return self._matrix @ single(np.bincount(own.indices, own.data, self.n_tokens))
+
+    @cached_property
+    def _matrix(self) -> Any:
+        return self.rows.matrix(self.n_tokens, self.rows.data)
 
 
 @dataclass(frozen=True, eq=False)

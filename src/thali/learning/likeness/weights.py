@@ -6,6 +6,8 @@ import numpy as np
 
 from thali.learning.likeness.traits import Amounts, Tokens, Trait
 from thali.numerics.arrays import Array
+from thali.numerics.keys import pack
+from thali.numerics.rows import Rows
 from thali.numerics.streams import generator
 from thali.selection.top import top_n
 
@@ -17,7 +19,7 @@ _SIGNIFICANT = 4.0  # standard errors
 _TELLING = 0.15  # a trait that says what an item is has at least this excess of matches among neighbours
 _PRIOR_WEIGHT = 3.0  # of categories and words, where the data is too thin to weigh them
 _PRECISION = 0.3  # of the prior on each weight
-_NESTED = 0.85  # a column is coarser than another if this share of the other's matches are matches of its own
+_NESTED = 0.8  # a column is coarser than another if this share of the other's matches are matches of its own
 
 
 class PairSample(NamedTuple):
@@ -44,7 +46,7 @@ class PairSample(NamedTuple):
 
 class Weighing(NamedTuple):
     weights: Array  # the log odds that a full match in each trait adds to two items' behaving alike
-    kind: int | None  # the trait that says what kind of thing an item is
+    kinds: list[Tokens]  # the column that says what kind of thing an item is, then any wider ones
 
 
 def weigh(traits: list[Trait], pairs: PairSample) -> Weighing:
@@ -54,11 +56,13 @@ def weigh(traits: list[Trait], pairs: PairSample) -> Weighing:
     weights = np.zeros(len(traits))
     if (proven := excess > _SIGNIFICANT * error).any():
         weights[proven] = _regression(matches[proven], pairs.n_alike)
-        return Weighing(weights, _kind(traits, matches, pairs.n_alike, weights))
+        columns = {at: each for at, each in enumerate(traits) if isinstance(each, Tokens) and each.is_category}
+        columns = {at: column for at, column in columns.items() if proven[at]}
+        return Weighing(weights, _kinds([*columns.values()], matches[[*columns]], pairs))
     # Nothing is proven, so believe the table as far as the data does not refute it.
     for at in np.flatnonzero(excess + 3 * error > _TELLING):
         weights[at] = 1 if isinstance(traits[at], Amounts) else _PRIOR_WEIGHT
-    return Weighing(weights, None)
+    return Weighing(weights, [])
 
 
 def _excess(matches: Array, pairs: PairSample) -> tuple[Array, Array]:
@@ -90,20 +94,36 @@ def _regression(matches: Array, n_alike: int) -> Array:
     return minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-5}).x[1:]
 
 
-def _kind(traits: list[Trait], matches: Array, n_alike: int, weights: Array) -> int | None:
+def _kinds(columns: list[Tokens], matches: Array, pairs: PairSample) -> list[Tokens]:
     """Choose the category whose members behave alike even when they have nothing else in common.
 
     Two products of one type do, whoever makes them. Two of one maker or one aisle mostly do when they share a type too.
+    It comes first, then the telling categories that it is a part of.
     """
-    columns = [at for at, trait in enumerate(traits) if isinstance(trait, Tokens) and trait.is_category and weights[at]]
-    alike, chance = np.split(matches[columns] > 0, [n_alike], axis=1)
+    alike, chance = np.split(matches > 0, [pairs.n_alike], axis=1)
     shares, by_chance = alike.mean(axis=1), (chance.sum(axis=1) + 1) / (chance.shape[1] + 1)
     information = shares * np.log(np.maximum(shares / by_chance, 1))
-    strong = np.flatnonzero((information > information.max(initial=0) / 2) & (shares - by_chance > _TELLING / 2))
+    is_strong = (information > information.max(initial=0) / 2) & (shares - by_chance > _TELLING / 2)
+    sampled = np.unique(pairs.second)
+    firsts = [column.rows.take(sampled).head(1) for column in columns]
+    is_within = np.array([[_nesting(fine, coarse) > _NESTED for coarse in firsts] for fine in firsts], bool)
+    is_within = is_within.reshape(len(columns), len(columns)) | np.eye(len(columns), dtype=bool)
+    is_candidate = (is_within & is_strong).any(axis=1)
 
     def own_lift(column: int) -> float:
-        crossing = [other for other in strong if alike[other][alike[column]].mean() < _NESTED]
-        found, expected = (pairs[column] & ~pairs[crossing].any(axis=0) for pairs in (alike, chance))
+        crossing = is_candidate & ~is_within[column]
+        found, expected = (each[column] & ~each[crossing].any(axis=0) for each in (alike, chance))
         return float(found.sum() / (expected.sum() + _CHANCE_PAIRS))
 
-    return columns[max(strong, key=own_lift)] if len(strong) else None
+    if not is_candidate.any():
+        return []
+    best = max(np.flatnonzero(is_candidate).tolist(), key=own_lift)
+    return [columns[at] for at in dict.fromkeys([best, *np.flatnonzero(is_within[best] & is_strong).tolist()])]
+
+
+def _nesting(fine: Rows, coarse: Rows) -> float:
+    """Return the share of the pairs of items in one fine category that are in one coarse category too."""
+    both = np.flatnonzero(fine.sizes * coarse.sizes)
+    small, large = fine.take(both).indices, coarse.take(both).indices
+    within, in_all = (np.unique(keys, return_counts=True)[1] for keys in (pack(small, large), small))
+    return float(within @ (within - 1) / max(in_all @ (in_all - 1), 1))

@@ -1,7 +1,7 @@
 """What the training baskets say about pairs of items, whichever model is fitted to them.
 
-A complement shares more baskets with an item than chance explains. A similar item keeps the same company. A
-substitute keeps the same company and yet is rarely beside the item.
+A complement shares more baskets with an item than chance explains. An item's context, which the record calls
+its `company`, is the items that it is bought with. A substitute has the same context and yet is rarely beside it.
 """
 
 from dataclasses import replace
@@ -21,11 +21,11 @@ from thali.numerics.streams import generator
 from thali.numerics.threads import blocks
 from thali.selection.top import top_entries
 
-_COMPANY = 32  # the partners that describe an item
-_DISCOUNT = 0.8  # the share of chance meetings that is taken off, so that popular items are not everyone's company
+_CONTEXT_SIZE = 32  # the partners that describe an item
+_DISCOUNT = 0.8  # the share of chance meetings that is taken off, so that popular items are not in every context
 _MOST_KEEPERS = 128  # of a companion that very many items keep, those to which it matters most are compared
 _MOST_LOOKALIKES = 32
-_SAME_COMPANY = 0.3  # the least cosine of a substitute's company
+_SAME_CONTEXT = 0.3  # the least cosine of a substitute's context
 _NEAR_BEST = 0.6  # and the least share of the best cosine that the item has with any other
 _LEAST_LIFT = 1.2  # a complement is this much more often beside the item than by chance, a substitute less often
 _LEAST_SHORTFALL = 2.5  # standard deviations by which a substitute's meetings fall short
@@ -44,7 +44,7 @@ def find_relations(corpus: Corpus, run: Run) -> Relations:
 
     weights = ((pairs.data - _DISCOUNT * expected) / np.sqrt(partners.degrees[pairs.indices])).astype(np.float32)
     weights[weights <= 0] = -np.inf
-    starts, closest = top_entries(weights, pairs.starts, _COMPANY)
+    starts, closest = top_entries(weights, pairs.starts, _CONTEXT_SIZE)
     company = Rows(starts, pairs.indices[closest], weights[closest])
     lengths = np.sqrt(np.bincount(company.owners(), weights[closest] ** 2, len(company))).astype(np.float32)
     company = replace(company, values=weights[closest] / lengths[company.owners()])
@@ -54,8 +54,8 @@ def find_relations(corpus: Corpus, run: Run) -> Relations:
     return Relations(corpus.census.items.astype(np.float32), company, complements, substitutes)
 
 
-def item_vectors(relations: Relations, seed: int) -> Array:
-    """Return short vectors that point the same way for items that keep the same company."""
+def short_vectors(relations: Relations, seed: int) -> Array:
+    """Return short vectors that point the same way for items with the same context."""
     from scipy import sparse
 
     n_items = len(relations.company)
@@ -71,7 +71,7 @@ def item_vectors(relations: Relations, seed: int) -> Array:
 
 
 def _lookalikes(company: Rows, shares: Array, run: Run) -> tuple[Rows, Array]:
-    """Return each item's lookalikes with their cosines, and how often their shared company should make them meet."""
+    """Return each item's lookalikes with their cosines, and how often their shared context should make them meet."""
     transposed = Rows.from_pairs(company.indices, company.owners(), len(company), np.arange(len(shares)))
     starts, links = top_entries(company.data[transposed.data], transposed.starts, _MOST_KEEPERS)
     sources = transposed.data[links]
@@ -80,9 +80,9 @@ def _lookalikes(company: Rows, shares: Array, run: Run) -> tuple[Rows, Array]:
 
     def find(block: slice) -> tuple[Rows, Array]:
         n_rows = block.stop - block.start
-        room = Ragged.room(n_rows, n_rows * min(len(company), _COMPANY * _MOST_KEEPERS))
+        room = Ragged.room(n_rows, n_rows * min(len(company), _CONTEXT_SIZE * _MOST_KEEPERS))
         expected = np.empty_like(room.values)
-        find_lookalikes(Ragged.of(company), kept_by, both_shares, block.start, _SAME_COMPANY, room, expected)
+        find_lookalikes(Ragged.of(company), kept_by, both_shares, block.start, _SAME_CONTEXT, room, expected)
         starts, best = top_entries(room.values, room.starts, _MOST_LOOKALIKES)
         return Rows(starts, room.indices[best], room.values[best]), expected[best]
 
