@@ -19,7 +19,6 @@ import xlsxwriter
 import thali
 from thali import DataWarning, InputError
 
-pytestmark = pytest.mark.filterwarnings("ignore::thali.DataWarning")
 
 FOODS = ["tea", "jam", "oats", "figs", "rice", "kale", "corn"]
 LINES = [(order, FOODS[(order + step * step) % 7]) for order in range(101, 191) for step in range(3)]
@@ -258,6 +257,18 @@ def test_dates_with_two_digit_years(write):
     with pytest.raises(InputError, match="day_first="):
         last("13-01-24", "13-02-26")
     assert last("13-01-24", "13-02-26", day_first=True) == "2026-02-13"
+
+
+def test_numbers_that_are_dates():
+    def time(label, *numbers):
+        return thali.read_events({"user": [1, 1], "item": [1, 2], label: list(numbers)}).time.to_list()
+
+    with pytest.warns(DataWarning, match="as dates"):
+        assert time("time", 20260131, 20260201) == [datetime(2026, 1, 31), datetime(2026, 2, 1)]
+    with pytest.warns(DataWarning, match="as dates"):
+        assert time("order date", 46053, 46054.5) == [datetime(2026, 1, 31), datetime(2026, 2, 1, 12)]
+    assert time("time", 46053, 20260199) == [46053, 20260199]
+    assert time("time", 46053, 46054) == [46053, 46054]
 
 
 def test_a_column_of_datetimes_is_the_time_whatever_its_name():

@@ -50,6 +50,6 @@ def test_the_sort_is_stable(most):
 
 def test_sort_keys_compare_as_rows_do():
     rng = np.random.default_rng(0)
-    pools = [[-1, 0, 2**30], [-(2**62), 5, 2**62], [0.5, 1e300, -3.0], [7.0, 2.0**30], [0, 2**30], [0, 2**30]]
+    pools = [[-1, 0, 2**30], [-(2**62), 5, 2**62], [0.5, 1e300, -3.0], [7.0, 2.0**30], [0, 2**30], [-3000, 0, 6000]]
     columns = [rng.choice(pool, 2000) for pool in pools]
     assert np.argsort(sort_keys(*columns), kind="stable").tolist() == np.lexsort(columns[::-1]).tolist()

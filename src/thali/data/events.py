@@ -184,11 +184,12 @@ def _in_order(log: Events) -> Events:
     moments = clocks + ([] if log.position is None else [log.position])
     columns = [log.user, *moments]
     if log.basket is not None and moments:
-        moment, visit = dense_ranks(sort_keys(*moments)), dense_ranks(sort_keys(log.user, log.basket))
-        opened = np.full(int(visit.max()) + 1, len(log), np.int32)
+        moment, visit = sort_keys(*moments), dense_ranks(sort_keys(log.user, log.basket))
+        opened = np.full(int(visit.max()) + 1, moment.max())
         np.minimum.at(opened, visit, moment)
-        columns = [log.user, np.where(log.basket >= 0, opened[visit], moment), log.basket, moment]
-        del visit
+        start = np.where(log.basket >= 0, opened[visit], moment)
+        columns = [log.user, start, log.basket, moment - start]
+        del visit, start, moment
     elif log.basket is not None:
         columns.append(log.basket)
     columns += [column for column in (log.item, log.event, log.weight) if column is not None]

@@ -23,7 +23,9 @@ def stable_sort(keys: Array) -> tuple[Array, Array]:
 
 def dense_ranks(values: Array) -> Array:
     """Return each value's place among the distinct values in order, as int32."""
-    order, ranks = np.argsort(values), np.empty(len(values), np.int32)
+    is_short = values.dtype == np.int64 and values.min() >= 0 and values.max() < 1 << (63 - len(values).bit_length())
+    order = stable_sort(values.copy())[0] if is_short else np.argsort(values)
+    ranks = np.empty(len(values), np.int32)
     ranks[order] = np.cumsum(run_starts(values[order]), dtype=np.int32) - 1
     return ranks
 
@@ -32,6 +34,8 @@ def sort_keys(*columns: Array) -> Array:
     """Return int64 keys that compare as the columns' rows do. Sorting them is many times faster than `np.lexsort`."""
     keys, size = np.zeros(len(columns[0]), np.int64), 1
     for column in columns:
+        if column.dtype == np.int64 and (unit := np.gcd.reduce(column[:1000])) > 1 and not (column % unit).any():
+            column = column // unit  # whole seconds are usually held as microseconds
         least, most = column.min(), column.max()
         is_small = least > -(2**31) and int(most) - int(least) < 2**31 and most < 2**53
         if not is_small or (column.dtype.kind == "f" and (column != np.floor(column)).any()):

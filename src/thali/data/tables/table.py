@@ -11,7 +11,7 @@ from thali.data.tables import headers
 from thali.data.tables.guesses import guess_columns
 from thali.data.tables.roles import Columns, Role, Roles, filled, is_number, match_roles
 from thali.data.tables.sheet import Sheet
-from thali.data.tables.times import TimeError, looks_like_times, parse_times
+from thali.data.tables.times import TimeError, looks_like_times, numbered_dates, parse_times
 from thali.data.tables.values import as_ids, parse_number, parse_numbers
 from thali.errors import InputError, NoDataError, Remark, Tally, counted, examples, option, shown, warn
 from thali.numerics.arrays import Array
@@ -251,7 +251,11 @@ class Table:
         if times is None or times.null_count() == len(times):
             del self.found["time"]
             return None
-        return times
+        if (dates := numbered_dates(times, "date" in headers.plain(self.labels[self.found["time"]]))) is None:
+            return times
+        first = int(times.is_not_null().arg_max() or 0)
+        warn(Remark(f"{self.name}: read the times, which are numbers, as dates", f"{times[first]} is {dates[first]}"))
+        return dates
 
     def stated(self, rows: Array) -> Array:
         """Return those of the rows that are not wholly blank."""

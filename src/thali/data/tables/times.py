@@ -16,6 +16,7 @@ _UNAMBIGUOUS = (
 _DAY_FIRST = ("%d/%m/%Y", "%d/%m/%y", "%d-%m-%Y", "%d-%m-%y")
 _MONTH_FIRST = ("%m/%d/%Y", "%m/%d/%y", "%m-%d-%Y", "%m-%d-%y")
 _YEAR_FIRST = ("%y/%m/%d", "%y-%m-%d")
+_SPREADSHEET_1970 = 25_569  # the number that spreadsheets give to 1 January 1970
 _UNIX_TIMES = (10**8, 10**14)  # 1973 on, in seconds or milliseconds
 _CLOCKS = ("", " %H:%M:%S%.f", " %H:%M", " %I:%M:%S %p", " %I:%M %p", " %H:%M:%S%.f%#z", " %H:%M%#z")
 
@@ -75,6 +76,17 @@ def parse_times(column: pl.Series, day_first: bool | None) -> pl.Series:
             row = int(wrong.gather(codes).arg_true()[0])
             raise TimeError(row, f"{shown(column[row])} {problem}")
     return times.gather(codes)
+
+
+def numbered_dates(times: pl.Series, is_called_date: bool) -> pl.Series | None:
+    """Read numbers such as 20260131 as dates and, under a header that says so, a spreadsheet's count of days."""
+    if times.dtype.is_integer() and times.cast(pl.Float64).is_between(1950_01_01, 2100_01_01).all():
+        dates = times.cast(pl.String).str.to_datetime("%Y%m%d", time_unit="us", strict=False)
+        return dates if dates.null_count() == times.null_count() else None
+    if is_called_date and times.dtype.is_numeric() and times.cast(pl.Float64).is_between(30_000, 60_000).all():
+        seconds = ((times.cast(pl.Float64) - _SPREADSHEET_1970) * 86_400).round().cast(pl.Int64)
+        return (seconds * 1_000_000).cast(pl.Datetime("us"))
+    return None
 
 
 def _years(times: pl.Series) -> float:

@@ -13,7 +13,7 @@ from thali.errors import Remark, counted, examples, option, warn
 from thali.numerics.arrays import Array
 
 MISSING_WORDS = frozenset({"", "nan", "na", "n/a", "#n/a", "null", "none", "nil", "-", "?", "\\n", "<na>"})
-_NULLS = [*sorted(MISSING_WORDS - {""}), "undefined"]  # what programs write for a blank
+_NULLS = [*sorted(MISSING_WORDS - {""}), "undefined", "#value!", "#ref!", "#div/0!"]  # what programs write for a blank
 _TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _AMBIGUOUS_COMMA = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")  # 1,250 is a thousand and more, or one and a quarter
 
@@ -55,6 +55,12 @@ def distinct(column: pl.Series) -> tuple[pl.Series, Array]:
         categories = pl.Categories.random()
         coded = column.cast(pl.Categorical(categories))
         values, codes = categories.to_series(), coded.to_physical()
+    elif (column.cast(pl.Float64).is_between(0, len(column))).all():  # small numbers index a table, with no hashing
+        numbers = column.cast(pl.Int32).fill_null(-1).to_numpy()
+        used = np.zeros(len(column) + 2, bool)
+        used[numbers] = used[-1] = True
+        values = pl.Series(np.flatnonzero(used[:-1])).extend_constant(None, 1)
+        return values, (np.cumsum(used, dtype=np.int32) - 1)[numbers]
     else:
         values = column.unique().drop_nulls()
         codes = column.replace_strict(values, np.arange(len(values), dtype=np.int32), return_dtype=pl.Int32)
