@@ -55,6 +55,7 @@ SAVED_AS = {
 
 
 @pytest.mark.parametrize("form", SAVED_AS)
+@pytest.mark.filterwarnings("ignore:.*(were split|left out|merged|skipped|by position):thali.DataWarning")
 def test_files_as_people_save_them(write, form):
     assert sets(write(SAVED_AS[form])) == EXPECTED
 
@@ -76,6 +77,7 @@ def test_quotes(write):
     assert sets(path) == [['12" pan', "salt, coarse", "whole milk"], ['8" tin', "whole milk"]]
 
 
+@pytest.mark.filterwarnings("ignore:.*(left out column|by position):thali.DataWarning")
 def test_two_plausible_readings_are_refused(write):
     path = write("Kassabon,Tavara\n" + LINES)
     with pytest.raises(InputError, match="layout="):
@@ -104,6 +106,7 @@ def test_flags_do_not_pass_as_items(write, content):
         sets(write(content))
 
 
+@pytest.mark.filterwarnings("ignore:.*(left out column|totals):thali.DataWarning")
 def test_a_pivot_table_loses_its_totals(write):
     body = "1,1,1,1,,,3\n2,1,,,,,1\n3,,,,1,1,2\nGrand Total,2,1,1,1,1,6\n"
     assert sets(write("Row Labels,milk,bread,eggs,tea,jam,Grand Total\n" + body), layout="one-hot") == EXPECTED
@@ -133,6 +136,7 @@ def test_what_is_not_baskets_is_refused(data):
         sets(data)
 
 
+@pytest.mark.filterwarnings("ignore:.*(commonest):thali.DataWarning")
 def test_names(write):
     path = write("order,sku,description\n1,7,Tea\n2,7,damaged\n3,7,Tea\n3,8,\n")
     assert thali.read_baskets(path).items.names == ("Tea", None)
@@ -145,6 +149,7 @@ def test_names(write):
         thali.read_baskets(path, names={"Tea": "7"})
 
 
+@pytest.mark.filterwarnings("ignore:.*(kept apart|or less|merged):thali.DataWarning")
 def test_real_files_as_they_come(real_data):
     retail = thali.read_baskets(real_data / "online-retail/online_retail.csv.gz")
     assert retail.items.names[retail.items.require(22423, "item")] == "REGENCY CAKESTAND 3 TIER"
@@ -188,6 +193,7 @@ def test_a_column_of_lists_does_not_override_the_item_column():
         ("Warenkorb\n1,2\n2\n3,1,2\n", {}, "as a header"),
     ],
 )
+@pytest.mark.filterwarnings("ignore::thali.DataWarning")
 def test_doubtful_readings_are_noted(write, content, options, warning):
     notes = thali.read_baskets(write(content), **options).reading.notes
     assert any(warning in note and note.startswith("data.csv") for note in notes)

@@ -66,6 +66,7 @@ def test_a_table_without_a_header_keeps_its_first_row(write):
     assert dense(features) == {"column_3=A": [1, 1]}
 
 
+@pytest.mark.filterwarnings("ignore:.*(undirected|none|no source):thali.DataWarning")
 def test_pair_features_follow_the_graph():
     links = thali.read_links([("a", "b"), ("b", "c")])
     pairs = read_pair_features(
@@ -75,6 +76,7 @@ def test_pair_features_follow_the_graph():
     assert pairs.rows.values[0] < 0 < pairs.rows.values[1]
 
 
+@pytest.mark.filterwarnings("ignore:.*(nested|totals):thali.DataWarning")
 def test_totals_and_nested_records_are_not_features(write):
     known = Vocabulary(("a", "b"))
     assert dense(read_features(write("id,price\na,1\nb,3\nTotal,4\n"), known)) == {"price": [-1, 1]}

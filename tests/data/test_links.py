@@ -6,6 +6,8 @@ from scipy import sparse
 import thali
 from thali import DataWarning, InputError
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*(read as undirected|already listed|did not use):thali.DataWarning")
+
 PATH = np.array([[0, 1, 0, 0], [1, 0, 1, 0], [0, 1, 0, 0], [0, 0, 0, 0]])
 
 
@@ -25,6 +27,7 @@ def edges(data, **options):
         ",0,1,2\n0,0,1,0\n1,1,0,1\n2,0,1,0\n",
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*(self-loop|by position):thali.DataWarning")
 def test_files_as_people_save_them(write, content):
     assert edges(write(content)) == [("0", "1"), ("1", "2")]
 
@@ -52,6 +55,7 @@ def test_direction(write):
     assert edges(cycle, directed=True) == [(0, 1), (1, 2), (2, 0)]
 
 
+@pytest.mark.filterwarnings("ignore:.*(bipartite|self-loop):thali.DataWarning")
 def test_two_kinds_of_node(write):
     assert thali.read_links([("C#", "Java"), ("New York", "F#")]).bipartite
     assert not thali.read_links([("a", "c"), ("b", "c")], directed=True).bipartite
@@ -85,10 +89,12 @@ def test_a_link_dates_from_its_first_mention(write):
         ("countries/relations.csv", "2,024 links among 14 nodes"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*(self-loop):thali.DataWarning")
 def test_real_graphs_as_they_come(real_data, file, summary):
     assert thali.read_links(real_data / file).reading.facts["read"] == summary
 
 
+@pytest.mark.filterwarnings("ignore:.*(weights):thali.DataWarning")
 def test_a_graph_in_each_of_networkx_s_forms(write):
     graph = nx.relabel_nodes(nx.karate_club_graph(), lambda node: node + 5)
     table = nx.to_pandas_adjacency(graph)
@@ -97,5 +103,6 @@ def test_a_graph_in_each_of_networkx_s_forms(write):
         assert [(int(a), int(b)) for a, b in edges(data)] == sorted(graph.edges)
 
 
+@pytest.mark.filterwarnings("ignore:.*(above the table):thali.DataWarning")
 def test_a_matrix_may_have_a_title_and_blank_rows(write):
     assert edges(write("Friends,,,\n,a,b,c\na,0,1,1\n  \nb,1,0,0\nc,1,0,0\n")) == [("a", "b"), ("a", "c")]

@@ -19,6 +19,9 @@ import xlsxwriter
 import thali
 from thali import DataWarning, InputError
 
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*(read as undirected|no source is a target|so every row is a link):thali.DataWarning"
+)
 
 FOODS = ["tea", "jam", "oats", "figs", "rice", "kale", "corn"]
 LINES = [(order, FOODS[(order + step * step) % 7]) for order in range(101, 191) for step in range(3)]
@@ -68,6 +71,7 @@ def workbook(path, **sheets):
 
 
 @every_reader
+@pytest.mark.filterwarnings("ignore:.*(several rows):thali.DataWarning")
 def test_stray_quotes_lose_no_rows(write, read):
     assert size(read(write(table(read, [(210, '171,pan 12",1'), (250, '184,tin 8",1')])))) == len(LINES)
     with pytest.raises(InputError, match="line 212"):
@@ -78,6 +82,7 @@ def test_stray_quotes_lose_no_rows(write, read):
 
 
 @every_reader
+@pytest.mark.filterwarnings("ignore:.*(read the sheet):thali.DataWarning")
 def test_workbooks_with_hidden_broken_or_vast_sheets(tmp_path, read):
     rows = [line.split(",") for line in table(read).split()]
     path = workbook(tmp_path / "a.xlsx", cover=rows[:2], hidden=rows, lookups=[["x"]] * 500)
@@ -108,6 +113,7 @@ def test_parquet_keeps_its_partitions_and_uuids(tmp_path, read):
 
 
 @every_reader
+@pytest.mark.filterwarnings("ignore:.*(has one):thali.DataWarning")
 def test_western_text_with_euro_prices(write, read):
     content = text([(*READERS[read].split(","), "price"), *((order, 7, 1, "1,50 €") for order in range(100, 199))], ";")
     with pytest.warns(DataWarning, match="cp1252"):
@@ -125,6 +131,7 @@ def test_other_formats_are_named(write, read, start, kind):
 
 
 @every_reader
+@pytest.mark.filterwarnings("ignore:.*(merged):thali.DataWarning")
 def test_cases_can_be_merged(write, read):
     path = write(table(read, [(0, "101,TEA,1")]))
     with pytest.warns(DataWarning, match="merge_case=True"):
@@ -159,6 +166,7 @@ def test_names_stand_in_for_missing_skus_and_line_numbers(write, read):
 
 
 @pytest.mark.parametrize("read", [thali.read_ratings, thali.read_links, thali.read_events])
+@pytest.mark.filterwarnings("ignore:.*(by position):thali.DataWarning")
 def test_columns_are_guessed_only_in_a_table_of_the_right_shape(write, read):
     rng = np.random.default_rng(0)
     for width, decimals in (3, 0), (3, 2), (12, 2):
@@ -182,6 +190,7 @@ def test_a_grid_of_quantities_with_blanks_is_one_hot(write, spell):
     assert sets(grid) == sets(grid["n"]) == sets(write(grid["n"].to_csv())) == expected
 
 
+@pytest.mark.filterwarnings("ignore:.*(totals):thali.DataWarning")
 def test_a_one_hot_table_loses_an_unlabelled_row_of_totals(write):
     flags = np.array([[food in order for food in FOODS] for order in ORDERS], int)
     for times in 1, 3:
@@ -199,6 +208,7 @@ def test_rows_that_start_with_an_id_do_not_pass_as_lists(write):
     assert len(sets([("tea", "jam"), ("tea", "figs")] * 50)) == 100
 
 
+@pytest.mark.filterwarnings("ignore:.*(none|by position):thali.DataWarning")
 def test_files_from_r(write):
     rows = [[f'"{item}"' for item in order[: 1 + at % 3]] + ["NA"] * (2 - at % 3) for at, order in enumerate(ORDERS)]
     expected = [order[: 1 + at % 3] for at, order in enumerate(ORDERS)]
@@ -210,6 +220,7 @@ def test_files_from_r(write):
     assert pairs(thali.read_links(path)) == {frozenset((f"p{a}", f"p{b}")) for a, b in GRAPH.edges}
 
 
+@pytest.mark.filterwarnings("ignore:.*(two rows|by position):thali.DataWarning")
 def test_triples_and_arrays_of_two_rows(write):
     triples = [(f"p{a}", ("knows", "pays")[at % 2], f"p{b}") for at, (a, b) in enumerate(GRAPH.edges)]
     links = thali.read_links(write(text(triples, "\t")))
@@ -300,6 +311,7 @@ def rated(values):
     ],
     ids=lambda value: str(value)[-20:],
 )
+@pytest.mark.filterwarnings("ignore:.*(no column of orders):thali.DataWarning")
 def test_what_is_surely_not_meant_is_noted(write, read, content, note):
     with pytest.warns(DataWarning, match=note):
         read(write(content))
@@ -310,6 +322,7 @@ def test_ordinary_scales_get_no_note(write, scale):
     assert thali.read_ratings(write(rated(list(scale)))).reading.notes == ()
 
 
+@pytest.mark.filterwarnings("ignore:.*(made names):thali.DataWarning")
 def test_names_come_from_columns_that_tell_items_apart(write):
     rows = [(at, "GROCERY", FOODS[at % 7], f"{at // 7} oz") for at in range(70)]
     side = write("id,department,type,size\n" + text(rows))

@@ -34,6 +34,7 @@ def save(path, rows, encoding="utf-8", **dialect):
     st.sampled_from(["\n", "\r\n"]),
     st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
 )
+@pytest.mark.filterwarnings("ignore:.*(none|kept apart):thali.DataWarning")
 def test_any_ratings_survive_any_dialect(path, ratings, separator, quoting, ending, encoding):
     rows = [(user, item, rating) for (user, item), rating in ratings.items()]
     save(
@@ -43,6 +44,7 @@ def test_any_ratings_survive_any_dialect(path, ratings, separator, quoting, endi
 
 
 @given(st.lists(st.sets(IDS, min_size=1, max_size=4), min_size=1, max_size=8))
+@pytest.mark.filterwarnings("ignore:.*(none|kept apart):thali.DataWarning")
 def test_every_layout_gives_the_same_baskets(path, baskets):
     lines = [(number, item) for number, basket in enumerate(baskets) for item in sorted(basket)]
     as_lines = thali.read_baskets(save(path, [("order", "item"), *lines])).to_lists()
@@ -51,6 +53,7 @@ def test_every_layout_gives_the_same_baskets(path, baskets):
 
 
 @given(st.sets(st.tuples(IDS, IDS).filter(lambda pair: pair[0] != pair[1]), min_size=1, max_size=12))
+@pytest.mark.filterwarnings("ignore:.*(none|kept apart):thali.DataWarning")
 def test_any_directed_graph_survives(path, pairs):
     assert set(thali.read_links(save(path, [("from", "to"), *sorted(pairs)]), directed=True).to_frame().rows()) == pairs
 
@@ -61,6 +64,7 @@ PIECES += [",", ",", ",", "\n", "\n", ";", " ", '"', "#", "[", "]", "{", "\t", "
 
 @pytest.mark.parametrize("reader", ["read_baskets", "read_ratings", "read_links", "read_events"])
 @given(content=st.lists(st.sampled_from(PIECES), max_size=30).map(lambda parts: "".join(parts).encode()) | st.binary())
+@pytest.mark.filterwarnings("ignore::thali.DataWarning")
 def test_any_file_is_read_or_clearly_refused(path, reader, content):
     path.write_bytes(content)
     with contextlib.suppress(thali.InputError):

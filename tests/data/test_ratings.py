@@ -57,6 +57,7 @@ SAVED_AS = {
 
 
 @pytest.mark.parametrize("form", SAVED_AS)
+@pytest.mark.filterwarnings("ignore:.*(skipped|by position):thali.DataWarning")
 def test_files_as_people_save_them(write, form):
     assert rows(write(SAVED_AS[form])) == ROWS
 
@@ -81,6 +82,7 @@ def test_other_containers(tmp_path):
         assert rows(data) == ROWS
 
 
+@pytest.mark.filterwarnings("ignore:.*(no user|none):thali.DataWarning")
 def test_ids_from_text_stay_text_and_integers_stay_integers(write):
     path = write("user,item,rating\n007,NA,5\n7,null,3\n9007199254740993,1e3,4\n9007199254740992,1000,2\n")
     assert {row[:2] for row in rows(path)} == {
@@ -108,6 +110,7 @@ def test_western_text_gets_a_note_and_so_do_other_code_pages(write):
     assert rows(path, encoding="cp1251")[0] == ("Иван", "чай", 5)
 
 
+@pytest.mark.filterwarnings("ignore:.*(merged):thali.DataWarning")
 def test_the_latest_rating_stands(write):
     with pytest.warns(DataWarning, match="merged 1 rating"):
         assert rows([("a", "x", 1), ("b", "x", 2), ("a", "x", 5)]) == [("a", "x", 5), ("b", "x", 2)]
@@ -134,6 +137,7 @@ def test_date_spellings(write, spelled):
     assert ratings.to_frame()["time"].to_list() == [datetime(2026, 1, 31, 14, 5)]
 
 
+@pytest.mark.filterwarnings("ignore:.*(merged):thali.DataWarning")
 def test_ambiguous_dates_are_refused_only_where_they_matter(write):
     with pytest.warns(DataWarning, match="day_first="):
         assert thali.read_ratings(write("user,item,rating,date\na,x,1,01/02/2026\n")).time is None
@@ -181,6 +185,7 @@ def test_nothing_is_silent(write, content, warning):
     ],
     ids=lambda value: str(value)[-25:],
 )
+@pytest.mark.filterwarnings("ignore:.*(several rows|by position):thali.DataWarning")
 def test_bad_files_name_the_cause(write, content, message):
     with pytest.raises(InputError, match=rf"data\.csv.*{message}"):
         rows(write(content))
@@ -195,6 +200,7 @@ def test_columns_can_be_named_or_numbered(write):
         rows(path.with_name("absent.csv"))
 
 
+@pytest.mark.filterwarnings("ignore:.*(cp1252|by position):thali.DataWarning")
 def test_movielens_as_it_comes(real_data):
     ratings = thali.read_ratings(real_data / "movielens-100k/u.data.gz", names=real_data / "movielens-100k/u.item")
     assert (len(ratings), len(ratings.users), len(ratings.items)) == (100_000, 943, 1682)

@@ -5,6 +5,7 @@ import pytest
 import thali
 
 
+@pytest.mark.filterwarnings("ignore::thali.DataWarning")
 def test_the_collected_files_read_as_expected(real_data):
     folder = real_data.parent / "inputs"
     if not folder.is_dir():

@@ -98,7 +98,8 @@ def _parse(texts: pl.Series, dates: tuple[str, ...]) -> pl.Series:
     """Apply, again and again, the format of the first cell that is still unread, until one fits none."""
     times = pl.Series([None], dtype=pl.Datetime("us")).new_from_index(0, len(texts))
     while len(unread := texts.filter(times.is_null() & texts.is_not_null())):
-        for date, clock in product(dates, _CLOCKS):
+        plausible = [date for date in dates if set(date).intersection("-/.,") <= set(unread[0])]
+        for date, clock in product(plausible, _CLOCKS[1:] if ":" in unread[0] else _CLOCKS[:1]):
             if _apply(unread[:1], date + clock)[0] is not None:
                 times = times.fill_null(_apply(texts, date + clock))
                 break
