@@ -7,6 +7,7 @@ from scipy import sparse
 
 import thali
 from thali import DataWarning, InputError
+from thali.data.containers import as_part_of
 
 SHOP = """InvoiceNo,StockCode,Description,Quantity,InvoiceDate,UnitPrice,CustomerID
 12,T,Tea,"1,200",2026-02-01 10:00,2.5,ann
@@ -39,6 +40,8 @@ def test_a_shops_export_needs_no_options(tmp_path):
     assert (log.user[0], log.users.ids, log.items.names) == (-1, ("ann",), ("Jam", "Postage", "Tea"))
     assert log._steps().tolist() == [0, 2, 3, 5, 6]
     assert log.reading.facts["last date"] == "2026-02-02"
+    part = as_part_of(log, log._subset(np.array([2]))).reading
+    assert (part.facts["file"], part.facts["last date"], part.notes) == ("log.csv", "2026-01-01", log.reading.notes)
 
 
 @pytest.mark.parametrize("optional", [[], ["time"], ["position"], ["basket"], ["time", "position", "basket", "event"]])

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import polars as pl
@@ -287,6 +287,20 @@ class Events:
         return Events(
             user=user, item=item, users=users, items=items, baskets=self.baskets, event=event, kinds=kinds, **columns
         )
+
+
+Container = TypeVar("Container", Baskets, Ratings, Links, Events)
+
+
+def as_part_of(whole: Container, part: Container) -> Container:
+    """Give a part of some data the whole's file, columns and notes, with its own size and last date."""
+    time = part.time
+    if isinstance(part, Baskets) and part.entry_time is not None:
+        time = part.entry_time
+    if isinstance(part, Links) and part.contacts is not None:
+        time = part.contacts.time
+    facts = {name: fact for name, fact in whole.reading.facts.items() if name not in ("last date", "scale")}
+    return replace(part, reading=replace(whole.reading, facts=facts).finding(repr(part)[1:-1], time))
 
 
 def _or_null(ids: pl.Series, positions: Array) -> pl.Series:
