@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from thali.data.containers import as_part_of
 from thali.data.ids import as_list
 from thali.data.pairs import read_subjects_and_items
 from thali.errors import InputError, option, shown
@@ -32,7 +33,8 @@ def split(
     """Cut a reader's result into a training and a held-out part, as `evaluate` does with the same arguments."""
     check_value("random_state", random_state, int, least=0)
     plan = SplitPlan(split, 1, test_size, cutoff, horizon)
-    return next(task_of_data(log).trial.parts(log, plan, generator(random_state)))
+    train, test = next(task_of_data(log).trial.parts(log, plan, generator(random_state)))
+    return as_part_of(log, train), as_part_of(log, test)
 
 
 def evaluate(

@@ -1,5 +1,7 @@
+import ast
 import dataclasses
 import os
+import re
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -233,3 +235,15 @@ def test_events_from_a_log_to_lists_updates_and_forgetting(run, write):
     model.recommend(model.users_).write_csv("ours.csv")
     results = run("evaluate events log.csv --cutoff 2026-06-01 --horizon 28d --lists ours.csv").frame
     assert set(results["model"]) == {"EventModel", "ours", "best sellers", "trending", "your usual"}
+
+
+def test_no_message_spells_an_argument_by_hand():
+    """`errors.option` must name it, or the command would show Python's spelling in place of a flag."""
+    by_hand = re.compile(rf"(?<![\w=-])({'|'.join(flags.FLAGS)})=")
+    for path in Path(thali.__file__).parent.rglob("*.py"):
+        tree = ast.parse(path.read_text(encoding="utf-8"))
+        docstrings = {node.value for node in ast.walk(tree) if isinstance(node, ast.Expr)}
+        texts = [
+            str(node.value) for node in ast.walk(tree) if isinstance(node, ast.Constant) and node not in docstrings
+        ]
+        assert path.name == "demo.py" or not list(filter(by_hand.search, texts)), path

@@ -86,7 +86,8 @@ def answers(model):
     task = task_of(model).name
     results = [main_list(model), main_list(model, diversity=0.6), batch(model, [1, 2, 3], n=3)]
     if task == "baskets":
-        results += [model.similar(0), model.substitutes(0), model.complements(0), model.explain([1, 2], 0)]
+        results += [model.similar(0), model.together(0)]
+        results += [model.substitutes(0), model.complements(0), model.explain([1, 2], 0)]
         others = [model.log_prob([[0, 1], [2]]).tolist(), model.sample(3, random_state=1), model.best_set(size=3)]
     elif task == "ratings":
         results += [model.similar(0), model.explain(0, 1), model.recommend_for({0: 5, 1: 1})]

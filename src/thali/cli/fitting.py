@@ -113,6 +113,7 @@ def _evaluate(task: Task) -> Callable[..., None]:
         from thali.evaluation import side_by_side
 
         models, data = _models(task, model or [task.models[0]], settings), _read(task, file, reader)
+        reader.pop("query", None)  # it reads FILE; the held-out data is a file
         stems = [path.stem for path in lists or ()]
         results = thali.evaluate(
             models,
