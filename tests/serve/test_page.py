@@ -1,42 +1,75 @@
-"""The page, in a real browser, against the real command."""
+"""The page, in a real browser at a phone's width, against a server on loopback."""
 
-import os
+import contextlib
 import re
-import subprocess
-import sys
+import socket
+import threading
 
+import polars as pl
 import pytest
+import uvicorn
 
 import thali
+from tests.serve.servers import eventually
 from thali.data import samples
+from thali.serve.app import create_app
+from thali.serve.options import Options
+from thali.serve.watched import Served
 
 expect = pytest.importorskip("playwright.sync_api").expect
 expect.set_options(timeout=60_000)
+pytestmark = pytest.mark.filterwarnings("ignore::thali.DataWarning")  # as in the server, whose responses carry them
 SCRIPT = "<script>alert(1)</script>"
+SMALL_TARGETS = """[...document.querySelectorAll("a, button, input, select, summary")]
+    .filter((each) => each.checkVisibility() && Math.min(each.offsetWidth, each.offsetHeight) < 44)
+    .map((each) => each.outerHTML)"""
+
+
+@contextlib.contextmanager
+def serving(model, port=0, **options):
+    served = Served()
+    served.model = model
+    server = uvicorn.Server(uvicorn.Config(create_app(served, Options(**options)), lifespan="off", log_level="error"))
+    with socket.create_server(("127.0.0.1", port)) as listener:
+        port = listener.getsockname()[1]
+        (thread := threading.Thread(target=server.run, args=([listener],))).start()
+        eventually(lambda: server.started)
+        try:
+            yield port
+        finally:
+            server.should_exit = True
+            thread.join()
 
 
 @pytest.fixture
-def visit(browser, tmp_path):
-    servers, page, problems = [], browser.new_page(viewport={"width": 375, "height": 700}), []
-    page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
-    page.on("pageerror", lambda error: problems.append(error))
-    page.on("request", lambda request: request.url.startswith("http://127.0.0.1") or problems.append(request.url))
-
-    def visit(model, token=""):
-        model.save(tmp_path / "model.thali")
-        command = [sys.executable, "-m", "thali", "serve", tmp_path / "model.thali", "--port", "0"]
-        servers.append(
-            subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=os.environ | {"THALI_TOKEN": token})
-        )
-        page.goto(next(found[0] for line in servers[0].stderr if (found := re.search(r"http://\S+", line))))
-        return page
-
-    yield visit
-    assert page.evaluate("document.documentElement.scrollWidth") <= 375
-    page.close()
-    servers[0].terminate()
-    assert "Traceback" not in servers[0].communicate()[1]
+def page(browser):
+    problems = []
+    with browser.new_page(viewport={"width": 375, "height": 700}) as page:
+        page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
+        page.on("pageerror", lambda error: problems.append(error))
+        page.on("request", lambda request: request.url.startswith("http://127.0.0.1") or problems.append(request.url))
+        yield page
+        assert page.evaluate("document.documentElement.scrollWidth") <= 375
+        assert page.evaluate(SMALL_TARGETS) == []
     assert not problems
+
+
+@pytest.fixture
+def visit(page):
+    with contextlib.ExitStack() as stack:
+
+        def visit(model, **options):
+            page.goto(f"http://127.0.0.1:{stack.enter_context(serving(model, **options))}/")
+            return page
+
+        yield visit
+
+
+@pytest.fixture(scope="module")
+def store():
+    names = {"sauce": SCRIPT, "tea": "Les Misérables", "milk": "Schindler's List", "cola": "Pop", "diet cola": "Pop"}
+    orders = thali.read_baskets(samples.made_up_orders(1500), names=names)
+    return thali.BasketModel().fit(orders, item_features=samples.made_up_products())
 
 
 def choose(page, label):
@@ -45,30 +78,181 @@ def choose(page, label):
     page.locator("#found button").first.click()
 
 
-def test_filling_a_cart_and_moving_the_slider(visit):
-    model = thali.BasketModel().fit(thali.read_baskets(samples.made_up_orders(), names={"sauce": SCRIPT}))
-    page = visit(model)
+def labels(results, column="item"):
+    ids = results[column].cast(pl.String)
+    return (results["name"].fill_null(ids) if "name" in results else ids).to_list()
+
+
+def expect_list(page, results, column="item"):
+    expect(page.locator("#results .label")).to_have_text(labels(results, column))
+    expect(page.locator("#results")).to_have_attribute("aria-busy", "false")
+
+
+def first_reason(page):
+    return page.locator("#results .reason").first
+
+
+def test_filling_a_cart_and_moving_the_slider(visit, store):
+    page = visit(store)
     choose(page, "pasta")
-    lists = []
-    for diversity in 0, 1:
-        page.fill("#diversity", str(diversity))
-        results = model.complete(["pasta"], diversity=diversity)
-        lists.append(results["name"].fill_null(results["item"]).to_list())
-        expect(page.locator("#results .label")).to_have_text(lists[-1])
-    assert SCRIPT in lists[0]
-    assert lists[0] != lists[1]
+    plain, varied = (store.complete(["pasta"], diversity=diversity) for diversity in (0, 1))
+    expect_list(page, plain)
+    expect(first_reason(page)).to_have_text("Goes with pasta")
+    page.get_by_role("slider", name="Diversity").fill("1")
+    expect_list(page, varied)
+    assert SCRIPT in labels(plain) != labels(varied)
+    page.reload()
+    expect(page.locator("#chosen .label")).to_have_text(["pasta"])
+    expect_list(page, varied)
 
 
-def test_rating_a_film_behind_a_token(visit, club):
-    page = visit(club, token="secret")
-    page.fill("#token", "secret")
-    page.press("#token", "Enter")
+def test_rules_and_an_empty_answer(visit, store):
+    page = visit(store)
+    page.get_by_text("Add a rule").click()
+
+    def rule(column, sign, value):
+        page.select_option("#column", column)
+        page.select_option("#sign", sign)
+        if value is not None:
+            page.fill("#value", value)
+        page.get_by_role("button", name="Apply").click()
+
+    rule("price", "<", "4")
+    rule("aisle", "at_most", "1")
+    rule("margin", "boost", None)
+    expect_list(page, store.complete([], where={"price": {"<": 4}}, at_most={"aisle": 1}, boost="margin"))
+    rule("price", "<", "cheap")
+    expect(page.locator("#message")).to_contain_text("'cheap' is not a number")
+    rule("price", "<", "0")
+    expect(page.locator("#message")).to_have_text("No item meets these rules.")
+    page.get_by_role("button", name="Remove price is below 0").click()
+    expect_list(page, store.complete([], at_most={"aisle": 1}, boost="margin"))
+
+
+def test_search_counts_its_matches_and_tells_namesakes_apart(visit, store):
+    page = visit(store)
+    expect(page.locator("#matches")).to_have_text(re.compile(r"^5 of \d\d$"))
+    page.get_by_role("button", name="Show more").click()
+    expect(page.locator("#found li")).to_have_count(20)
+    for text, found in ("miserables", "Les Misérables"), ("schindlers list", "Schindler's List"):
+        page.fill("#search", text)
+        expect(page.locator("#found .label")).to_have_text([found])
+    page.fill("#search", "pop")
+    expect(page.locator("#found .id")).to_have_text(["cola", "diet cola"])
+    page.fill("#search", "zzz")
+    expect(page.locator("#matches")).to_have_text("No match")
+
+
+def test_a_double_click_acts_once_and_the_focus_stays(visit, store):
+    page = visit(store)
+    expect_list(page, store.complete([]))
+
+    def double_click(selector, wait):
+        """Let the page redraw between the clicks, as it does under a person's hand."""
+        page.locator(selector).first.click()
+        wait()
+        page.locator(selector).first.hover()
+        page.mouse.down(click_count=2)
+        page.mouse.up(click_count=2)
+
+    cart = [store.complete([])["item"][0]]
+    double_click("#results button", lambda: expect_list(page, store.complete(cart)))
+    expect(page.locator("#chosen li")).to_have_count(1)
+    for _ in range(2):
+        expect(page.locator("#results button").first).to_be_focused()
+        cart.append(store.complete(cart)["item"][0])
+        page.keyboard.press("Enter")
+        expect_list(page, store.complete(cart))
+    double_click("#chosen button", lambda: None)
+    expect(page.locator("#chosen li")).to_have_count(2)
+    page.keyboard.press("Enter")
+    page.keyboard.press("Enter")
+    expect(page.locator("#search")).to_be_focused()
+
+
+def test_a_lost_server_clears_the_list_until_it_is_back(page, shop):
+    def expect_outage():
+        expect(page.locator("#alert")).to_contain_text("The server is not answering")
+        expect(page.locator("#results li")).to_have_count(0)
+
+    with serving(shop) as port:
+        page.goto(f"http://127.0.0.1:{port}/")
+        expect_list(page, shop.complete([]))
+        page.route("**/*", lambda route: route.fulfill(status=502, body="<h1>Bad Gateway</h1>"))
+        page.locator("#results button").first.click()
+        expect_outage()
+        page.unroute("**/*")
+        expect_list(page, shop.complete(shop.complete([])["item"][:1]))
+    page.locator("#chosen button").click()
+    expect_outage()
+    with serving(shop, port):
+        expect_list(page, shop.complete([]))
+        expect(page.locator("#alert")).to_be_empty()
+
+
+def test_rating_films_behind_a_token(visit, club):
+    page = visit(club, token="sécret")
+    expect(page.locator("#alert")).to_have_text("This server needs its token.")
+    for token, alert in ("wrong €", "The server refused that token. Check it and try again."), ("sécret", ""):
+        page.fill("#token", token)
+        page.press("#token", "Enter")
+        expect(page.locator("#alert")).to_have_text(alert)
     choose(page, "Red Dust")
+    expect_list(page, club.recommend_for({"Red Dust": 5}))
+    expect(first_reason(page)).to_have_text("Because you rated Red Dust")
     page.select_option("#chosen select", "1")
-    expect(page.locator("#results .label")).to_have_text(club.recommend_for({"Red Dust": 1})["item"].to_list())
+    page.get_by_role("button", name="Rated Red Dust").click(force=True)
+    page.reload()
+    expect(page.locator("#chosen select")).to_have_value("1")
+    expect_list(page, club.recommend_for({"Red Dust": 1}))
+    expect(page.locator("#meaning")).to_contain_text("higher predicted rating")
+
+
+def test_a_known_users_list_has_reasons(visit, club):
+    page = visit(club)
+    page.get_by_role("button", name="A known user").click()
+    choose(page, "ann")
+    expect_list(page, results := club.recommend("ann"))
+    expect(first_reason(page)).to_contain_text(
+        f"Because they rated {club.explain('ann', results['item'][0])['item'][0]}"
+    )
+
+
+def test_events_for_anyone_a_regular_and_a_newcomer(visit):
+    model = thali.EventModel().fit(samples.made_up_events(80))
+    page = visit(model)
+    expect_list(page, model.trending())
+    choose(page, "ann")
+    expect_list(page, results := model.recommend("ann"))
+    expect(first_reason(page)).to_contain_text(model.explain("ann", results["item"][0])["reason"][0])
+    page.select_option("#repeats", "never")
+    choose(page, "pasta")
+    expect_list(page, model.recommend("ann", repeats="never", cart=["pasta"]))
+    page.get_by_role("button", name="Someone new").click()
+    choose(page, "tea")
+    expect_list(page, model.recommend_for(["tea"], repeats="never"))
+    expect(page.locator("#results")).to_contain_text("Because they took tea")
 
 
 def test_asking_about_a_node(visit, friends):
     page = visit(friends)
+    expect(page.locator("#message")).to_contain_text("Choose one of the nodes")
     choose(page, "bob")
-    expect(page.locator("#results .label")).to_have_text(friends.suggest("bob")["target"].to_list())
+    expect_list(page, results := friends.suggest("bob"), "target")
+    shared = friends.explain("bob", results["target"][0]).filter(reason="neighbour")["node"][0]
+    expect(first_reason(page)).to_contain_text(f"Both are linked to {shared}")
+    expect(page.locator("#results .figure").first).to_have_accessible_name("100% of the best")
+
+
+def test_a_suggested_target_is_not_the_source_with_its_id(visit):
+    base = 2**60  # which JavaScript's numbers cannot tell from its neighbours
+    edges = [(base + user, base + item) for user in range(20) for item in range(20) if (user * item + user) % 7 < 2]
+    model = thali.LinkModel().fit(thali.read_links(edges, bipartite=True))
+    page = visit(model)
+    choose(page, str(base + 1))
+    expect_list(page, results := model.suggest(base + 1, side="source"), "target")
+    page.locator("#results button").first.click()
+    as_source, as_target = (model.suggest(results["target"][0], side=side) for side in ("source", "target"))
+    assert labels(as_source, "target") != labels(as_target, "target")
+    expect_list(page, as_target, "target")
+    expect(page.get_by_role("button", name="A target")).to_have_attribute("aria-pressed", "true")

@@ -29,7 +29,7 @@ def client_of(model, **options):
 
 def plain(results):
     if isinstance(results, pl.DataFrame):
-        return [pytest.approx(row) for row in results.to_dicts()]
+        return results.to_dicts()
     return results.tolist() if hasattr(results, "tolist") else results
 
 
