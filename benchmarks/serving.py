@@ -1,6 +1,8 @@
 """`thali serve` under load on loopback. The client shares the machine, and checks every answer."""
 
 import asyncio
+import contextlib
+import itertools
 import json
 import re
 import subprocess
@@ -8,6 +10,7 @@ import sys
 import tempfile
 import threading
 import time
+import uuid
 from pathlib import Path
 
 import numpy as np
@@ -15,72 +18,124 @@ import numpy as np
 import thali
 from benchmarks.common import data_path, main, show
 
-SECONDS = {8: 10, 64: 30}  # for each number of connections
+CONNECTIONS = 8
+SECONDS = 6  # of each load, and three times that while the file is being replaced
+
+
+@contextlib.contextmanager
+def serving(model, *flags):
+    """Yield the server's process, port and model file."""
+    with tempfile.TemporaryDirectory() as folder:
+        model.save(path := Path(folder, "model.thali"))
+        command = [sys.executable, "-m", "thali", "serve", path, "--port", "0", *flags]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+            try:
+                said = (re.search(r"127.0.0.1:(\d+)", line) for line in server.stderr)
+                yield server, int(next(filter(None, said))[1]), path
+            finally:
+                server.terminate()
+
+
+def request(route, body):
+    content = json.dumps(body)
+    return f"POST /{route} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(content)}\r\n\r\n{content}".encode()
+
+
+def cases_of(route, bodies, models):
+    """Pair each request with a check that its answer is that of one of the models."""
+
+    def case(body):
+        answers = [getattr(model, route)(**body).to_dicts() for model in models]
+        return request(route, body), lambda answer: answer.get("results") in answers
+
+    return list(map(case, bodies))
 
 
 async def connection(port, cases, until, latencies, failures):
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
-    for route, body, answers in cases:
+    for message, is_right in itertools.cycle(cases):
         if (start := time.perf_counter()) > until:
             break
-        head = f"POST /{route} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
-        writer.write(f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode())
+        writer.write(message)
         head = await reader.readuntil(b"\r\n\r\n")
         content = await reader.readexactly(int(re.search(rb"content-length: (\d+)", head)[1]))
         latencies.append(time.perf_counter() - start)
-        if not head.startswith(b"HTTP/1.1 200") or json.loads(content)["results"] not in answers:
+        if not is_right(json.loads(content)):
             failures.append(content)
     writer.close()
 
 
-async def load(port, cases, connections):
+def load(port, cases, connections, seconds, beside=()):
+    """Keep some connections busy, while the requests in `beside` stay open."""
     latencies, failures = [], []
-    until = time.perf_counter() + SECONDS[connections]
-    await asyncio.gather(
-        *(connection(port, cases[at:] + cases * 100, until, latencies, failures) for at in range(connections))
-    )
+
+    async def run():
+        writers = [(await asyncio.open_connection("127.0.0.1", port))[1] for _ in beside]
+        for writer, message in zip(writers, beside, strict=True):
+            writer.write(message)
+        until = time.perf_counter() + seconds
+        await asyncio.gather(
+            *(connection(port, cases[at:] + cases[:at], until, latencies, failures) for at in range(connections))
+        )
+        for writer in writers:
+            writer.close()
+
+    start = time.process_time()
+    asyncio.run(run())
     return {
-        "per_second": len(latencies) / SECONDS[connections],
+        "per_second": len(latencies) / seconds,
         "p99_ms": 1000 * float(np.quantile(latencies, 0.99)),
         "wrong": len(failures),
+        "client_cores": (time.process_time() - start) / seconds,
     }
 
 
 def measure(name, models, queries):
-    """Load the first model's server, then load it harder while the file changes between the models."""
-    cases = {
-        route: [
-            (route, json.dumps(body), [getattr(model, route)(**body).to_dicts() for model in models]) for body in bodies
-        ]
-        for route, bodies in queries.items()
-    }
-    with tempfile.TemporaryDirectory() as folder:
-        models[0].save(path := Path(folder, "model.thali"))
-        command = [sys.executable, "-m", "thali", "serve", path, "--port", "0"]
-        server, stop = subprocess.Popen(command, stderr=subprocess.PIPE, text=True), threading.Event()
-
-        def replace():
-            for turn in range(1, 100):
-                if stop.wait(3):
-                    break
-                models[turn % 2].save(path)
-
-        try:
-            port = next(int(found[1]) for line in server.stderr if (found := re.search(r"127.0.0.1:(\d+)", line)))
+    """Load the first model's server with one worker and with two, also while the file changes between the models."""
+    cases = {route: cases_of(route, bodies, models) for route, bodies in queries.items()}
+    for workers in "1", "2":
+        with serving(models[0], "--workers", workers) as (server, port, path):
             for route, own in cases.items():
-                show(f"{name}, /{route}, 8 connections", **asyncio.run(load(port, own, 8)))
-            threading.Thread(target=replace).start()
-            figures = asyncio.run(load(port, next(iter(cases.values())), 64))
-        finally:
-            stop.set()
+                load(port, own, CONNECTIONS, 1)  # until every worker is answering
+                show(f"{name}, /{route}, workers {workers}", **load(port, own, CONNECTIONS, SECONDS))
+            stop = threading.Event()
+            (replacer := threading.Thread(target=replace, args=(models, path, stop))).start()
+            try:
+                figures = load(port, next(iter(cases.values())), 64, 3 * SECONDS)
+            finally:
+                stop.set()
+                replacer.join()
             server.terminate()
-        show(f"{name}, 64 connections", **figures, replacements=server.communicate()[1].count("Now serving"))
+            replacements = server.stderr.read().count("Now serving")
+            show(f"{name}, 64 connections, workers {workers}", **figures, replacements=replacements)
+
+
+def replace(models, path, stop):
+    for model in itertools.cycle(models[::-1]):
+        if stop.wait(SECONDS / 2):
+            return
+        model.save(path)
 
 
 def baskets():
     data = thali.read_baskets(data_path("belgian-retail/retail.dat.gz"))
     models = [thali.BasketModel(random_state=seed).fit(data) for seed in (0, 1)]
-    measure("Belgian retail", models, {"complete": [{"basket": basket} for basket in data.to_lists()[::200]]})
+    carts = data.to_lists()[::200]
+    measure("Belgian retail", models, {"complete": [{"basket": cart} for cart in carts]})
+    beside_long_requests(models[0], carts)
+
+
+def beside_long_requests(model, carts):
+    endless = [request("sample", {"n": 1000, "size": 30, "given": carts[0][:1]})] * 3
+    with serving(model, "--budget", "inf") as (_, port, _):
+        for route, bodies in {
+            "complete": [{"basket": cart} for cart in carts],
+            "complete_many": [{"baskets": carts[at : at + 10]} for at in range(50)],
+        }.items():
+            show(
+                f"/{route} beside three long /sample",
+                **load(port, cases_of(route, bodies, [model]), CONNECTIONS, SECONDS, endless),
+            )
 
 
 def ratings():
@@ -95,5 +150,23 @@ def ratings():
     measure("MovieLens 1M", models, queries)
 
 
+def events():
+    model = thali.EventModel().fit(data_path("online-retail/online_retail.csv.gz"))
+    models = [model, model.without(model.users_[1::10])]
+    measure("Online Retail", models, {"recommend": [{"users": user} for user in model.users_[::10]]})
+
+
+def unknown_ids(n_ids=1_000_000):
+    """Ask about mistyped ids, among made-up URLs. Each answer must name the right one."""
+    ids = [f"https://shop.example/products/{uuid.uuid5(uuid.NAMESPACE_URL, str(at))}" for at in range(n_ids)]
+    model = thali.baskets.Modular().fit([ids[at : at + 2] for at in range(0, n_ids, 2)])
+    cases = [
+        (request("similar", {"item": one[:-1]}), lambda answer, one=one: one in answer["detail"][0]["msg"])
+        for one in ids[:: n_ids // 200]
+    ]
+    with serving(model) as (_, port, _):
+        show(f"an unknown id among {n_ids:,} URLs", **load(port, cases, 1, SECONDS))
+
+
 if __name__ == "__main__":
-    main(baskets, ratings)
+    main(baskets, ratings, events, unknown_ids)
