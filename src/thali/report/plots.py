@@ -1,15 +1,19 @@
 """The report's plots. Each returns a Matplotlib figure, and leaves pyplot's state alone."""
 
 import warnings
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import numpy as np
 import polars as pl
 
 from thali.errors import DataWarning, InputError, examples, import_extra, shown
+from thali.model.base import Model
+from thali.numerics.arrays import Array
 from thali.numerics.streams import generator
-from thali.ratings.review.trial import RatingTrial
+from thali.report.glossary import metric_named
 from thali.report.layout import embed, groups
+from thali.review.findings import Findings
 from thali.review.metrics import reliability
 from thali.review.trial import read_for
 from thali.tasks import task_of
@@ -46,7 +50,7 @@ def _short(label: str) -> str:
     return label if len(label) <= _LABEL_LENGTH else label[: _LABEL_LENGTH - 1] + "\u2026"
 
 
-def plot_progress(model: Any) -> "Figure":
+def plot_progress(model: Model[Any]) -> "Figure":
     """Plot each measure that the fit followed."""
     if not (traces := model._account.traces):
         raise InputError(f"This {type(model).__name__} was fitted in one step, so it has no progress to plot.")
@@ -59,27 +63,35 @@ def plot_progress(model: Any) -> "Figure":
     return figure
 
 
-def plot_map(model: Any) -> "Figure":
+def plot_map(model: Model[Any]) -> "Figure":
     """Map the 400 commonest items or nodes, so that those the model finds alike are close. Area is popularity."""
-    catalogue = task_of(model).findings.of(model)
-    chosen = catalogue.commonest(_MAPPED)
-    points, counts = embed(catalogue.vectors[chosen]), catalogue.counts[chosen]
+    return next(maps(task_of(model).findings.of(model), [(8, 5.6)]))
+
+
+def maps(findings: Findings, sizes: Iterable[tuple[float, float]]) -> Iterator["Figure"]:
+    """Draw one map at several sizes, in inches, each with as many labels as fit."""
+    chosen = findings.commonest(_MAPPED)
+    points, counts = embed(findings.vectors[chosen]), findings.counts[chosen]
     points = (points - points.min(axis=0)) / np.maximum(np.ptp(points, axis=0), 1e-9)
-    width, height = 8, 5.6
-    figure, (axes,) = _figure(width, height)
     colours = np.array(_COLOURS)[groups(points, len(_COLOURS))]
-    axes.scatter(*points.T, s=8 + 150 * counts / counts.max(), c=colours, alpha=0.6, linewidths=0)
-    axes.set(xlim=(-0.06, 1.06), ylim=(-0.04, 1.06))
-    axes.set_axis_off()
+    for width, height in sizes:
+        figure, (axes,) = _figure(width, height)
+        axes.scatter(*points.T, s=width * (1 + 19 * counts / counts.max()), c=colours, alpha=0.6, linewidths=0)
+        axes.set(xlim=(-0.06, 1.06), ylim=(-0.04, 1.06))
+        axes.set_axis_off()
+        _label(axes, points, [_short(findings.labels[at]) for at in chosen], width)
+        yield figure
+
+
+def _label(axes: Any, points: Array, labels: list[str], width: float) -> None:
+    """Label the points in order, passing over any whose label would touch another."""
     taken: list[tuple[float, float, float]] = []
-    for (x, y), at in zip(points, chosen, strict=True):
-        label = _short(catalogue.labels[at])
+    for (x, y), label in zip(points, labels, strict=True):
         reach = (0.036 if label.isupper() else 0.03) * (len(label) + 1) * 1.12 / width  # half its width
         x = min(max(x, reach - 0.06), 1.06 - reach)
         if len(taken) < _MOST_LABELS and all(abs(x - a) > reach + r or abs(y - b) > 0.028 for a, b, r in taken):
             taken.append((x, y, reach))
             axes.text(x, y + 0.012, label, ha="center", va="bottom", fontsize=7.5, parse_math=False)
-    return figure
 
 
 def plot_comparison(results: pl.DataFrame, metric: str) -> "Figure":
@@ -96,17 +108,29 @@ def plot_comparison(results: pl.DataFrame, metric: str) -> "Figure":
     axes.set_yticks(range(len(rows)), [_short(name) for name in rows["model"]], parse_math=False)
     axes.invert_yaxis()
     axes.margins(x=0.16)
-    better = "lower" if metric in ("rmse", "mae", "nmae", "calibration", "fit_seconds", "fallbacks") else "higher"
-    axes.set_xlabel(f"{metric} ({better} is better)")
+    axes.set_xlabel(f"{metric} ({metric_named(metric).best} is better)")
     return figure
 
 
-def plot_calibration(model: Any, test: Any) -> "Figure":
+@runtime_checkable
+class StatesLiking(Protocol):
+    """A trial of models that give the chance that a person likes an item."""
+
+    def liking(self, model: Any) -> tuple[Array, Array]:
+        """Return that chance for each held-out rating, and whether it was a liking."""
+
+
+def plot_calibration(model: Model[Any], test: Any) -> "Figure":
     """Plot how often held-out ratings were likings, against the chance that a rating model gave."""
-    if task_of(model).trial is not RatingTrial:
+    if not issubclass(kind := task_of(model).trial, StatesLiking):
         raise InputError(f"Calibration is plotted for rating models, and this is a {type(model).__name__}.")
     with warnings.catch_warnings(action="ignore", category=DataWarning):
-        trial = RatingTrial.of(model, None, read_for(model, test), 10, generator(0))
+        trial = kind.of(model, None, read_for(model, test), 10, generator(0))
+    return calibration(trial, model)
+
+
+def calibration(trial: StatesLiking, model: Any) -> "Figure":
+    with warnings.catch_warnings(action="ignore", category=DataWarning):  # unknown ids are predicted as typical ones
         chances, shares, counts = reliability(*trial.liking(model))
     figure, (axes,) = _figure(5, 3.6)
     axes.plot([0, 1], [0, 1], color=_GREY, linestyle="--", label="perfect")
