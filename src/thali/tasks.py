@@ -98,7 +98,7 @@ _ROWS = (
         queries=("recommend", "recommend_for", "trending", "similar", "explain", "audience"),
         explains=("USER", "ITEM"),
         reader_options=("user", "item", "position", "basket", "event", "weight", "ignore"),
-        fit_options=("item_features",),
+        fit_options=("item_features", "new_items"),
         settings=("goal",),
     ),
 )

@@ -13,22 +13,24 @@ from thali.data.ids import Id, Ids, Unknown, Vocabulary, as_list, is_one
 from thali.data.items import SideTable
 from thali.data.side import read_side_tables
 from thali.errors import InputError, blaming, collect_notes, counted, option
-from thali.events import intake
-from thali.events.evidence.candidates import Questions
-from thali.events.evidence.likeness import certainty, directions
+from thali.events.fit.coding import first_history
 from thali.events.fit.tables import LogShape
 from thali.events.fit.trainer import train
+from thali.events.queries import intake
 from thali.events.queries.audience import audience_of
+from thali.events.queries.evidence.candidates import Questions
+from thali.events.queries.evidence.directions import directions
 from thali.events.queries.histories import recounted, with_cart
-from thali.events.queries.lists import BLOCK, lists_for, lists_of_users
-from thali.events.queries.reasons import reasons_for
+from thali.events.queries.likeness import likenesses, unit_vectors
+from thali.events.queries.lists import BLOCK, Offer, lists_for, lists_of_users
+from thali.events.queries.reasons import borrowed_reasons, reasons_for
+from thali.events.queries.unsold import Assortment
 from thali.events.record.fitted import EventRecord
 from thali.model.base import Model
 from thali.model.run import Run
 from thali.model.settings import check_settings, check_value
 from thali.numerics.arrays import Array
 from thali.numerics.rows import Rows
-from thali.numerics.streams import generator
 from thali.numerics.threads import Workers
 from thali.selection.batches import in_batches
 from thali.selection.lists import pick
@@ -36,8 +38,6 @@ from thali.selection.options import BatchArguments, ListArguments, ListOptions, 
 from thali.selection.variety import Variety
 
 Repeats: TypeAlias = Literal["mix", "never", "only"]
-
-_DOUBT_WIDTH = 64
 
 
 @dataclass(kw_only=True, eq=False)
@@ -57,19 +57,27 @@ class EventModel(Model[EventRecord]):
         *,
         item_features: Any = None,
         categorical: Any = (),
+        new_items: bool = False,
         checkpoint: PathLike | None = None,
         cluster: str | None = None,
     ) -> Self:
         """Learn from whatever `thali.read_events` takes or returns.
 
-        The first column of `item_features` is the id; `categorical` names its numeric columns that are codes.
+        The first column of `item_features` is the id; `categorical` names its numeric columns that are codes. An item
+        that only this table lists is recommended only where `candidates` names it, unless `new_items` is set.
         `checkpoint` is a file from which a fit that was stopped resumes. `cluster` is "local" or a Ray address.
         """
         check_settings(self)
+        check_value("new_items", new_items, bool)
+        if new_items and item_features is None:
+            problem = (
+                f"{option('new_items')} lists what only the item table has, so it needs {option('item_features')}."
+            )
+            raise InputError(problem, argument="new_items")
         log = read_events(data)
         with collect_notes() as notes:
             (table,) = read_side_tables({"item_features": (item_features, log.items)}, categorical)
-        history, clock, coding = intake.first_history(log, self.goal)
+        history, clock, coding = first_history(log, self.goal)
         users, items, reading = log.users, log.items, log.reading.noting(notes, item_features)
         del log
 
@@ -81,7 +89,9 @@ class EventModel(Model[EventRecord]):
                 history, clock, LogShape(len(items), clock.ordered, coding.has_baskets), run, cluster
             )
             variety = Variety.of(directions(evidence), Features.of(table), items)
-            return EventRecord(users, items, coding, evidence, learned.ranker, learned.knows_soon, variety)
+            return EventRecord(
+                users, items, coding, evidence, learned.ranker, learned.knows_soon, variety, bool(new_items)
+            )
 
         return self._fit(build, reading, (history, clock, coding, users, items), checkpoint, items=table)
 
@@ -111,20 +121,20 @@ class EventModel(Model[EventRecord]):
         that are new to them, and "only" for those they have had. `cart` is what one user has picked already. `at` is
         when the list is for: by default, the end of the log. An unknown user in a batch gets what is trending.
         """
-        record, way = self._record, _way(repeats)
-        users = users if is_one(users) else as_list(users)
+        record, users = self._record, users if is_one(users) else as_list(users)
         positions = record.users.resolve(users, "user", unknown, "given what is trending")
-        options = self._options(arguments).barring(arguments.get("exclude_pairs"), users, record.items)
-        now, picked = intake.moment(at, record), self._cart(cart)
+        options = self._options(arguments).barring(arguments.get("exclude_pairs"), users, self._assortment.items)
+        offer, now, picked = self._offer(options, repeats), intake.moment(at, record), self._cart(cart)
         if len(picked) and len(positions) > 1:
             problem = f"{option('cart')} is one user's, but got {counted(len(positions), 'user')}."
             raise InputError(problem, argument="cart")
         if len(picked) and len(positions):
-            question = with_cart(Questions.about(record.evidence.history, positions, now), picked, record)
-            lists = lists_for(question, options, record, way)
+            lists = self._one_list(
+                Questions.about(record.evidence.history, positions, now), picked, picked, options, offer
+            )
         else:
             lists = in_batches(
-                lists_of_users, positions, options, record, way, now, size=BLOCK, n_jobs=self.n_jobs, cluster=cluster
+                lists_of_users, positions, options, offer, now, size=BLOCK, n_jobs=self.n_jobs, cluster=cluster
             )
         owners = record.users.echo(users, positions, lists.owners())
         return pl.DataFrame({"user": owners, "rank": lists.places() + 1, **self._chances(lists)})
@@ -143,18 +153,18 @@ class EventModel(Model[EventRecord]):
 
         `history` is a list of items, oldest first, or a table of that person's events. The rest is as for `recommend`.
         """
-        record, way, options = self._record, _way(repeats), self._options(arguments)
+        options, picked = self._options(arguments), self._cart(cart)
+        offer = self._offer(options, repeats)
         with blaming("history"):
-            question = intake.newcomer(history, record, unknown)
-        return pl.DataFrame(
-            self._chances(lists_for(with_cart(question, self._cart(cart), record), options, record, way))
-        )
+            question, had = intake.newcomer(history, self._record, self._assortment, unknown)
+        barred = np.append(picked, had[(had >= self._assortment.n_sold) & (repeats == "never")])
+        return pl.DataFrame(self._chances(self._one_list(question, picked, barred, options, offer)))
 
     @list_query
     def trending(self, **arguments: Unpack[ListArguments]) -> pl.DataFrame:
         """Return what is taken most now, by its chance of being in anyone's next basket or event: item, probability."""
-        record = self._record
-        lists = lists_of_users(np.array([-1]), self._options(arguments), record, _way("mix"), record.evidence.clock.now)
+        options, now = self._options(arguments), self._record.evidence.clock.now
+        lists = lists_of_users(np.array([-1]), options, self._offer(options, "mix"), now)
         return pl.DataFrame(self._chances(lists))
 
     @list_query
@@ -163,22 +173,14 @@ class EventModel(Model[EventRecord]):
 
         `score` is a cosine, shrunk for an item that few have taken. The fallback is what is taken most now.
         """
-        record, evidence = self._record, self._record.evidence
-        position = record.items.resolve_one(item, "item", unknown, "given what is taken most now")
-        options, scores = self._options(arguments), evidence.activity.heat
-        if position >= 0:
-            scores = np.einsum("ij,j->i", directions(evidence), directions(evidence)[position]) * certainty(evidence)
-            scores[position] = -np.inf
-        best = pick(scores[None], options, record.variety, linear=True)
+        assortment, options = self._assortment, self._options(arguments)
+        position = assortment.items.resolve_one(item, "item", unknown, "given what is taken most now")
+        best = pick(likenesses(assortment, position, options.allowed)[None], options, assortment.variety, linear=True)
         return pl.DataFrame(self._listed(best.indices, score=best.data.astype(np.float64)))
 
     def item_vectors(self) -> pl.DataFrame:
         """Return a unit vector for each item, whose cosines rank nearly as `similar` does: item, vector."""
-        evidence = self._record.evidence
-        sure = certainty(evidence)[:, None] * directions(evidence).any(axis=1, keepdims=True)
-        # What is not known of an item points in a random direction, which shrinks its cosines with all others.
-        doubt = generator(0).choice(np.array([-1, 1], np.float32), (len(sure), _DOUBT_WIDTH))
-        vectors = np.hstack([sure * directions(evidence), doubt * np.sqrt((1 - sure**2) / _DOUBT_WIDTH)])
+        vectors = unit_vectors(self._record.evidence)
         return pl.DataFrame(self._listed(np.arange(len(vectors)), vector=pl.Series(vectors)))
 
     def explain(self, user: Id, item: Id, *, n: int = 10, unknown: Unknown = "error") -> pl.DataFrame:
@@ -190,9 +192,10 @@ class EventModel(Model[EventRecord]):
         check_value("n", n, int, least=0)
         person = record.users.resolve_one(user, "user", unknown, "explained as for a stranger")
         with blaming("item"):
-            target = record.items.resolve_one(item, "item", unknown, "nothing to explain")
+            target = self._assortment.items.resolve_one(item, "item", unknown, "nothing to explain")
         question = Questions.about(record.evidence.history, np.array([person]), record.evidence.clock.now)
-        reasons = reasons_for(record, question, target)[:n] if target >= 0 else []
+        sold = int(self._assortment.stand_ins(np.array([target]))[0])
+        reasons = (reasons_for if sold == target else borrowed_reasons)(record, question, sold)[:n] if sold >= 0 else []
         ids, names = record.items.ids, record.items.names
         columns = {
             "reason": pl.Series([reason.text for reason in reasons], dtype=pl.String),
@@ -213,9 +216,10 @@ class EventModel(Model[EventRecord]):
         """
         record, way = self._record, _way(repeats)
         check_value("n", n, int, least=0)
-        position = record.items.require(item, "item")
+        position = self._assortment.items.require(item, "item")
+        donors = self._assortment.donors(np.array([position])) if position >= len(record.items) else None
         with Workers(self.n_jobs) as workers:
-            users, chances = audience_of(record, position, int(n), way, workers)
+            users, chances = audience_of(record, position, donors, int(n), way, workers)
         return pl.DataFrame({"user": record.users.decode(users), "probability": chances})
 
     def updated(self, new_events: Any) -> Self:
@@ -225,7 +229,7 @@ class EventModel(Model[EventRecord]):
         events happened at the end of the log. How items go together is learned only by a fit.
         """
         record = self._record
-        users, items, history = intake.joined_history(read_events(new_events), record)
+        users, items, history = intake.joined_history(read_events(new_events), record, self._assortment)
         with Workers(self.n_jobs) as workers:
             evidence = recounted(record.evidence, history, len(items), workers)
         variety = record.variety.extended(len(items))
@@ -256,19 +260,34 @@ class EventModel(Model[EventRecord]):
         record = self._record
         return replace(record, variety=Variety.of(directions(record.evidence), Features.of(table), record.items))
 
+    @property
+    def _assortment(self) -> Assortment:
+        return Assortment.of(self._record, self._table())
+
     def _options(self, arguments: ListArguments) -> ListOptions:
-        return ListOptions.of(self._record.items, self._table(), arguments)
+        listed = None if self._record.lists_unsold else self._assortment.is_sold
+        return ListOptions.of(self._assortment.items, self._table(), arguments, listed=listed)
+
+    def _offer(self, options: ListOptions, repeats: Repeats) -> Offer:
+        return Offer.of(self._record, self._assortment, options, _way(repeats))
+
+    def _one_list(self, question: Questions, cart: Array, barred: Array, options: ListOptions, offer: Offer) -> Rows:
+        sold, kept_out = self._assortment.stand_ins(cart), Rows.one(barred)
+        options = replace(options, barred=kept_out if options.barred is None else kept_out.beside(options.barred))
+        return lists_for(with_cart(question, sold[sold >= 0], self._record), options, offer)
 
     def _cart(self, cart: Ids) -> Array:
         with blaming("cart"):
-            positions = self._record.items.lookup(as_list(() if cart is None else cart), "item", "left out of the cart")
+            positions = self._assortment.items.lookup(
+                as_list(() if cart is None else cart), "item", "left out of the cart"
+            )
         return positions[positions >= 0]
 
     def _chances(self, lists: Rows) -> dict[str, Any]:
         return self._listed(lists.indices, probability=np.exp(lists.data, dtype=np.float64))
 
     def _listed(self, positions: Array, **figures: Any) -> dict[str, Any]:
-        items = self._record.items
+        items = self._assortment.items
         return {"item": items.decode(positions), **figures, **items.name_column(positions)}
 
 

@@ -8,6 +8,7 @@ from thali.numerics.simd import LANES, load, log, maximum, minimum, splat, store
 
 TILE = 4  # rows whose sums stay in registers together
 MOST_SPREADS = 6.0
+BORROWED = 0.5
 
 
 @kernel
@@ -38,19 +39,17 @@ def _layer(inputs: Array, first: int, weights: Array, biases: Array, out: Array)
             three, four = splat(inputs[first + 2, k]), splat(inputs[first + 3, k])
             a, b, c, d = a + one * low, b + two * low, c + three * low, d + four * low
             e, f, g, h = e + one * high, f + two * high, g + three * high, h + four * high
-        for row, (left, right) in enumerate(((a, e), (b, f), (c, g), (d, h))):
-            store(out, row * width + at, maximum(left, 0.0))
-            store(out, row * width + at + LANES, maximum(right, 0.0))
+        for part, sums in enumerate((a, e, b, f, c, g, d, h)):
+            store(out, part // 2 * width + at + part % 2 * LANES, maximum(sums, 0.0))
 
 
 @kernel
 def add_network(inputs: Array, first: Array, first_bias: Array, second: Array, second_bias: Array, last: Array,
-                direct: Array, out: Array) -> None:  # fmt: skip
+                direct: Array, lower: Array, upper: Array, out: Array) -> None:  # fmt: skip
     """Add one network's log-odds to `out`, for whole tiles. Unlike BLAS, it rounds a row alike in any batch."""
-    lower, upper = np.empty((TILE, first.shape[1]), np.float32), np.empty((TILE, second.shape[1]), np.float32)
     for row in range(np.uint64(0), np.uint64(len(inputs)), np.uint64(TILE)):
         _layer(inputs, np.int64(row), first, first_bias, lower)
-        _layer(lower, 0, second, second_bias, upper)
+        _layer(lower, np.int64(0), second, second_bias, upper)
         for at in range(TILE):
             odds = np.float32(0)
             for k in range(len(last)):
@@ -62,34 +61,37 @@ def add_network(inputs: Array, first: Array, first_bias: Array, second: Array, s
 
 @kernel
 def list_errors(starts: Array, chances: Array, labels: Array, weights: Array, groups: Array, pointwise: Array,
-                listwise: Array, errors: Array) -> float:  # fmt: skip
+                errors: Array) -> float:  # fmt: skip
     """Set `errors` to the loss's slope in each row's log-odds, and return the listwise part of the loss.
 
     The pointwise part is logistic. The listwise part is the cross-entropy of a list's labels with its chances, each
-    over their sum: once among all rows with a group, and once among those of group 1.
+    over their sum: once among all rows with a group, and once among those of group 1. There labels are scarce, so the
+    first head borrows the last one's.
     """
-    loss = 0.0
+    loss, last = 0.0, labels.shape[1] - 1
     for at in range(len(starts) - 1):
-        first, stop = starts[at] - starts[0], starts[at + 1] - starts[0]
-        for head in range(labels.shape[1]):
-            for row in range(first, stop):
+        rows = range(np.uint64(starts[at] - starts[0]), np.uint64(starts[at + 1] - starts[0]))
+        for head in range(last + 1):
+            for row in rows:
                 errors[row, head] = pointwise[at, head] * weights[row] * (chances[row, head] - labels[row, head])
-            for most in (2, 1):
-                expected, seen, hits = 1e-30, 0.0, 0.0
-                for row in range(first, stop):
-                    weight = weights[row] * (0 < groups[row] <= most)
+            for most in range(1, 3):
+                borrowed, expected, seen, hits = BORROWED * (most == 1 and head == 0), 1e-30, 0.0, 0.0
+                for row in rows:
+                    weight, label = (
+                        weights[row] * (0 < groups[row] <= most),
+                        labels[row, head] + borrowed * labels[row, last],
+                    )
                     expected += weight * chances[row, head]
-                    seen += weight * labels[row, head]
-                    hits += weight * (labels[row, head] > 0)
-                if seen == 0 or listwise[at, head] == 0:
+                    seen, hits = seen + weight * label, hits + weight * (label > 0)
+                if seen == 0:
                     continue
-                scale = listwise[at, head] * np.sqrt(min(hits, 10))  # as a list's ideal gain grows
-                for row in range(first, stop):
-                    if 0 < groups[row] <= most:
-                        chance, share = chances[row, head], labels[row, head] / seen
-                        errors[row, head] += scale * weights[row] * (1 - chance) * (chance / expected - share)
-                        if share > 0:
-                            loss -= scale * weights[row] * share * np.log(chance / expected + 1e-30)
+                scale = np.sqrt(min(hits, 10))  # as a list's ideal gain grows
+                for row in rows:
+                    weight, chance = scale * weights[row] * (0 < groups[row] <= most), chances[row, head]
+                    share = (labels[row, head] + borrowed * labels[row, last]) / seen
+                    errors[row, head] += weight * (1 - chance) * (chance / expected - share)
+                    if weight * share > 0:
+                        loss -= weight * share * np.log(chance / expected + 1e-30)
     return loss
 
 

@@ -13,8 +13,9 @@ from thali.numerics.streams import generator
 from thali.numerics.threads import Workers, balanced_blocks, blocks
 
 _MEMBERS, _LOWER, _UPPER = 2, 64, 32
-_BATCH, _EPOCHS, _LEAST_STEPS = 1024, 3, 150
-_RATE, _SHRINKING, _POINTWISE = 0.004, 0.1, 0.3
+_BATCH, _LEAST_BATCHES = (96, 512), 400  # the least and most rows in a batch; small data gets small ones
+_EPOCHS, _LEAST_STEPS = 2, 150
+_RATE, _SHRINKING, _POINTWISE = 0.006, 0.1, 0.3
 _SCALING_ROWS = 20_000
 
 
@@ -26,7 +27,7 @@ class Lists(NamedTuple):
     labels: Array  # float32, rows x heads, from 0 to 1
     weights: Array  # float32: how many candidates each row stands for
     groups: Array  # uint8: rows of 1 and 2 are ranked together, those of 1 among themselves too, and 0 not at all
-    counts: Array  # float32, lists x heads: how many lists each stands for
+    counts: Array  # float32, lists x heads: how many lists each stands for; 0 if its labels are incomplete
 
 
 class Network(NamedTuple):
@@ -85,7 +86,8 @@ class ListRanker:
         scale_inputs(columns, self.used, self.scaling, inputs)
         odds = np.zeros(len(inputs), np.float32)
         for network in self.networks:
-            add_network(inputs, *network[:4], network.last[head], network.direct[head], odds)
+            room = (np.empty((TILE, len(bias)), np.float32) for bias in (network.first_bias, network.second_bias))
+            add_network(inputs, *network[:4], network.last[head], network.direct[head], *room, odds)
             odds += network.bias[head]
         return odds[: len(columns)] / np.float32(len(self.networks))
 
@@ -123,7 +125,7 @@ def _train(lists: Lists, pointwise: Array, rng: np.random.Generator) -> tuple[Ne
     base = np.log(((stood_for * lists.labels).sum(axis=0) + 0.5) / ((stood_for * (1 - lists.labels)).sum(axis=0) + 1))
 
     starts, moments = starts_of(lists.sizes), np.zeros((2, len(weights)), np.float32)
-    batches, listwise = balanced_blocks(starts, _BATCH), single(lists.counts > 0)
+    batches = balanced_blocks(starts, int(np.clip(starts[-1] // _LEAST_BATCHES, *_BATCH)))
     epochs = max(_EPOCHS, min(_LEAST_STEPS // len(batches), 40))
     schedule = np.concatenate([rng.permutation(len(batches)) for _ in range(epochs)])
     losses, base, ones = np.zeros(epochs), single(base), np.ones(starts[-1], np.float32)
@@ -140,7 +142,7 @@ def _train(lists: Lists, pointwise: Array, rng: np.random.Generator) -> tuple[Ne
         chances, errors = 1 / (1 + np.exp(-odds.clip(-30, 30))), np.empty_like(odds)
         losses[step // len(batches)] += list_errors(
             starts[batch.start : batch.stop + 1], chances, lists.labels[rows], lists.weights[rows], lists.groups[rows],
-            pointwise[batch], listwise[batch], errors,
+            pointwise[batch], errors,
         )  # fmt: skip
         to_upper = errors @ network.last
         to_upper *= upper > 0

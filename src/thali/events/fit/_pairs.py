@@ -7,26 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from thali.events.evidence._select import BINS, keep_largest
+from thali.events.queries.evidence._select import keep_largest
 from thali.numerics.arrays import Array
 from thali.numerics.kernel import kernel
 from thali.numerics.simd import LANES, load, splat, total
 
-_MOST_GROUPS, _MOST_MEMBERS = 3000, 300
+_MOST_GROUPS, _MOST_MEMBERS = 2000, 200
 _MOST_EVENTS, _MOST_IN_STEP = 8000, 40
 _WINDOW_STEPS, _WINDOW_EVENTS, _FADE = 15, 20, 0.8
 
 
 @kernel
 def count_shared(first: int, stop: int, holders: Any, groups: Any, weights: Array, scales: Array, factors: Array,
-                 out: Any) -> None:  # fmt: skip
+                 room: Any, out: Any) -> None:  # fmt: skip
     """Keep each item's largest entries of the Gram matrix, and beside each what the `factors`' product leaves of it.
 
     An entry is the sum of the `weights` of the groups that hold both items, times both items' `scales`.
     """
-    n_items, width, most = len(scales), factors.shape[1], len(out.indices) // (stop - first)
-    sums, touched = np.zeros(n_items, np.float32), np.empty(n_items + 1, np.int32)
-    values, kept, bins = np.empty(n_items, np.float32), np.empty(most, np.int32), np.zeros(BINS, np.int32)
+    (sums, _, touched, values, kept, bins), width, most = room, factors.shape[1], len(out.indices) // (stop - first)
     members, row = groups[1], 0
     for item in range(first, stop):
         begin, end, count = holders[0][item], holders[0][item + 1], 0
@@ -43,7 +41,7 @@ def count_shared(first: int, stop: int, holders: Any, groups: Any, weights: Arra
         for at in range(count):
             other = touched[at]
             values[at], sums[other] = sums[other] * scales[other] * scales[item] * (other != item), 0
-        for at in kept[: keep_largest(values, count, most, bins, kept)]:
+        for at in kept[: keep_largest(values, np.int64(0), np.int64(count), most, bins, kept)]:
             other, product = touched[at], splat(0)
             for lane in range(0, width, LANES):
                 product += load(factors, item * width + lane) * load(factors, other * width + lane)
@@ -53,14 +51,14 @@ def count_shared(first: int, stop: int, holders: Any, groups: Any, weights: Arra
 
 
 @kernel
-def count_order(first: int, stop: int, holders: Any, taken: Array, steps: Any, scales: Array, out: Any) -> None:
+def count_order(
+    first: int, stop: int, holders: Any, taken: Array, steps: Any, scales: Array, room: Any, out: Any
+) -> None:
     """Keep the items that come in the step after each item's, in the few after, and in the few before.
 
     `holders` lists each item's steps. `steps` is where they start in `taken`, and whether each is its person's first.
     """
-    n_items, most = len(scales), len(out.indices) // (stop - first)
-    sums, touched = np.zeros((n_items, 4), np.float32), np.empty(n_items + 1, np.int32)
-    values, kept, bins = np.empty(n_items, np.float32), np.empty(most, np.int32), np.zeros(BINS, np.int32)
+    (_, sums, touched, values, kept, bins), most = room, len(out.indices) // (stop - first)
     (starts, is_first), row = steps, 0
     for item in range(first, stop):
         begin, end, count = holders[0][item], holders[0][item + 1], 0
@@ -91,7 +89,7 @@ def count_order(first: int, stop: int, holders: Any, taken: Array, steps: Any, s
         for at in range(count):
             other = touched[at]
             values[at] = (sums[other, 0] + sums[other, 1] + sums[other, 2] / 2) * scales[other] * (other != item)
-        for at in kept[: keep_largest(values, count, most, bins, kept)]:
+        for at in kept[: keep_largest(values, np.int64(0), np.int64(count), most, bins, kept)]:
             other = out.indices[row] = touched[at]
             for way in range(3):
                 out.values[row, way] = sums[other, way] * scales[other] * scales[item]
@@ -102,9 +100,9 @@ def count_order(first: int, stop: int, holders: Any, taken: Array, steps: Any, s
 
 
 @kernel
-def distinct_members(starts: Array, items: Array, n_items: int, out_starts: Array, out: Array) -> None:
-    """Copy ragged rows without their repeats."""
-    seen, count = np.full(n_items, -1, np.int32), 0
+def distinct_members(starts: Array, items: Array, seen: Array, out_starts: Array, out: Array) -> None:
+    """Copy ragged rows without their repeats. `seen` holds -1 for each item."""
+    count = 0
     for group in range(len(starts) - 1):
         for item in items[starts[group] : starts[group + 1]]:
             out[count] = item
@@ -114,9 +112,8 @@ def distinct_members(starts: Array, items: Array, n_items: int, out_starts: Arra
 
 
 @kernel
-def transpose(starts: Array, items: Array, out_starts: Array, out: Array) -> None:
-    """List the rows that hold each item, ascending."""
-    ends = out_starts[:-1].copy()
+def transpose(starts: Array, items: Array, ends: Array, out: Array) -> None:
+    """List the rows that hold each item, ascending, moving `ends` from where each list starts."""
     for group in range(len(starts) - 1):
         for item in items[starts[group] : starts[group + 1]]:
             out[ends[item]] = group

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from thali.events.evidence.candidates import DEPTH, OWN_DEPTH, Candidates
 from thali.events.fit.rewinds import Lessons, chances
+from thali.events.queries.evidence.candidates import DEPTH, OWN_DEPTH, Candidates
 from thali.events.record.evidence import Snapshot
 from thali.learning.list_ranker import Lists
 from thali.numerics.arrays import Array
@@ -20,8 +20,8 @@ _UNREACHED = 0.2  # how much of its sample a question keeps if its shortlist hol
 def examples_of(task: tuple[int, int], lessons: Lessons, evidence: Snapshot, key: int) -> Lists:
     """Sample the candidates of a range of questions. Each row is weighted by one over its chance of being kept."""
     rng, lessons = generator(key, task[0]), lessons.take(np.arange(*task))
-    count, heat = len(lessons.next), evidence.activity.heat
-    odds = np.sqrt(heat, dtype=np.float64)
+    count, popularity = len(lessons.next), evidence.activity.popularity
+    odds = np.sqrt(popularity, dtype=np.float64)
     odds /= odds.sum()
     draws = np.searchsorted(odds.cumsum()[:-1], rng.random(count * _OUTSIDERS)).astype(np.int32)
     owners = [np.arange(count).repeat(_OUTSIDERS), lessons.next.owners(), lessons.soon.owners()]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thali.events.evidence.candidates import Questions
+from thali.events.queries.evidence.candidates import Questions
 from thali.events.record.evidence import Clock
 from thali.events.record.history import History, spans
 from thali.learning.rewinding import moments
@@ -77,7 +77,7 @@ def rewinds(history: History, clock: Clock, has_baskets: bool, most: int, rng: n
     """Return states of the log, earliest first. If it has no order, each needs its own tables: there are at `most`."""
     steps = _LogSteps(history)
     if clock.period:
-        found = _by_time(steps, clock, rng)
+        found = _by_time(steps, clock, QUESTIONS / (1 + _CARTS * has_baskets + _ABSENT / 2), rng)
     else:
         found = _by_position(steps, rng) if clock.ordered else _at_random(steps, most, rng)
     states = [state for state in found if len(state.lessons.next.indices)] or [_as_it_stands(steps, clock, rng)]
@@ -88,12 +88,12 @@ def _some(values: Array, count: float, rng: np.random.Generator) -> Array:
     return values if len(values) <= count else np.sort(rng.choice(values, int(count), replace=False))
 
 
-def _by_time(steps: _LogSteps, clock: Clock, rng: np.random.Generator) -> Iterator[Rewind]:
+def _by_time(steps: _LogSteps, clock: Clock, most: float, rng: np.random.Generator) -> Iterator[Rewind]:
     """Ask at each moment what everyone does next, as a batch of lists would, and during some later visits."""
     times = steps.history.time[steps.starts[:-1]]
     cuts = moments(times[steps.goals], _MOMENTS, _REWOUND_SHARE)
     for moment, later in zip(cuts, [*cuts[1:], np.inf], strict=False):
-        wanted, is_past = QUESTIONS / len(cuts), times < moment
+        wanted, is_past = most / len(cuts), times < moment
         counted = starts_of(is_past)
         n_known = np.diff(counted[steps.firsts])
         people = np.flatnonzero(n_known)
@@ -117,10 +117,10 @@ def _by_time(steps: _LogSteps, clock: Clock, rng: np.random.Generator) -> Iterat
             np.concatenate([asked[back], np.full(len(absent), -1), visits]),
             np.concatenate([np.full(len(chosen), moment), previous + waited * (times[visits] - previous)]),
         )
+        ends = steps.firsts[:-1] + np.diff(starts_of(times < moment + clock.period)[steps.firsts])
+        soon = steps.items(known[people[chosen]], ends[people[chosen]]).extended(len(lessons.next))
+        lessons = lessons._replace(soon=soon)
         if is_whole:
-            ends = steps.firsts[:-1] + np.diff(starts_of(times < moment + clock.period)[steps.firsts])
-            soon = steps.items(known[people[chosen]], ends[people[chosen]]).extended(len(lessons.next))
-            lessons = lessons._replace(soon=soon)
             lessons.weights[: len(back), 1] = 1
             if len(absent):
                 lessons.weights[len(back) : len(chosen), 1] = (~is_back).sum() / len(absent) * len(back) / is_back.sum()
@@ -156,13 +156,13 @@ def _at_random(steps: _LogSteps, most: int, rng: np.random.Generator) -> Iterato
         keep = np.ones(len(steps.owners), bool)
         keep[hidden] = False
         keep = steps.events(keep)
-        answers, askers = steps.items(hidden, hidden + 1), np.searchsorted(people, steps.owners[hidden])
+        answers, seats = steps.items(hidden, hidden + 1), np.searchsorted(people, steps.owners[hidden])
         if (answers.sizes > 1).any():  # baskets stay apart, so that carts can be cut from them
             chosen = _some(np.arange(len(hidden)), QUESTIONS / min(most, 3), rng)
-            people, answers = people[askers[chosen]], answers.take(chosen)
+            people, answers = people[seats[chosen]], answers.take(chosen)
         else:
-            keys, counts = np.unique(pack(askers, answers.indices), return_counts=True)
-            answers = Rows.from_keys(keys, len(people), (counts / np.bincount(askers)[keys >> 32]).astype(np.float32))
+            keys, counts = np.unique(pack(seats, answers.indices), return_counts=True)
+            answers = Rows.from_keys(keys, len(people), (counts / np.bincount(seats)[keys >> 32]).astype(np.float32))
         questions, weights = Questions.about(history.where(keep), people, 0.0), np.tile([1.0, 0.0], (len(people), 1))
         yield Rewind(keep, 0.0, Lessons(questions, answers, Rows.empty(len(people)), weights))
         if (asked := asked + len(people)) >= QUESTIONS * 0.9:

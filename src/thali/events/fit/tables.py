@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from thali.events.fit import _pairs
+from thali.events.queries.evidence._select import BINS
 from thali.events.record.evidence import Embedding, Tables
 from thali.events.record.history import History
 from thali.numerics.arrays import Array, single, starts_of
+from thali.numerics.keys import pack
 from thali.numerics.linear import leading_subspace, principal_axes, sum_rows, widened
 from thali.numerics.rows import Ragged, Rows
 from thali.numerics.simd import padded
@@ -17,7 +19,7 @@ from thali.numerics.threads import Workers, balanced_blocks
 Spread = Callable[..., list[Any]]  # (function, tasks, *shared), over threads or a cluster
 
 _TASTE_RANK, _BASKET_RANK, _ORDER_RANK, _PASSES = 192, 128, 96, 3
-_MOST_PAIRS, _NEIGHBOURS = 6_000_000, (24, 200)  # in one table; the least and most for an item
+_MOST_PAIRS, _NEIGHBOURS = 6_000_000, (24, 200)  # in one table; the least and most for an item, below 256
 _GROUP_POWER, _ITEM_POWER, _PRIOR = 0.5, 0.5, 5.0
 _BLOCK = 100_000  # entries
 
@@ -30,16 +32,16 @@ class LogShape(NamedTuple):
     has_baskets: bool
 
 
-def tables_of(history: History, plan: LogShape, rng: np.random.Generator, workers: Workers, spread: Spread) -> Tables:
-    n_items = plan.n_items
+def tables_of(history: History, shape: LogShape, rng: np.random.Generator, workers: Workers, spread: Spread) -> Tables:
+    n_items = shape.n_items
     by_people, taste = _shared(history.items, n_items, _TASTE_RANK, rng, workers, spread)
     by_basket, by_order = _room(n_items, 0, 2), _room(n_items, 0, 3)
     basket = order = Embedding.empty(n_items)
     steps = Rows(history.step_starts(), history.item)
-    if plan.has_baskets:
+    if shape.has_baskets:
         baskets = steps.take(np.flatnonzero(steps.sizes > 1))
         by_basket, basket = _shared(baskets, n_items, _BASKET_RANK, rng, workers, spread)
-    if plan.ordered:
+    if shape.ordered:
         by_order, order = _ordered(history, steps, n_items, rng, workers, spread)
     return Tables(by_people, by_basket, by_order, taste, basket, order)
 
@@ -49,7 +51,7 @@ def _shared(
 ) -> tuple[Ragged, Embedding]:
     """Describe the groups x items matrix, with large groups and popular items damped."""
     starts, members = np.zeros_like(groups.starts), np.empty(len(groups.indices) + 1, np.int32)
-    _pairs.distinct_members(groups.starts, groups.indices, n_items, starts, members)
+    _pairs.distinct_members(groups.starts, groups.indices, np.full(n_items, -1, np.int32), starts, members)
     groups = Rows(starts, members[: starts[-1]])
     holders = _transposed(groups, n_items)
     weights = single((groups.sizes + _PRIOR) ** -_GROUP_POWER)
@@ -65,7 +67,7 @@ def _shared(
     factors = widened(vectors * np.sqrt(strengths))
     shared = (holders.starts, holders.indices), (groups.starts, groups.indices), weights, scales, factors
     neighbours = _neighbours(_pairs.count_shared, 2, holders, shared, spread)
-    return neighbours, Embedding(widened(vectors), scales, np.zeros((0, 0), np.float32))
+    return neighbours, Embedding(widened(vectors), strengths, scales, np.zeros((0, 0), np.float32))
 
 
 def _ordered(
@@ -86,7 +88,7 @@ def _ordered(
     vectors = widened(vectors)
     sources = _product(forward, vectors, workers)
     sources[:, : len(strengths)] *= strengths**-0.25  # halfway to whitened
-    return neighbours, Embedding(vectors, np.ones(n_items, np.float32), sources)
+    return neighbours, Embedding(vectors, strengths, np.ones(n_items, np.float32), sources)
 
 
 def _leading(gram: Callable[[Array], Array], n_items: int, rank: int, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -109,7 +111,7 @@ def _product(matrix: Rows, table: Array, workers: Workers) -> Array:
 
 def _transposed(groups: Rows, n_items: int) -> Rows:
     holders = Rows(starts_of(np.bincount(groups.indices, minlength=n_items)), np.empty_like(groups.indices))
-    _pairs.transpose(groups.starts, groups.indices, holders.starts, holders.indices)
+    _pairs.transpose(groups.starts, groups.indices, holders.starts[:-1].copy(), holders.indices)
     return holders
 
 
@@ -118,15 +120,29 @@ def _neighbours(
 ) -> Ragged:
     most = int(np.clip(_MOST_PAIRS // len(holders), *_NEIGHBOURS))
     tasks = balanced_blocks(holders.starts + 10 * np.arange(len(holders) + 1), max(_BLOCK, len(holders.indices) // 64))
-    return Ragged.of(Rows.stacked(spread(_count_block, tasks, count.__name__, width, most, shared)))
+    return Ragged.of(Rows.stacked(spread(_count_block, tasks, count.__name__, len(holders), width, most, shared)))
 
 
 def _room(n_items: int, n_pairs: int, width: int) -> Ragged:
     return Ragged(np.zeros(n_items + 1, np.int64), np.empty(n_pairs, np.int32), np.empty((n_pairs, width), np.float32))
 
 
-def _count_block(items: slice, kernel: str, width: int, most: int, shared: tuple[Any, ...]) -> Rows:
+def _count_block(items: slice, kernel: str, n_items: int, width: int, most: int, shared: tuple[Any, ...]) -> Rows:
+    """Return some items' neighbours, the strongest first."""
     size = items.stop - items.start
+    room = (
+        np.zeros(n_items, np.float32), np.zeros((n_items, 4), np.float32), np.empty(n_items + 1, np.int32),
+        np.empty(n_items, np.float32), np.empty(most, np.int32), np.zeros(BINS, np.int32),
+    )  # fmt: skip
     out = _room(size, size * most, width)
-    getattr(_pairs, kernel)(items.start, items.stop, *shared, out)
-    return Rows(out.starts, out.indices[: out.starts[-1]], out.values[: out.starts[-1]])
+    getattr(_pairs, kernel)(items.start, items.stop, *shared, room, out)
+    found = Rows(out.starts, out.indices[: out.starts[-1]], out.values[: out.starts[-1]])
+    strengths = found.data[:, 0] if width == 2 else found.data @ single([1, 1, 0.5])
+    # A positive float's bits rise with it, and sorting values is much faster than sorting their positions.
+    keys = (
+        pack(found.owners(), 0) << 8
+        | (0x7FFFFFFF - single(strengths).view(np.int32)).astype(np.int64) << 8
+        | found.places()
+    )
+    order = found.starts[:-1].repeat(found.sizes) + (np.sort(keys) & 0xFF)
+    return Rows(found.starts, found.indices[order], found.data[order])

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from thali.events.evidence.activity import activity_of
 from thali.events.fit.examples import examples_of
 from thali.events.fit.rewinds import rewinds
 from thali.events.fit.tables import LogShape, Spread, tables_of
+from thali.events.queries.evidence.activity import activity_of
 from thali.events.record.columns import COLUMNS
 from thali.events.record.evidence import Clock, Snapshot, Tables
 from thali.events.record.fitted import SOON
@@ -35,12 +35,12 @@ class Rewound(NamedTuple):
     tables: Tables | None  # the latest, which the next state may reuse
 
 
-def train(history: History, clock: Clock, plan: LogShape, run: Run, cluster: str | None) -> tuple[Snapshot, Learned]:
-    run.need(_EVENT_BYTES * len(history.item) + _PERSON_BYTES * history.n_people + _ITEM_BYTES * plan.n_items)
+def train(history: History, clock: Clock, shape: LogShape, run: Run, cluster: str | None) -> tuple[Snapshot, Learned]:
+    run.need(_EVENT_BYTES * len(history.item) + _PERSON_BYTES * history.n_people + _ITEM_BYTES * shape.n_items)
     with _spreading(run, cluster) as spread:
         learned = run.resume("ranker", Learned)
         if learned is None:
-            examples = joined(past_examples(history, clock, plan, run, spread))
+            examples = joined(past_examples(history, clock, shape, run, spread))
             with run.stage("Learning what comes next"):
                 learned = learn(examples, run)
             del examples
@@ -48,9 +48,9 @@ def train(history: History, clock: Clock, plan: LogShape, run: Run, cluster: str
         tables = run.once(
             "Finding what goes together",
             Tables,
-            lambda: tables_of(history, plan, generator(run.seed, 1), run.workers, spread),
+            lambda: tables_of(history, shape, generator(run.seed, 1), run.workers, spread),
         )
-    return Snapshot(history, clock, tables, activity_of(history, clock, plan.n_items, run.workers)), learned
+    return Snapshot(history, clock, tables, activity_of(history, clock, shape.n_items, run.workers)), learned
 
 
 @contextmanager
@@ -76,18 +76,18 @@ def _each(tasks: list[Any], function: Callable[..., Any], *shared: Any) -> list[
     return [function(task, *shared) for task in tasks]
 
 
-def past_examples(history: History, clock: Clock, plan: LogShape, run: Run, spread: Spread) -> list[Lists]:
+def past_examples(history: History, clock: Clock, shape: LogShape, run: Run, spread: Spread) -> list[Lists]:
     """Gather evidence at earlier states of the log. In an ordered log, several states may share earlier tables."""
     most = max(_TABLE_EVENTS // len(history.item), 1)
-    states = rewinds(history, clock, plan.has_baskets, most, generator(run.seed, 0))
+    states = rewinds(history, clock, shape.has_baskets, most, generator(run.seed, 0))
     every = -(-len(states) // most) if clock.ordered else 1
 
     def advance(done: Rewound, at: int) -> Rewound:
         keep, now, lessons = states[at]
         past, then, tables = history.where(keep), clock._replace(now=now), done.tables
         if tables is None:
-            tables = tables_of(past, plan, generator(run.seed, 1), run.workers, spread)
-        evidence = Snapshot(past, then, tables, activity_of(past, then, plan.n_items, run.workers))
+            tables = tables_of(past, shape, generator(run.seed, 1), run.workers, spread)
+        evidence = Snapshot(past, then, tables, activity_of(past, then, shape.n_items, run.workers))
         tasks = [(block.start, block.stop) for block in blocks(len(lessons.next), _BLOCK)]
         examples = spread(examples_of, tasks, lessons, evidence, key_of(run.seed, 2, at))
         return Rewound(done.examples + examples, tables if (at + 1) % every and at + 1 < len(states) else None)
@@ -104,4 +104,4 @@ def learn(examples: Lists, run: Run) -> Learned:
     ranker, losses = ListRanker.fit(examples, 1 / np.sqrt(np.maximum(sizes, 1)), key_of(run.seed, 3), run.workers)
     for epoch, loss in enumerate(losses):
         run.trace("objective: listwise loss", epoch + 1, loss)
-    return Learned(ranker, bool(examples.labels[:, SOON].any()))
+    return Learned(ranker, bool(examples.counts[:, SOON].any()))

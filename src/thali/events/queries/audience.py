@@ -2,20 +2,22 @@
 
 import numpy as np
 
-from thali.events.evidence._shortlist import NEVER, ONLY
-from thali.events.evidence.candidates import Candidates, Questions
-from thali.events.queries.lists import BLOCK, log_chances
+from thali.events.queries.evidence._shortlist import NEVER, ONLY
+from thali.events.queries.evidence.candidates import Candidates, Questions
+from thali.events.queries.lists import BLOCK, borrowed_chances, log_chances
 from thali.events.record.fitted import NEXT, SOON, EventRecord
 from thali.learning.rewinding import decay
 from thali.numerics.arrays import Array
 from thali.numerics.rows import Rows
 from thali.numerics.threads import Workers, blocks
 
-_LEAST_SCORED, _SPARE = 3000, 5
+_LEAST_SCORED, _SPARE = 1500, 5
 
 
-def audience_of(record: EventRecord, item: int, n: int, repeats: int, workers: Workers) -> tuple[Array, Array]:
-    """Return up to n users and their chances, best first."""
+def audience_of(
+    record: EventRecord, item: int, donors: Rows | None, n: int, repeats: int, workers: Workers
+) -> tuple[Array, Array]:
+    """Return up to n users and their chances, best first. An unsold item comes with its `donors`."""
     evidence, history = record.evidence, record.evidence.history
     has_had = np.zeros(history.n_people, bool)
     has_had[np.searchsorted(history.starts, np.flatnonzero((history.item == item) & history.is_goal), "right") - 1] = (
@@ -23,20 +25,23 @@ def audience_of(record: EventRecord, item: int, n: int, repeats: int, workers: W
     )
     users = np.flatnonzero({NEVER: ~has_had, ONLY: has_had}.get(repeats, np.ones_like(has_had))[: len(record.users)])
     if len(users) > (most := max(_LEAST_SCORED, _SPARE * n)):
-        users = np.sort(users[np.argsort(-_promise(record, item)[users], kind="stable")[:most]])
+        like = item if donors is None else np.append(donors.indices, evidence.activity.most_popular[0])[0]
+        users = np.sort(users[np.argsort(-_promise(record, like, repeats)[users], kind="stable")[:most]])
+    head = SOON if record.knows_soon else NEXT
 
-    def chances(block: slice) -> Array:
+    def log_chances_of(block: slice) -> Array:
         questions = Questions.about(history, users[block], evidence.clock.now)
         given = Rows(np.arange(len(questions.first) + 1), np.full(len(questions.first), item, np.int32))
-        candidates = Candidates.of(evidence, questions, depths=(0, 0), given=given)
-        return np.exp(log_chances(record, candidates, SOON if record.knows_soon else NEXT).data, dtype=np.float64)
+        if donors is not None:
+            return borrowed_chances(record, questions, Rows(given.starts, 0 * given.indices), donors, head)
+        return log_chances(record, Candidates.of(evidence, questions, depths=(0, 0), given=given), head).data
 
-    found = np.concatenate([np.zeros(0), *workers.map(chances, blocks(len(users), BLOCK))])
+    found = np.concatenate([np.zeros(0), *workers.map(log_chances_of, blocks(len(users), BLOCK))])
     best = np.argsort(-found, kind="stable")[:n]
-    return users[best], found[best]
+    return users[best], np.exp(found[best])
 
 
-def _promise(record: EventRecord, item: int) -> Array:
+def _promise(record: EventRecord, item: int, repeats: int) -> Array:
     """Score every person roughly, in one pass: by their recent events, those near the item above all."""
     evidence, history = record.evidence, record.evidence.history
     nearness = np.zeros(evidence.n_items, np.float32)
@@ -44,7 +49,7 @@ def _promise(record: EventRecord, item: int) -> Array:
         pairs = slice(table.starts[item], table.starts[item + 1])
         weights = table.values[pairs].max(axis=1)
         nearness[table.indices[pairs]] += weights / max(weights.max(initial=0), 1e-20)
-    nearness[item] = 10 * evidence.has_repeats
+    nearness[item] = 10 * (evidence.has_repeats and repeats != NEVER)
     weights = (nearness + np.float32(nearness.mean() / 2 + 1e-6))[history.item]
     if evidence.clock.period:
         weights *= decay(evidence.clock.now - history.time, 2 * evidence.clock.period)

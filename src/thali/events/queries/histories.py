@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from thali.events.evidence.activity import activity_of
-from thali.events.evidence.candidates import Questions
+from thali.events.queries.evidence.activity import activity_of
+from thali.events.queries.evidence.candidates import Questions
 from thali.events.record.evidence import Snapshot
 from thali.events.record.fitted import EventRecord
 from thali.events.record.history import History
@@ -33,9 +33,7 @@ def with_cart(question: Questions, cart: Array, record: EventRecord) -> Question
         np.array([0, question.stop[0] - question.first[0]]), np.arange(question.first[0], question.stop[0])
     )
     history = merged(known, listed_history(cart, record, question.now[0]), np.zeros(1, np.int64), by_time=False)
-    return question._replace(
-        history=history, first=history.starts[:1], stop=history.starts[1:], carts=Rows.one(np.unique(cart))
-    )
+    return question._replace(history=history, first=history.starts[:1], stop=history.starts[1:])
 
 
 def merged(old: History, new: History, people: Array, *, by_time: bool) -> History:

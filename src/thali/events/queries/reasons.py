@@ -5,13 +5,14 @@ that comes from the user's other items is then divided among those, as their vot
 """
 
 from collections.abc import Iterator
+from itertools import compress
 from math import comb
 from typing import NamedTuple
 
 import numpy as np
 
-from thali.events.evidence import _own
-from thali.events.evidence.candidates import Candidates, Questions
+from thali.events.queries.evidence import _own
+from thali.events.queries.evidence.candidates import Candidates, Questions
 from thali.events.record.columns import COLUMNS, columns_named
 from thali.events.record.evidence import Embedding
 from thali.events.record.fitted import EventRecord
@@ -26,6 +27,7 @@ _ABSENT = {
 }
 _KINDS = (*_ABSENT, "trend", "popular")
 _ITEM, _TRENDS = columns_named("item:"), columns_named("item: trend", "item: first takers")
+_LIFE = columns_named("item: age", "item: idle")  # part of the trend, though not multiples of the share
 _SHARE, _RECENT = COLUMNS.index("item: share"), COLUMNS.index("item: trend 3")
 _PHRASES = {
     "order": ("It often follows {}", "It often follows what you took lately"),
@@ -33,6 +35,7 @@ _PHRASES = {
     "people": ("People who take {} take it too", "People like you take it"),
 }
 _UNITS = {"year": 31_557_600, "month": 2_629_800, "week": 604_800, "day": 86_400, "hour": 3600, "minute": 60}
+_LAPSED = 4  # a habit is over after this many of its usual gaps
 _MOST_SOURCES, _LEAST_SCORE, _RISING = 3, 0.02, 1.2
 
 
@@ -47,7 +50,13 @@ def reasons_for(record: EventRecord, question: Questions, item: int) -> list[Rea
     candidate = Candidates.of(record.evidence, question, depths=(0, 0), given=Rows.one(np.array([item], np.int32)))
     row = candidate.columns()[0]
     shares = dict(zip(_KINDS, _shapley(record, row).tolist(), strict=True))
-    reasons = [*_from_items(record, candidate, item, shares)]
+    if not record.coding.has_baskets:  # those columns then hold more votes of like people
+        shares["people"], shares["basket"] = shares["people"] + shares["basket"], 0
+    by_item: dict[int, Reason] = {}
+    for reason in sorted(_from_items(record, candidate, item, shares), key=lambda reason: -reason.score):
+        first = by_item.get(reason.item, reason._replace(score=0))  # each item gets one reason, its strongest
+        by_item[reason.item] = first._replace(score=first.score + reason.score)
+    reasons = list(by_item.values())
     if candidate.found.entries[0] >= 0:
         reasons.append(Reason(_habit(record, question, item, row), item, shares["own"]))
     if (rise := row[_RECENT] / max(row[_SHARE], 1e-9)) > _RISING and record.evidence.clock.period:
@@ -66,6 +75,19 @@ def reasons_for(record: EventRecord, question: Questions, item: int) -> list[Rea
     return sorted((reason for reason in reasons if reason.score > _LEAST_SCORE), key=lambda reason: -reason.score)
 
 
+def borrowed_reasons(record: EventRecord, question: Questions, donor: int) -> list[Reason]:
+    """Explain an unsold item by what speaks for its first donor, apart from that one's own sales."""
+    reasons = reasons_for(record, question, donor)
+    is_borrowed = [reason.item not in (-1, donor) for reason in reasons]
+    rest = sum(reason.score for reason, borrowed in zip(reasons, is_borrowed, strict=True) if not borrowed)
+    like = Reason(f"It is new, and like {_label(record, donor)}", donor, max(rest, _LEAST_SCORE))
+    return sorted([like, *compress(reasons, is_borrowed)], key=lambda reason: -reason.score)
+
+
+def _label(record: EventRecord, item: int) -> str:
+    return str((record.items.names and record.items.names[item]) or record.items.ids[item])
+
+
 def _shapley(record: EventRecord, row: Array) -> Array:
     """Score the row with every subset of the kinds of evidence, and average what each kind adds."""
     count, table = len(_KINDS), record.evidence.activity.columns
@@ -75,6 +97,7 @@ def _shapley(record: EventRecord, row: Array) -> Array:
         rows[np.ix_(~present[:, kind], columns)] = 0
     ordinary = np.median(table[:: len(table) // 1000 + 1], axis=0)
     rows[np.ix_(~present[:, -1], _ITEM)] = ordinary
+    rows[:, _LIFE] = np.where(present[:, -2:-1], row[_LIFE], ordinary[np.subtract(_LIFE, _ITEM[0])])
     rises = np.where(present[:, -2:-1], row[_TRENDS] / max(row[_SHARE], 1e-9), row[_TRENDS] > 0)
     rows[:, _TRENDS] = rises * rows[:, _SHARE, None]
     odds, sizes = record.ranker.odds(rows), present.sum(axis=1)
@@ -91,12 +114,11 @@ def _from_items(record: EventRecord, candidate: Candidates, item: int, shares: d
         "people": (_weights(tables.by_people, own.items, item)[:, 0] + _products(tables.taste, own.items, item))
         * (1 + recent),
     }
-    names, ids = record.items.names, record.items.ids
     for kind, (about_one, about_all) in _PHRASES.items():
         weights = np.where(own.items != item, votes[kind], 0).clip(0)
         best = np.argsort(-weights, kind="stable")[: min(_MOST_SOURCES, np.count_nonzero(weights))]
         for source, part in zip(own.items[best].tolist(), weights[best] / weights[best].sum(), strict=True):
-            yield Reason(about_one.format((names and names[source]) or ids[source]), source, shares[kind] * float(part))
+            yield Reason(about_one.format(_label(record, source)), source, shares[kind] * float(part))
         if not len(best) and len(own.items):
             yield Reason(about_all, -1, shares[kind])
 
@@ -126,7 +148,7 @@ def _habit(record: EventRecord, question: Questions, item: int, row: Array) -> s
         kinds = np.unique(history.kind[events][history.item[events] == item])
         text = f"You have shown interest in it ({', '.join(str(coding.kinds.ids[kind]) for kind in kinds)})"
     if coding.is_dated and period:
-        if count > 2 and gap > 0:
+        if count > 2 and idle < _LAPSED * gap:
             text += f", about every {_span(gap * period).removeprefix('1 ')}"
         text += f", {'last ' * bool(count != 1)}{_span(idle * period)} ago"
     return text

@@ -12,22 +12,32 @@ from thali.numerics.arrays import Array, expect, expect_array
 from thali.numerics.rows import Ragged, Rows
 from thali.numerics.simd import LANES
 
+MOST_TAKERS = 400  # kept for an item
+
 
 class Embedding(NamedTuple):
     """Singular vectors, strongest first. A history is the sum of its items' `sources` rows, each times its scale."""
 
     vectors: Array  # float32, items x a whole number of lanes, which may be none
+    strengths: Array  # float32: the squared singular values, but for any that are zero
     scales: Array  # float32
     sources: Array  # like `vectors`; without rows if they are the same
 
     @classmethod
     def empty(cls, n_items: int) -> "Embedding":
-        return cls(np.zeros((n_items, 0), np.float32), np.zeros(n_items, np.float32), np.zeros((0, 0), np.float32))
+        return cls(
+            np.zeros((n_items, 0), np.float32),
+            np.zeros(0, np.float32),
+            np.zeros(n_items, np.float32),
+            np.zeros((0, 0), np.float32),
+        )
 
     def check(self, n_items: int) -> None:
         expect_array(self.vectors, "item vectors", np.float32, (None, None))
         count, width = self.vectors.shape
         expect(count <= n_items and width % LANES == 0, "item vectors")
+        expect_array(self.strengths, "item vectors", np.float32, (None,))
+        expect(len(self.strengths) <= width and (self.strengths > 0).all(), "item vectors")
         expect_array(self.scales, "item vectors", np.float32, (count,))
         expect_array(self.sources, "item vectors", np.float32, (count, width) if len(self.sources) else (0, 0))
 
@@ -64,8 +74,8 @@ class Activity:
     """Counts that one pass over the log gives, so that new events count at once."""
 
     columns: Array  # float32, items x ITEM_COLUMNS
-    heat: Array  # float32, above 0 and at most 1: how much each item is taken now, for shortlists
-    hottest: Array  # int32: all items, by falling heat
+    popularity: Array  # float32, above 0 and at most 1: how much each item is taken now, for shortlists
+    most_popular: Array  # int32: all items, by falling popularity
     takers: Rows  # each item's latest people; the values are int32 places of that event in their history
 
     @cached_property
@@ -79,9 +89,10 @@ class Activity:
 
     def check(self, history: History, n_items: int) -> None:
         expect_array(self.columns, "items' activity", np.float32, (n_items, len(ITEM_COLUMNS)))
-        expect_array(self.heat, "items' activity", np.float32, (n_items,))
-        expect_array(self.hottest, "items' activity", np.int32, (n_items,), below=n_items)
+        expect_array(self.popularity, "items' activity", np.float32, (n_items,))
+        expect_array(self.most_popular, "items' activity", np.int32, (n_items,), below=n_items)
         self.takers.check("items' takers", n_items, history.n_people, np.int32)
+        expect(self.takers.sizes.max(initial=0) <= MOST_TAKERS, "items' takers")
         places = self.takers.data
         expect(((places >= 0) & (places < history.items.sizes[self.takers.indices])).all(), "items' takers")
 
@@ -103,7 +114,7 @@ class Snapshot:
 
     @property
     def n_items(self) -> int:
-        return len(self.activity.heat)
+        return len(self.activity.popularity)
 
     @cached_property
     def has_repeats(self) -> bool:

@@ -24,6 +24,7 @@ class EventRecord:
     ranker: ListRanker
     knows_soon: bool  # the log had times, and was long enough to teach the second head
     variety: Variety
+    lists_unsold: bool  # items that only the item table lists may be in any list
 
     def check(self) -> None:
         for part in (self.users, self.items, self.coding):

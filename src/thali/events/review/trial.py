@@ -10,7 +10,8 @@ import polars as pl
 from thali.data.containers import Events
 from thali.data.ids import Vocabulary
 from thali.data.pairs import Pairs
-from thali.errors import InputError, option
+from thali.errors import InputError, counted, option, warn
+from thali.events.queries.intake import seconds
 from thali.events.record.history import History
 from thali.learning.rewinding import decay
 from thali.numerics.arrays import Array, starts_of
@@ -23,6 +24,7 @@ from thali.review.trial import Trial, given_lists
 from thali.selection.top import top_entries
 
 _MOST_LISTS = 10_000
+_LEAST_KNOWN = 0.1  # of the test period's users
 _TRENDING, _USUAL = 0.25, 1.5  # the baselines' half-lives, in periods
 _USUAL_STEPS = 8.0  # the same, for a log with no times
 
@@ -45,20 +47,18 @@ class EventTrial(Trial):
         is_ordered = data.time is not None or data.position is not None
         split = plan.split or ("time" if data.time is not None else "last" if is_ordered else "random")
         if split == "time":
-            # A basket is on the side of its latest row, so that no training row is later than the cut.
-            time = (
-                None
-                if data.time is None
-                else pl.DataFrame({"step": step, "time": data.time}).select(pl.max("time").over("step"))["time"]
-            )
-            folds = time_splits(replace(plan, split="time"), time)
-        elif split == "last":
+            folds = list(time_splits(replace(plan, split="time"), _closing_times(data, step)))
+            train, test = (np.setdiff1d(data.user[rows], -1) for rows in folds[-1])
+            if plan.split is None and np.isin(test, train).mean() < _LEAST_KNOWN:
+                warn("Few of the latest users were seen earlier, so each user's last basket is held out instead.")
+                split = "last"
+        if split == "last":
             if not is_ordered:
                 raise InputError(f"{option('split', 'last')} needs a column of times or positions.", argument="split")
-            folds = _last_steps(data.user, step, plan.folds)
-        else:
+            folds = list(_last_steps(data.user, step, plan.folds))
+        elif split == "random":
             groups = step if data.basket is not None else np.unique(pack(data.user, data.item), return_inverse=True)[1]
-            folds = random_splits(groups, plan.folds, plan.test_size, rng)
+            folds = list(random_splits(groups, plan.folds, plan.test_size, rng))
         for train, test in folds:
             yield data._subset(train), data._subset(test)
 
@@ -96,6 +96,17 @@ class EventTrial(Trial):
         self._has_repeats = len(questions) > 1
         self._is_one_step = test.time is not None or test.position is not None
         self._holders = Rows.from_pairs(self._had.indices, self._had.owners(), self._n_items)
+        asked = counted(np.count_nonzero(self._wanted["mix"].sizes), "user")
+        self.used = f"what {asked} took {'next' if self._is_one_step else 'besides'}"
+        is_seen = is_repeat
+        if self._clock.period and test.time is not None:
+            is_seen = is_seen & (seconds(test.time)[counts] <= self._history.time[self._history.starts[user + 1] - 1])
+        is_certain = not record.evidence.has_repeats or (self._clock.period and test.time is not None)
+        self._was_trained_on = is_seen.mean() > 0.5 if is_certain else is_seen.all()
+
+    def check_held_out(self) -> None:
+        if self._was_trained_on:
+            raise InputError("The held-out events are ones that the model was trained on. Give later events.")
 
     def measure(self, model: Any) -> Scores:
         calibration: Scores = {}
@@ -176,6 +187,13 @@ class EventTrial(Trial):
     def _best(self, scored: Rows) -> Rows:
         starts, entries = top_entries(scored.data.astype(np.float32), scored.starts, self._n)
         return Rows(starts, scored.indices[entries])
+
+
+def _closing_times(log: Events, step: Array) -> pl.Series | None:
+    """Give each row its basket's latest time, so that a cut keeps baskets whole and trains on nothing later."""
+    if log.time is None:
+        return None
+    return pl.DataFrame({"step": step, "time": log.time}).select(pl.max("time").over("step"))["time"]
 
 
 def _distinct(keys: Array, n_rows: int) -> Rows:

@@ -1,23 +1,24 @@
 """Votes for items, from the neighbours of a person's items and from like people.
 
-Only items that get a vote are touched, so a question costs the same whatever the size of the catalogue. The hot loops
-claim rows in line: a call that is given arrays would count references to them.
+Only items that get a vote are touched, so a question costs the same whatever the size of the catalogue. The inner
+loops claim rows themselves: a call that is given arrays would count references to them.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from thali.events.evidence._own import ALL, LAST, LONG, RECENT, SHORT
-from thali.events.evidence._select import keep_largest
+from thali.events.queries.evidence._own import ALL, LAST, LONG, RECENT, SHORT
+from thali.events.queries.evidence._select import keep_largest
 from thali.numerics.arrays import Array
-from thali.numerics.kernel import kernel
+from thali.numerics.kernel import inline
 from thali.numerics.simd import LANES, load, store
 
 VOTES = 2 * LANES
-BASKET, LIKE = 12, 14  # places in VOTE_COLUMNS
-MOST_SOURCES, _MOST_ORDER_SOURCES, _MOST_BASKET_SOURCES = 300, 60, 30  # of a person's latest items
-TAKERS_READ, LIKE_PEOPLE, _EVENTS_READ = 12_000, 80, 120
+PEOPLE, BASKET, LIKE = 8, 12, 14  # places in VOTE_COLUMNS
+MOST_SOURCES, _MOST_ORDER_SOURCES, _MOST_BASKET_SOURCES = 300, 50, 30  # of a person's latest items
+_PAIRS_READ, _SECOND_SOURCES = 12_000, 50
+TAKERS_READ, LIKE_PEOPLE, _EVENTS_READ = 8000, 64, 100
 
 
 class Ballot(NamedTuple):
@@ -26,7 +27,7 @@ class Ballot(NamedTuple):
     votes: Array
 
 
-@kernel
+@inline
 def enter(entered: Array, ballot: Ballot) -> None:
     """Give each of these items a row, if it has none."""
     slots, items, _ = ballot
@@ -36,16 +37,20 @@ def enter(entered: Array, ballot: Ballot) -> None:
             items[0] += 1
 
 
-@kernel
-def _spread(table: Any, sources: Array, shares: Array, half: int, ballot: Ballot) -> None:
-    """Add to one half of each neighbour's votes: the sum over a pair's weights, each times its lanes of `shares`."""
+@inline
+def _spread(table: Any, sources: Array, shares: Array, half: int, budget: int, ballot: Ballot) -> None:
+    """Add to one half of each neighbour's votes: the sum over a pair's weights, each times its lanes of `shares`.
+
+    About `budget` pairs are read in all: the strongest of each source, and more of the first few.
+    """
     slots, items, votes = ballot
     starts, partners, weights = table
     count, last = np.uint64(items[0]), np.uint64(weights.shape[1] - 1)
     for at in range(len(sources)):
-        first = at * 3 * LANES
+        first, begin = at * 3 * LANES, starts[sources[at]]
+        end = min(starts[sources[at] + 1], begin + max(budget // len(sources), budget // 8 // (at + 1)))
         one, two, three = load(shares, first), load(shares, first + LANES), load(shares, first + 2 * LANES)
-        for pair in range(np.uint64(starts[sources[at]]), np.uint64(starts[sources[at] + 1])):
+        for pair in range(np.uint64(begin), np.uint64(end)):
             item = np.uint32(partners[pair])
             is_new = np.uint64(slots[item] == 0)
             slot = np.uint64(slots[item]) + is_new * count
@@ -57,15 +62,27 @@ def _spread(table: Any, sources: Array, shares: Array, half: int, ballot: Ballot
     items[0] = count
 
 
-@kernel
-def ask_neighbours(tables: Any, items: Array, profiles: Array, cart: Array, shares: Array, ballot: Ballot) -> None:
-    """Add the votes of the three tables. `shares` is room for MOST_SOURCES x 3 x LANES numbers."""
+@inline
+def ask_neighbours(tables: Any, own: Array, profiles: Array, cart: Array, room: Any, ballot: Ballot) -> None:
+    """Add the votes of the tables by people, by order and by basket.
+
+    Where there are no baskets, those votes' place goes to a second step through the first table, from the new items
+    that it favours most.
+    """
+    (shares, strengths, bins, kept), (_, items, votes) = room, ballot
     for which in range(3):
-        table, sources = tables[which], items[:MOST_SOURCES]
+        table, sources, budget = tables[which], own[:MOST_SOURCES], _PAIRS_READ
+        is_second_step = which == 2 and not len(table.indices)
         if which == 1:
-            sources = cart[:MOST_SOURCES] if len(cart) else items[:_MOST_BASKET_SOURCES]
+            sources, budget = own[:_MOST_ORDER_SOURCES], _PAIRS_READ // 2
+        elif is_second_step:
+            for slot in range(len(own) + 1, items[0]):
+                strengths[slot] = votes[slot, PEOPLE + 1]
+            count = keep_largest(strengths, len(own) + 1, np.int64(items[0]), np.int64(_SECOND_SOURCES), bins, kept)
+            table, sources, budget = tables[0], kept[:count], _PAIRS_READ // 3
         elif which == 2:
-            sources = items[:_MOST_ORDER_SOURCES]
+            sources = cart[:MOST_SOURCES] if len(cart) else own[:_MOST_BASKET_SOURCES]
+            budget = _PAIRS_READ if len(cart) else _PAIRS_READ // 6
         for at in range(len(sources)):
             for way in range(3):
                 store(shares, (at * 3 + way) * LANES, 0.0)
@@ -73,16 +90,19 @@ def ask_neighbours(tables: Any, items: Array, profiles: Array, cart: Array, shar
                 shares[at, 0, 0], shares[at, 0, 1] = profiles[at, ALL], profiles[at, RECENT]
                 shares[at, 1, 2], shares[at, 0, 3] = profiles[at, ALL], profiles[at, SHORT]
             elif which == 1:
-                shares[at, 0, 4] = shares[at, 1, 5] = 1 if len(cart) else profiles[at, LONG]
-            else:
                 for way in range(3):
                     shares[at, way, way], shares[at, way, 3 + way] = profiles[at, LAST], profiles[at, SHORT]
                 shares[at, 1, 6] = shares[at, 2, 7] = profiles[at, LONG]
-        _spread(table, sources, shares, int(which < 2), ballot)
+            elif is_second_step:
+                shares[at, 0, 4] = shares[at, 1, 5] = strengths[sources[at]]
+                sources[at] = items[sources[at]]
+            else:
+                shares[at, 0, 4] = shares[at, 1, 5] = 1 if len(cart) else profiles[at, LONG]
+        _spread(table, sources, shares, int(which != 1), budget, ballot)
 
 
-@kernel
-def ask_like_people(crowd: Any, asker: int, own: Array, profiles: Array, room: Any, ballot: Ballot) -> None:
+@inline
+def ask_like_people(crowd: Any, oneself: int, own: Array, profiles: Array, room: Any, ballot: Ballot) -> None:
     """Find the people who share most of these items, rare and recent ones above all, and add their votes."""
     history, (starts, takers, places), rarity, ordered, period, now = crowd
     seats, people, anchors, likeness, bins, kept = room
@@ -101,15 +121,14 @@ def ask_like_people(crowd: Any, asker: int, own: Array, profiles: Array, room: A
         if read > TAKERS_READ:
             break
     bounds, taken, strengths, times = history.starts, history.item, history.strength, history.time
-    likeness[0] = 0
     for seat in range(np.uint64(1), count):
         person = people[seat]
         seats[person] = 0
-        likeness[seat] *= (person != asker) / np.sqrt(np.float32(bounds[person + 1] - bounds[person] + 3))
+        likeness[seat] *= (person != oneself) / np.sqrt(np.float32(bounds[person + 1] - bounds[person] + 3))
 
     slots, items, votes = ballot
     n_like, count, rate = (
-        keep_largest(likeness, np.int64(count), LIKE_PEOPLE, bins, kept),
+        keep_largest(likeness, np.int64(1), np.int64(count), np.int64(LIKE_PEOPLE), bins, kept),
         np.uint64(items[0]),
         3 / period,
     )

@@ -1,7 +1,9 @@
 """From a reader's `Events` to a `History`: steps, kinds, strengths and times, coded alike in a fit and after it."""
 
 import datetime
+import math
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -10,48 +12,21 @@ import polars as pl
 
 from thali.data.containers import Events
 from thali.data.events import read_events
-from thali.data.ids import Unknown, Vocabulary, as_list, is_one
+from thali.data.ids import Unknown, Vocabulary, as_list
 from thali.data.tables import headers
 from thali.data.tables.roles import Role, match_roles
-from thali.data.tables.sources import is_file, is_path, open_sheet
+from thali.data.tables.sources import is_path, open_sheet
 from thali.data.tables.times import TimeError, parse_times
 from thali.errors import InputError, blaming, examples, option, shown, warn
-from thali.events.evidence.candidates import Questions
+from thali.events.queries.evidence.candidates import Questions
 from thali.events.queries.histories import listed_history, merged, with_people
+from thali.events.queries.unsold import Assortment
 from thali.events.record.coding import Coding
 from thali.events.record.columns import KINDS
-from thali.events.record.evidence import Clock
 from thali.events.record.fitted import EventRecord
 from thali.events.record.history import History
-from thali.learning.rewinding import period
 from thali.numerics.arrays import Array, single
 from thali.numerics.keys import run_starts
-
-_LEAST_RETURNING = 0.05  # of users: with fewer who have a second step, steps cannot teach what comes next
-_LEAST_IN_BASKETS = 0.1  # of events
-
-
-def first_history(log: Events, goal: Any) -> tuple[History, Clock, Coding]:
-    """Decide how to read a log, and read it. Guests follow the users."""
-    starts = log._steps()
-    sizes, owners = np.diff(starts), log.user[starts[:-1]]
-    returning = np.bincount(owners[owners >= 0]) > 1
-    has_steps = returning.mean() >= _LEAST_RETURNING or returning.sum() >= 1000
-    times = None if log.time is None else seconds(log.time)
-    is_timed = has_steps and times is not None and np.ptp(times[starts[:-1]]) > 0
-    coding = Coding(
-        *_kinds(log, goal),
-        has_steps=bool(has_steps),
-        has_baskets=bool(has_steps and sizes[sizes > 1].sum() >= _LEAST_IN_BASKETS * len(log)),
-        is_dated=log.time is not None and log.time.dtype.is_temporal(),
-        typical_weight=0.0 if log.weight is None or not np.ptp(log.weight) else float(np.median(log.weight)),
-    )
-    clock = Clock(bool(has_steps and log.position is not None), 0.0, 0.0)
-    if is_timed and times is not None:
-        clock = Clock(True, period(times[starts[:-1]]), float(times.max()))
-    history = history_of(log, coding, times if is_timed else None)
-    n_guests = history.n_people - len(log.users)
-    return history.take(np.roll(np.arange(history.n_people), -n_guests)) if n_guests else history, clock, coding
 
 
 def history_of(log: Events, coding: Coding, times: Array | None) -> History:
@@ -79,10 +54,12 @@ def history_of(log: Events, coding: Coding, times: Array | None) -> History:
     return History(starts.astype(np.int64), np.array(log.item), opens, kinds, is_goal, time, strength)
 
 
-def joined_history(log: Events, record: EventRecord) -> tuple[Vocabulary, Vocabulary, History]:
+def joined_history(log: Events, record: EventRecord, assortment: Assortment) -> tuple[Vocabulary, Vocabulary, History]:
     """Return the users, the items and the history of a model that has taken in another log."""
     # A name stands for its item here, as in a query.
-    items = record.items.extended(log.items.take(np.flatnonzero(record.items.encode(log.items.ids) < 0)))
+    known = assortment.items.encode(log.items.ids)
+    items = record.items.extended(assortment.items.take(np.unique(known[known >= assortment.n_sold])))
+    items = items.extended(log.items.take(np.flatnonzero(known < 0)))
     users, old = record.users.extended(log.users), record.evidence.history
     new = _later_history(replace(log, item=items.encode(log.items.ids)[log.item]), record)
     n_guests = new.n_people - len(log.users)
@@ -91,29 +68,31 @@ def joined_history(log: Events, record: EventRecord) -> tuple[Vocabulary, Vocabu
     return users, items, merged(old, new, people, by_time=len(new.time) > 0 and log.time is not None)
 
 
-def newcomer(history: Any, record: EventRecord, unknown: Unknown) -> Questions:
-    """Ask about someone who is not in the model, from a list of items or a table of their events."""
+def newcomer(history: Any, record: EventRecord, assortment: Assortment, unknown: Unknown) -> tuple[Questions, Array]:
+    """Ask about someone who is not in the model, from a list of items or a table. Return those items too."""
     now, remedy = record.evidence.clock.now, "left out of the history"
     if not _is_table(history):
-        positions = record.items.resolve_set(as_list(history), "item", unknown, remedy)
+        given = assortment.items.resolve_set(as_list(history), "item", unknown, remedy)
+        positions = assortment.stand_ins(given)
         events = listed_history(positions[positions >= 0], record, now)
     else:
         log = read_events(history) if isinstance(history, Events) else read_events(_as_one_user(history))
-        positions = record.items.resolve_set(log.items.ids, "item", unknown, remedy)[log.item]
+        given = assortment.items.resolve_set(log.items.ids, "item", unknown, remedy)
+        positions = assortment.stand_ins(given)[log.item]
         if len(log.users) > 1:
             raise InputError(f"A history is one person's events, but this has several users' ({examples(log.users)}).")
         events = _later_history(replace(log, item=positions), record)
         steps, known = events.opens.cumsum()[positions >= 0], positions >= 0
         events = events.gathered(np.array([0, known.sum()]), known)._replace(opens=run_starts(steps))
         now = float(events.time.max(initial=now))
-    return Questions.about(events, np.zeros(1, np.int64), now)._replace(person=np.array([-1]))
+    return Questions.about(events, np.zeros(1, np.int64), now)._replace(person=np.array([-1])), given
 
 
 def _is_table(history: Any) -> bool:
     if isinstance(history, list | tuple):
         return bool(history) and isinstance(history[0], Mapping)
     if is_path(history):
-        return not isinstance(history, str) or is_file(history)
+        return not isinstance(history, str)  # text is an item's id
     return isinstance(history, Events | Mapping | pl.LazyFrame) or len(getattr(history, "shape", ())) > 1
 
 
@@ -140,9 +119,15 @@ def moment(at: Any, record: EventRecord) -> float:
         return record.evidence.clock.now
     if not record.evidence.clock.period:
         raise InputError(f"{option('at')} needs a model that was fitted on a log with times.", argument="at")
+    with suppress(ValueError):  # plain values must not need Polars' threads, which a forked child lacks
+        if record.coding.is_dated:
+            date = datetime.datetime.fromisoformat(str(at).strip())
+            return date.replace(tzinfo=date.tzinfo or datetime.UTC).timestamp()
+        if math.isfinite(number := float(str(at))):
+            return number
     with blaming("at"):
         try:
-            time = parse_times(pl.Series([at if isinstance(at, datetime.date) else str(at)]), None)
+            time = parse_times(pl.Series([str(at)]), None)
         except TimeError as error:
             raise InputError(f"{option('at')} must be a time, but {error}.") from None
         if time.has_nulls():
@@ -164,27 +149,3 @@ def seconds(times: pl.Series) -> Array:
     if isinstance(times.dtype, pl.Datetime | pl.Duration):
         return values / {"ms": 1e3, "us": 1e6, "ns": 1e9}[times.dtype.time_unit]
     return values * 86_400 if times.dtype == pl.Date else values
-
-
-def _kinds(log: Events, goal: Any) -> tuple[Vocabulary, int]:
-    """Return the kinds, the goal's first and otherwise the most frequent first, and how many are the goal."""
-    if not (is_one(goal) or isinstance(goal, list | tuple)):
-        raise InputError(f"goal must be a kind of event or a list of them, but got {shown(goal)}.", argument="goal")
-    if log.kinds is None or log.event is None:
-        if goal is not None:
-            raise InputError(
-                f"goal is {shown(goal)}, but the log has no kinds of event. Name their column with {option('event')}.",
-                argument="goal",
-            )
-        return Vocabulary(()), 0
-    is_goal = np.full(len(log.kinds), goal is None)
-    for kind in [] if goal is None else as_list(goal):
-        if (at := int(log.kinds.encode([kind])[0])) < 0:
-            raise InputError(
-                f"goal names {shown(kind)}, but the log's kinds of event are {examples(log.kinds.ids, 10)}.",
-                argument="goal",
-            )
-        is_goal[at] = True
-    if not is_goal.any():
-        raise InputError("goal must name at least one kind of event, or be None for all.", argument="goal")
-    return log.kinds.take(np.lexsort([-np.bincount(log.event), ~is_goal])), int(is_goal.sum())

@@ -10,14 +10,14 @@ BINS = 1 << 31 - _SHIFT
 
 
 @kernel
-def keep_largest(values: Array, count: int, wanted: int, bins: Array, kept: Array) -> int:
-    """Write to `kept` the places of the `wanted` largest positive ones of `values[:count]`, and return how many.
+def keep_largest(values: Array, first: int, stop: int, wanted: int, bins: Array, kept: Array) -> int:
+    """Write to `kept` the places of the `wanted` largest positive ones of `values[first:stop]`, and return how many.
 
     Of near ties at the cut, the earliest are kept. `bins` holds BINS int32 zeros, before and after.
     """
     bits = values.view(np.int32)
     least, most = BINS, 0
-    for at in range(count):
+    for at in range(np.uint64(first), np.uint64(stop)):
         if bits[at] > 0:
             level = bits[at] >> _SHIFT
             bins[level] += 1
@@ -29,7 +29,7 @@ def keep_largest(values: Array, count: int, wanted: int, bins: Array, kept: Arra
     for level in range(least, most + 1):
         bins[level] = 0
     found, lowest = 0, max(cut << _SHIFT, 1)
-    for at in range(count):
+    for at in range(np.uint64(first), np.uint64(stop)):
         if bits[at] >= lowest:
             is_tie = bits[at] >> _SHIFT == cut
             ties -= is_tie

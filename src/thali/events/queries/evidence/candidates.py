@@ -5,12 +5,12 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from thali.events.evidence import _own
-from thali.events.evidence._match import match_vectors
-from thali.events.evidence._own import Own
-from thali.events.evidence._select import BINS
-from thali.events.evidence._shortlist import HOT_SHARE, MIX, ONLY, Found, Wanted, shortlist
-from thali.events.evidence._votes import LIKE_PEOPLE, MOST_SOURCES, TAKERS_READ, VOTES, Ballot
+from thali.events.queries.evidence import _own
+from thali.events.queries.evidence._match import match_vectors
+from thali.events.queries.evidence._own import Own
+from thali.events.queries.evidence._select import BINS
+from thali.events.queries.evidence._shortlist import MIX, ONLY, POPULAR_SHARE, Found, Wanted, shortlist
+from thali.events.queries.evidence._votes import LIKE_PEOPLE, MOST_SOURCES, TAKERS_READ, VOTES, Ballot
 from thali.events.record.columns import COLUMNS, OWN_COLUMNS, PERSON_COLUMNS, PLACES
 from thali.events.record.evidence import Embedding, Snapshot
 from thali.events.record.history import History
@@ -19,7 +19,7 @@ from thali.numerics.rows import Rows
 from thali.numerics.simd import LANES
 
 DEPTH, OWN_DEPTH = 200, 100
-_TASTES, _ORDERS = [_own.ALL, _own.RECENT, _own.SHORT, _own.GOAL, _own.FIRST_KIND], [_own.LAST, _own.SHORT, _own.LONG]
+_TASTES, _ORDERS = [_own.ALL, _own.RECENT, _own.SHORT, _own.GOAL, _own.OTHER], [_own.LAST, _own.SHORT, _own.LONG]
 
 
 class Questions(NamedTuple):
@@ -70,23 +70,25 @@ class Candidates:
         count, activity, tables, clock = len(questions.first), evidence.activity, evidence.tables, evidence.clock
         own = _read_histories(evidence, questions)
         barred, given = barred or Rows.empty(count), given or Rows.empty(count)
-        hottest = activity.hottest if allowed is None else activity.hottest[allowed[activity.hottest]]
-        depth, own_depth = (min(each, len(hottest)) for each in depths)
+        most_popular = (
+            activity.most_popular if allowed is None else activity.most_popular[allowed[activity.most_popular]]
+        )
+        depth, own_depth = (min(each, len(most_popular)) for each in depths)
         depth *= repeats != ONLY
         wanted = Wanted(
-            depth, own_depth, repeats, np.zeros(0, bool) if allowed is None else allowed, hottest,
+            depth, own_depth, repeats, np.zeros(0, bool) if allowed is None else allowed, most_popular,
             barred.starts, barred.indices, given.starts, given.indices,
         )  # fmt: skip
-        room = count * (depth + depth // HOT_SHARE) + min(count * own_depth, len(own.items)) + len(given.indices)
+        room = count * (depth + depth // POPULAR_SHARE) + min(count * own_depth, len(own.items)) + len(given.indices)
         found = Found(
             np.zeros(count + 1, np.int64), np.empty(room, np.int32), np.empty(room, np.float32),
             np.empty(room, np.int32), np.empty((room, VOTES), np.float32), np.empty((count, VOTES), np.float32),
         )  # fmt: skip
         takers = activity.takers.starts, activity.takers.indices, activity.takers.data
         crowd = evidence.history, takers, activity.rarity, clock.ordered, float(clock.period), float(clock.now)
-        neighbours, carts = (tables.by_people, tables.by_basket, tables.by_order), questions.carts
+        neighbours, carts = (tables.by_people, tables.by_order, tables.by_basket), questions.carts
         picked = carts.starts, carts.indices
-        shortlist(neighbours, crowd, activity.heat, questions.person, own, picked, wanted, _room(evidence), found)
+        shortlist(neighbours, crowd, activity.popularity, questions.person, own, picked, wanted, _room(evidence), found)
         return cls(evidence, carts, own, _with_rows(found, found.starts, slice(found.starts[-1])))
 
     @property
@@ -114,20 +116,16 @@ class Candidates:
         out[:, PLACES["peak"]] = found.peaks.repeat(sizes, axis=0)
 
         def match(embedding: Embedding, rows: Rows, weights: Array, first: str) -> None:
-            vectors, scales, sources = embedding
+            vectors, _, scales, sources = embedding
             if vectors.size and len(rows.indices):
                 match_vectors(
                     vectors, sources if len(sources) else vectors, scales, rows.starts, rows.indices, single(weights),
                     found.starts, found.items, COLUMNS.index(f"match: {first} 0"), out,
+                    np.empty((weights.shape[1], vectors.shape[1]), np.float32),
                 )  # fmt: skip
 
         histories = Rows(own.starts, own.items)
-        match(
-            evidence.tables.taste,
-            histories,
-            own.profiles[:, _TASTES[: 3 if evidence.clock.ordered else 2]],
-            "taste all",
-        )
+        match(evidence.tables.taste, histories, own.profiles[:, _TASTES[:3]], "taste all")
         if evidence.has_kinds:
             match(evidence.tables.taste, histories, own.profiles[:, _TASTES[3:]], "taste goal")
         match(evidence.tables.order, histories, own.profiles[:, _ORDERS], "order last")
@@ -154,14 +152,15 @@ def _room(evidence: Snapshot) -> tuple[Any, ...]:
 
 def _read_histories(evidence: Snapshot, questions: Questions) -> Own:
     count, clock = len(questions.first), evidence.clock
-    room = int(np.minimum(questions.stop - questions.first, evidence.n_items).sum())
+    most = int(np.minimum(questions.stop - questions.first, evidence.n_items).sum())
     own = Own(
-        np.zeros(count + 1, np.int64), np.empty(room, np.int32), np.empty((room, len(OWN_COLUMNS)), np.float32),
-        np.empty((room, _own.PROFILES), np.float32), np.empty((count, len(PERSON_COLUMNS)), np.float32),
+        np.zeros(count + 1, np.int64), np.empty(most, np.int32), np.empty((most, len(OWN_COLUMNS)), np.float32),
+        np.empty((most, _own.PROFILES), np.float32), np.zeros((count, len(PERSON_COLUMNS)), np.float32),
     )  # fmt: skip
+    room = np.zeros(evidence.n_items, np.int32), *np.empty((2, LANES), np.float32)
     _own.read_histories(
-        questions.history, questions.first, questions.stop, questions.now, float(clock.period), clock.ordered,
-        evidence.activity.log_popularity, own,
+        questions.history, questions.first, questions.stop, questions.now, (clock.ordered, float(clock.period)),
+        evidence.activity.log_popularity, own, room,
     )  # fmt: skip
     own.person[:, PERSON_COLUMNS.index("cart")] = questions.carts.sizes
     used = slice(own.starts[-1])

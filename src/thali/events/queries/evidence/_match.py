@@ -2,26 +2,25 @@
 
 import numpy as np
 
-from thali.events.record.columns import BANDS
 from thali.numerics.arrays import Array
 from thali.numerics.kernel import kernel
-from thali.numerics.linear import fetch_row
-from thali.numerics.simd import LANES, load, splat, store, total
+from thali.numerics.simd import LANES, load, prefetch, splat, store, total
 
 
 @kernel
 def match_vectors(vectors: Array, sources: Array, scales: Array, starts: Array, items: Array, weights: Array,
-                  row_starts: Array, targets: Array, column: int, out: Array) -> None:  # fmt: skip
-    """Write BANDS columns of `out` for each column of `weights`: each target's product with its question's unit sum.
+                  row_starts: Array, targets: Array, column: int, out: Array, sums: Array) -> None:  # fmt: skip
+    """Write three columns of `out` for each column of `weights`: each target's product with its question's unit sum.
 
-    Items past the last vector count as zeros.
+    They are over the leading eighth of the dimensions, the leading half, and all. Items past the last vector count as
+    zeros. `sums` is room for a vector for each column of `weights`.
     """
     count, width = vectors.shape
     n_sums = weights.shape[1]
-    sums = np.empty((n_sums, width), np.float32)
     ends = (-(-width // (8 * LANES)) * LANES, -(-width // (2 * LANES)) * LANES, width)
     for question in range(len(starts) - 1):
-        sums[:] = 0
+        for at in range(0, n_sums * width, LANES):
+            store(sums, at, 0.0)
         for entry in range(starts[question], starts[question + 1]):
             item = items[entry]
             for way in range(n_sums):
@@ -38,11 +37,12 @@ def match_vectors(vectors: Array, sources: Array, scales: Array, starts: Array, 
             for at in range(way * width, (way + 1) * width, LANES):
                 store(sums, at, load(sums, at) * scale)
         for row in range(row_starts[question], row_starts[question + 1]):
-            fetch_row(vectors, targets[min(row + 3, len(targets) - 1)])
+            for at in range(0, width, 2 * LANES):
+                prefetch(vectors, targets[min(row + 3, len(targets) - 1)] * width + at)
             item = targets[row]
             for way in range(n_sums):
                 product, first = splat(0), 0
-                for band in range(BANDS):
+                for band in range(3):
                     for at in range(first, ends[band] * (item < count), LANES):
                         product += load(sums, way * width + at) * load(vectors, item * width + at)
-                    out[row, column + way * BANDS + band], first = total(product), ends[band]
+                    out[row, column + way * 3 + band], first = total(product), ends[band]

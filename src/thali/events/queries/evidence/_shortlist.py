@@ -1,18 +1,18 @@
-"""Each question's shortlist: the items with the best claims, by their votes, their heat and the person's habits."""
+"""Each question's shortlist: the items with the best claims, by votes, popularity and the person's habits."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from thali.events.evidence._own import COUNT, EVENTS, NEARNESS, STEPS, Own
-from thali.events.evidence._select import keep_largest
-from thali.events.evidence._votes import BASKET, VOTES, Ballot, ask_like_people, ask_neighbours, enter
+from thali.events.queries.evidence._own import COUNT, EVENTS, N_STEPS, NEARNESS, STEPS, Own
+from thali.events.queries.evidence._select import keep_largest
+from thali.events.queries.evidence._votes import BASKET, VOTES, Ballot, ask_like_people, ask_neighbours, enter
 from thali.numerics.arrays import Array
-from thali.numerics.kernel import kernel
+from thali.numerics.kernel import inline, kernel
 from thali.numerics.simd import LANES, load, maximum, splat, store, total
 
 MIX, NEVER, ONLY = range(3)
-HOT_SHARE = 8  # the hottest items are added to a shortlist, one for this many places
+POPULAR_SHARE = 8  # the most popular items are added to a shortlist, one for this many places
 _WEIGHTS = np.array([0.5, 0.5, 0.2, 0.3, 0.5, 0.2, 0.7, 0.3, 0.7, 0.7, 0.3, 0.3, 0.3, 0.1, 0.7, 0.7], np.float32)
 _CART_WEIGHT = 10
 
@@ -24,7 +24,7 @@ class Wanted(NamedTuple):
     own_depth: int  # of the shortlist of their own items
     repeats: int
     allowed: Array  # a mask over the items; empty if all are
-    hottest: Array  # the allowed items, by falling heat
+    most_popular: Array  # the allowed items, by falling popularity
     barred_starts: Array
     barred: Array
     given_starts: Array
@@ -40,9 +40,9 @@ class Found(NamedTuple):
     peaks: Array  # questions x VOTES: the most votes for an item that is new to the person
 
 
-@kernel
-def _claim_places(ballot: Ballot, n_own: int, has_cart: bool, heat: Array, peaks: Array, claims: Array) -> None:
-    """Set the peaks, and each row's claim from its votes and its item's heat. Rows 1 to `n_own` are the person's."""
+@inline
+def _claim_places(ballot: Ballot, n_own: int, has_cart: bool, popularity: Array, peaks: Array, claims: Array) -> None:
+    """Set the peaks, and each row's claim from its votes and popularity. Rows 1 to `n_own` are the person's items."""
     _, items, votes = ballot
     count, low, high = np.int64(items[0]), splat(1e-20), splat(1e-20)
     for slot in range(n_own + 1, count):
@@ -56,36 +56,37 @@ def _claim_places(ballot: Ballot, n_own: int, has_cart: bool, heat: Array, peaks
     low, high = load(votes, 0), load(votes, LANES)
     for slot in range(1, count):
         support = total(load(votes, slot * VOTES) * low + load(votes, slot * VOTES + LANES) * high)
-        warmth = np.sqrt(heat[items[np.uint64(slot)]])
+        root = np.sqrt(popularity[items[np.uint64(slot)]])
         support = min(max(support, np.float32(0)), np.float32(30))
-        claims[np.uint64(slot)] = (support + np.float32(0.5) * warmth) * np.sqrt(warmth)
+        claims[np.uint64(slot)] = (support + np.float32(0.5) * root) * np.sqrt(root)
 
 
 @kernel
-def shortlist(tables: Any, crowd: Any, heat: Array, askers: Array, own: Own, carts: Any, wanted: Wanted, room: Any,
-              found: Found) -> None:  # fmt: skip
+def shortlist(tables: Any, crowd: Any, popularity: Array, people: Array, own: Own, carts: Any, wanted: Wanted,
+              room: Any, found: Found) -> None:  # fmt: skip
     """Fill `found` with each question's shortlist and given items, and their votes."""
     ballot, crowd_room, shares, claims, listed = room
     (slots, items, votes), (bins, kept), allowed, columns = ballot, crowd_room[-2:], wanted.allowed, own.columns
     row = 0
-    for question in range(len(askers)):
+    for question in range(len(people)):
         base, end = own.starts[question], own.starts[question + 1]
         mine, profiles, n_own = own.items[base:end], own.profiles[base:end], end - base
         cart = carts[1][carts[0][question] : carts[0][question + 1]]
         barred = wanted.barred[wanted.barred_starts[question] : wanted.barred_starts[question + 1]]
         given = wanted.given[wanted.given_starts[question] : wanted.given_starts[question + 1]]
-        hot = wanted.hottest[: wanted.depth + n_own + len(barred)]
+        popular = wanted.most_popular[: wanted.depth + n_own + len(barred)]
         items[0] = 1
-        for group in (mine, barred, given, hot):
+        enter(mine, ballot)
+        ask_neighbours(tables, mine, profiles, cart, (shares, claims, bins, kept), ballot)
+        ask_like_people(crowd, people[question], mine, profiles, crowd_room, ballot)
+        for group in (barred, given, popular):  # only now, or their rows would change how ties among votes are broken
             enter(group, ballot)
-        ask_neighbours(tables, mine, profiles, cart, shares, ballot)
-        ask_like_people(crowd, askers[question], mine, profiles, crowd_room, ballot)
         count, peaks = np.int64(items[0]), found.peaks[question]
-        _claim_places(ballot, n_own, len(cart) > 0, heat, peaks, claims)
+        _claim_places(ballot, n_own, len(cart) > 0, popularity, peaks, claims)
 
         for at in range(base, end):
             habit = columns[at, STEPS + 2] + columns[at, STEPS + 5] + columns[at, NEARNESS] / 4
-            habit += columns[at, EVENTS] / (own.person[question, 0] + 1)
+            habit += columns[at, EVENTS] / (own.person[question, N_STEPS] + 1)
             is_allowed = wanted.repeats == MIX or (wanted.repeats == ONLY) == (columns[at, COUNT] > 0)
             claims[at - base + 1] = is_allowed * habit * (1 + claims[at - base + 1])
         for slot in range(1, count * (len(allowed) > 0)):
@@ -93,13 +94,12 @@ def shortlist(tables: Any, crowd: Any, heat: Array, askers: Array, own: Own, car
         for item in barred:
             claims[slots[item]] = 0
 
-        n_kept = keep_largest(claims[1:], n_own, wanted.own_depth, bins, kept)
-        n_new = keep_largest(claims[n_own + 1 :], count - n_own - 1, wanted.depth, bins, kept[n_kept:])
+        n_kept = keep_largest(claims, np.int64(1), n_own + 1, wanted.own_depth, bins, kept)
+        n_new = keep_largest(claims, n_own + 1, count, wanted.depth, bins, kept[n_kept:])
         for at in range(n_kept + n_new):
-            kept[at] += 1 if at < n_kept else n_own + 1
             listed[kept[at]] = True
         n_kept += n_new
-        for is_given, group in enumerate((hot[: wanted.depth // HOT_SHARE], given)):
+        for is_given, group in enumerate((popular[: wanted.depth // POPULAR_SHARE], given)):
             for item in group:
                 slot = np.int64(slots[item])
                 if not listed[slot] and (is_given or (claims[slot] > 0 and slot > n_own)):

@@ -2,18 +2,17 @@
 
 import numpy as np
 
-from thali.events.evidence import _activity as sums_of
+from thali.events.queries.evidence import _activity as sums_of
 from thali.events.record.columns import ITEM_COLUMNS
-from thali.events.record.evidence import Activity, Clock
+from thali.events.record.evidence import MOST_TAKERS, Activity, Clock
 from thali.events.record.history import History
 from thali.numerics.arrays import Array, starts_of
 from thali.numerics.rows import Rows
 from thali.numerics.threads import Workers, balanced_blocks
 
 # Five trends, the trend of small steps, and two trends of first takers.
-_HALF_LIVES_IN_PERIODS = np.array([1 / 200, 1 / 40, 1 / 10, 1 / 3, 1.5, 1 / 2, 1 / 8, 1])
+_HALF_LIVES_IN_PERIODS = np.array([1 / 200, 1 / 40, 1 / 10, 1 / 3, 1.5, 1 / 2, 1 / 16, 1 / 2])
 _HALF_LIVES_IN_STEPS = np.array([0.3, 1, 3, 10, 40, 5, 1, 10])
-_MOST_TAKERS = 400
 _BLOCK = 4_000_000  # events
 
 
@@ -23,18 +22,19 @@ def activity_of(history: History, clock: Clock, n_items: int, workers: Workers) 
 
     def count(people: slice) -> tuple[Array, Array]:
         sums, ages = np.zeros((n_items, sums_of.SUMS), np.float32), np.tile([0.0, np.inf], (n_items, 1))
-        sums_of.count_items(history, people.start, people.stop, clock.now, rates, sums, ages)
+        room = np.full((n_items, 4), -1, np.int32), np.empty_like(rates)
+        sums_of.count_items(history, people.start, people.stop, clock.now, rates, sums, ages, room)
         return sums, ages
 
     parts = workers.map(count, balanced_blocks(history.starts, _BLOCK) or [slice(0, 0)])
     sums = np.sum([part[0] for part in parts], axis=0).T
     oldest, latest = np.max([part[1][:, 0] for part in parts], 0), np.min([part[1][:, 1] for part in parts], 0)
     columns = _columns(sums, oldest, np.minimum(latest, oldest.max()), clock)
-    heat = columns["share"] / 4 + columns["trend 2"] + columns["trend 3"] + 1e-3
-    heat = (heat / heat.max()).astype(np.float32)
+    popularity = columns["share"] / 4 + columns["trend 2"] + columns["trend 3"] + 1e-3
+    popularity = (popularity / popularity.max()).astype(np.float32)
     table = np.ascontiguousarray(np.array([columns[name] for name in ITEM_COLUMNS], np.float32).T)
-    hottest = np.argsort(-heat, kind="stable").astype(np.int32)
-    return Activity(table, heat, hottest, _takers(history, sums[sums_of.PEOPLE]))
+    most_popular = np.argsort(-popularity, kind="stable").astype(np.int32)
+    return Activity(table, popularity, most_popular, _takers(history, sums[sums_of.PEOPLE]))
 
 
 def _columns(sums: Array, oldest: Array, latest: Array, clock: Clock) -> dict[str, Array]:
@@ -70,7 +70,8 @@ def _takers(history: History, counts: Array) -> Rows:
     people = np.flatnonzero(history.items.sizes)
     if len(history.time):
         people = people[np.argsort(-history.time[history.starts[people + 1] - 1], kind="stable")]
-    starts = starts_of(np.minimum(counts, _MOST_TAKERS).astype(np.int64))
+    starts = starts_of(np.minimum(counts, MOST_TAKERS).astype(np.int64))
     takers = Rows(starts, np.empty(starts[-1], np.int32), np.empty(starts[-1], np.int32))
-    sums_of.list_takers(history, people, starts, takers.indices, takers.data)
+    room = starts[:-1].copy(), np.full(len(counts), -1, np.int32)
+    sums_of.list_takers(history, people, starts, takers.indices, takers.data, room)
     return takers

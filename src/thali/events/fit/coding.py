@@ -1,0 +1,64 @@
+"""Deciding how to read a log: whether it has order, baskets, kinds and weights."""
+
+from typing import Any
+
+import numpy as np
+
+from thali.data.containers import Events
+from thali.data.ids import Vocabulary, as_list, is_one
+from thali.errors import InputError, examples, option, shown
+from thali.events.queries.intake import history_of, seconds
+from thali.events.record.coding import Coding
+from thali.events.record.evidence import Clock
+from thali.events.record.history import History
+from thali.learning.rewinding import period
+
+_LEAST_RETURNING = 0.05  # of users: with fewer who have a second step, steps cannot teach what comes next
+_LEAST_IN_BASKETS = 0.1  # of events
+
+
+def first_history(log: Events, goal: Any) -> tuple[History, Clock, Coding]:
+    """Decide how to read a log, and read it. Guests follow the users."""
+    starts = log._steps()
+    sizes, owners = np.diff(starts), log.user[starts[:-1]]
+    returning = np.bincount(owners[owners >= 0]) > 1
+    has_steps = returning.mean() >= _LEAST_RETURNING or returning.sum() >= 1000
+    times = None if log.time is None else seconds(log.time)
+    is_timed = has_steps and times is not None and np.ptp(times[starts[:-1]]) > 0
+    coding = Coding(
+        *_kinds(log, goal),
+        has_steps=bool(has_steps),
+        has_baskets=bool(has_steps and sizes[sizes > 1].sum() >= _LEAST_IN_BASKETS * len(log)),
+        is_dated=log.time is not None and log.time.dtype.is_temporal(),
+        typical_weight=0.0 if log.weight is None or not np.ptp(log.weight) else float(np.median(log.weight)),
+    )
+    clock = Clock(bool(has_steps and log.position is not None), 0.0, 0.0)
+    if is_timed and times is not None:
+        clock = Clock(True, period(times[starts[:-1]]), float(times.max()))
+    history = history_of(log, coding, times if is_timed else None)
+    n_guests = history.n_people - len(log.users)
+    return history.take(np.roll(np.arange(history.n_people), -n_guests)) if n_guests else history, clock, coding
+
+
+def _kinds(log: Events, goal: Any) -> tuple[Vocabulary, int]:
+    """Return the kinds, the goal's first and otherwise the most frequent first, and how many are the goal."""
+    if not (is_one(goal) or isinstance(goal, list | tuple)):
+        raise InputError(f"goal must be a kind of event or a list of them, but got {shown(goal)}.", argument="goal")
+    if log.kinds is None or log.event is None:
+        if goal is not None:
+            raise InputError(
+                f"goal is {shown(goal)}, but the log has no kinds of event. Name their column with {option('event')}.",
+                argument="goal",
+            )
+        return Vocabulary(()), 0
+    is_goal = np.full(len(log.kinds), goal is None)
+    for kind in [] if goal is None else as_list(goal):
+        if (at := int(log.kinds.encode([kind])[0])) < 0:
+            raise InputError(
+                f"goal names {shown(kind)}, but the log's kinds of event are {examples(log.kinds.ids, 10)}.",
+                argument="goal",
+            )
+        is_goal[at] = True
+    if not is_goal.any():
+        raise InputError("goal must name at least one kind of event, or be None for all.", argument="goal")
+    return log.kinds.take(np.lexsort([-np.bincount(log.event), ~is_goal])), int(is_goal.sum())
