@@ -1,13 +1,11 @@
 """The event logs of the benchmarks, each cut into a past and a future. `earlier=True` cuts the past again."""
 
-import os
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-DATA = Path(os.environ.get("THALI_DATA", "data"))
+from benchmarks.common import data_path
 
 
 class Split(NamedTuple):
@@ -55,11 +53,11 @@ def at_random(log: pl.DataFrame, earlier: bool, share: float = 0.2) -> Split:
 
 
 def _events(name: str) -> pl.DataFrame:
-    return pl.read_parquet(DATA / "events" / f"{name}.parquet")
+    return pl.read_parquet(data_path(f"events/{name}.parquet"))
 
 
 def retail(earlier: bool) -> Split:
-    raw = pl.read_csv(DATA / "online-retail/online_retail.csv.gz", infer_schema=False, null_values=["NA", ""])
+    raw = pl.read_csv(data_path("online-retail/online_retail.csv.gz"), infer_schema=False, null_values=["NA", ""])
     log = raw.select(
         user=pl.col("CustomerID").cast(pl.Float64).cast(pl.Int64), item="StockCode", basket="InvoiceNo",
         time=pl.col("InvoiceDate").str.to_datetime(), weight=pl.col("Quantity").cast(pl.Float64),
@@ -68,7 +66,7 @@ def retail(earlier: bool) -> Split:
 
 
 def supermarket(earlier: bool) -> Split:
-    raw = pl.read_parquet(DATA / "supermarket/transactions.parquet")
+    raw = pl.read_parquet(data_path("supermarket/transactions.parquet"))
     log = raw.select(user="household_id", item="product_id", basket="basket_id", time="transaction_timestamp")
     return _by_date(log.filter(pl.len().over("item") >= 30), earlier)
 

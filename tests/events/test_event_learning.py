@@ -1,0 +1,115 @@
+"""The model finds what was planted, and its probabilities are the planted ones."""
+
+import datetime
+
+import numpy as np
+import polars as pl
+import pytest
+
+import thali
+
+
+def firsts(lists):
+    return lists.filter(pl.col("rank") == 1)
+
+
+def test_it_learns_a_chain_and_its_probability(walks, walker):
+    best, last = firsts(walker.recommend(walker.users_)), walks.filter(pl.col("position") == 7)["item"]
+    assert (best["item"] == (last + 1) % 100).mean() > 0.95
+    assert best["probability"].mean() == pytest.approx(0.7, abs=0.08)
+    assert walker.recommend(walker.users_[:50], n=100)["probability"].sum() / 50 == pytest.approx(1, abs=0.2)
+
+
+def test_order_matters_in_a_history_and_in_a_cart(walker):
+    assert walker.recommend_for([10, 50])["item"][0] == 51
+    assert walker.recommend_for([50, 10])["item"][0] == 11
+    assert walker.recommend(0, cart=[30])["item"][0] == 31
+
+
+def test_staples_lead_and_new_items_come_from_the_aisle(orders, store):
+    counts = orders.group_by("user", "item").len().filter(pl.col("len") >= 5)
+    regulars = counts["user"].unique().sort()
+    assert len(firsts(store.recommend(regulars)).join(counts, on=["user", "item"])) > 0.9 * len(regulars)
+    new = store.recommend(store.users_, repeats="never", n=1, candidates=[f"item {at}" for at in range(60)])
+    number = lambda column: new[column].str.extract(r"(\d+)").cast(int)  # noqa: E731
+    assert (number("item") // 15 == number("user") % 4).mean() > 0.9
+
+
+def test_the_current_fad_trends_and_the_old_ones_do_not(store):
+    trending = store.trending(n=5)["item"].to_list()
+    assert trending[0] == "fad 7"
+    assert not {f"fad {at}" for at in range(6)} & set(trending)
+
+
+def test_a_cart_brings_its_partner(store):
+    alone, paired = (store.recommend("user 5", cart=cart, candidates=["salsa"]) for cart in ([], ["chips"]))
+    assert paired["probability"][0] > 3 * alone["probability"][0]
+
+
+def test_an_audience_leaves_out_those_who_have_left(store):
+    numbers = store.audience("item 3", n=20, repeats="never")["user"].str.extract(r"(\d+)").cast(int)
+    assert (numbers[:5] % 4 == 0).all()
+    assert (numbers % 16 < 4).sum() <= 2
+
+
+def test_probabilities_add_up_to_the_later_hits(orders):
+    results = thali.evaluate(thali.EventModel(), orders)
+    value = {(model, metric): value for model, metric, value, _ in results.iter_rows()}
+    assert value["EventModel", "expected/hits"] == pytest.approx(1, abs=0.2)
+    assert value["EventModel", "ndcg@10"] > value["your usual", "ndcg@10"] > value["best sellers", "ndcg@10"]
+    assert value["EventModel", "new_ndcg@10"] > value["best sellers", "new_ndcg@10"]
+
+
+def test_it_learns_what_each_kind_says_about_the_goal():
+    rng, rows = np.random.default_rng(0), []
+    for user in range(400):
+        for visit in range(4):
+            viewed, carted, returned = rng.choice(80, 3, replace=False).tolist()
+            day = 10 * visit + rng.random()
+            rows += [(user, viewed, day, "view"), (user, carted, day, "cart"), (user, returned, day, "hide")]
+            if visit < 3:
+                rows.append((user, carted if rng.random() < 0.8 else viewed, day + 3, "buy"))
+    log = pl.DataFrame(rows, ["user", "item", "time", "event"], orient="row")
+    model = thali.EventModel(goal="buy").fit(log)
+    last = log.filter(pl.col("time") >= 30, pl.col("event") == "cart")
+    assert (firsts(model.recommend(model.users_))["item"] == last["item"]).mean() > 0.9
+    assert last["item"][0] in model.recommend(0, repeats="never")["item"]  # it was carted, but never bought
+
+
+def test_weights_tell_favourites_from_accidents_in_a_log_with_no_order():
+    rng, rows = np.random.default_rng(0), []
+    for user in range(400):
+        loved = user % 8
+        rows += [(user, 20 * loved + at, 200.0) for at in rng.choice(20, 8, replace=False).tolist()]
+        rows += [(user, at, 1.0) for at in rng.choice(160, 10, replace=False).tolist() if at // 20 != loved]
+    model = thali.EventModel().fit(pl.DataFrame(rows, ["user", "item", "plays"], orient="row"))
+    for heavy, light in ((0, 1), (1, 0)):
+        items = [20 * group + at for group in (heavy, light) for at in range(5)]
+        found = model.recommend_for(pl.DataFrame({"item": items, "plays": [200] * 5 + [1] * 5}), n=5)
+        assert (found["item"] // 20 == heavy).all()
+
+
+def test_guests_teach_about_items_and_get_no_list(orders):
+    end = orders["time"].max()
+    rows = [(None, item, end - datetime.timedelta(at), f"guest {at}") for at in range(40) for item in ("tea", "milk")]
+    model = thali.EventModel().fit(pl.concat([orders.head(1000), pl.DataFrame(rows, orders.schema, orient="row")]))
+    assert set(model.users_) == set(orders.head(1000)["user"])
+    assert model.similar("tea")["item"][0] == model.recommend_for([], cart=["tea"])["item"][0] == "milk"
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        {"user": [1], "item": ["x"]},
+        {"user": [1, 2, 2], "item": ["x", "x", "y"], "time": [5, 5, 5]},
+        {"user": [1, 1, 2, 2, 3], "item": list("xyxyx"), "time": [1, 2, 3, 4, 5]},
+        {"user": [1, 1, 2, 2, 3], "item": list("xyxyx"), "position": [1, 2, 1, 2, 1]},
+        {"user": [1, 1, 1, 2, 2], "item": list("xyxyx"), "basket": list("aabcd")},
+    ],
+)
+def test_a_tiny_log_gives_whole_lists(log):
+    model = thali.EventModel().fit(log)
+    model._check()
+    lists = model.recommend(1)
+    assert sorted(lists["item"]) == sorted(set(log["item"]))
+    assert lists["probability"].is_between(0, 1).all()

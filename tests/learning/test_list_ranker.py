@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+
+from thali.learning._lists import list_errors
+from thali.learning.list_ranker import ListRanker, Lists
+from thali.numerics.threads import Workers
+
+
+def test_errors_are_the_slopes_of_the_loss():
+    rng = np.random.default_rng(0)
+    odds, labels = rng.normal(size=(12, 2)), rng.random((12, 2)) < 0.4
+    weights, groups, pointwise = rng.uniform(1, 3, 12), rng.integers(3, size=12), rng.random((2, 2))
+    errors = np.empty((12, 2), np.float32)
+
+    def loss(odds):
+        chances = 1 / (1 + np.exp(-odds))
+        arrays = (np.float32(each) for each in (chances, labels, weights))
+        listwise = list_errors(np.array([0, 7, 12]), *arrays, np.uint8(groups), np.float32(pointwise), errors)
+        logistic = -np.log(np.where(labels, chances, 1 - chances)) * weights[:, None]
+        return listwise + (logistic * pointwise.repeat([7, 5], axis=0)).sum()
+
+    steps = 0.01 * np.eye(24).reshape(24, 12, 2)
+    slopes = [(loss(odds + step) - loss(odds - step)) / 0.02 for step in steps]
+    loss(odds)
+    assert errors.ravel() == pytest.approx(slopes, abs=2e-3)
+
+
+def test_it_recovers_true_chances_from_a_weighted_sample():
+    rng = np.random.default_rng(0)
+    columns = rng.lognormal(size=(200_000, 3)).astype(np.float32)
+    truth = 1 / (1 + np.exp(3 - np.log(columns[:, 0]) - (columns[:, 1] > 1) * np.log(columns[:, 2])))
+    labels = rng.random(len(truth)) < truth
+    kept = labels | (rng.random(len(truth)) < 0.25)
+    sizes, weights = kept.reshape(-1, 50).sum(axis=1), np.where(labels, 1, 4)[kept].astype(np.float32)
+    groups, counts = np.ones(kept.sum(), np.uint8), np.ones((len(sizes), 2), np.float32)
+    lists = Lists(sizes, columns[kept], np.float32(labels[kept, None].repeat(2, axis=1)), weights, groups, counts)
+    ranker, _ = ListRanker.fit(lists, np.ones(len(sizes)), 0, Workers(1))
+    ranker.check(3, 2)
+    chances = 1 / (1 + np.exp(-ranker.odds(columns)))
+    assert chances.sum() == pytest.approx(truth.sum(), rel=0.08)
+    assert np.corrcoef(chances, truth)[0, 1] > 0.95
+    assert np.array_equal(ranker.odds(columns[5:8]), ranker.odds(columns)[5:8])
