@@ -22,7 +22,7 @@ from thali.cluster.shards import Shards
 from thali.data.baskets import read_baskets
 from thali.data.containers import Baskets, Ratings, Reading
 from thali.data.ids import Vocabulary, id_series
-from thali.data.names import name_role, with_names
+from thali.data.names import ignored, name_role, with_names
 from thali.data.ratings import read_ratings
 from thali.data.tables.sheet import FrameSheet
 from thali.data.tables.values import note_lookalikes
@@ -85,6 +85,7 @@ def _shard(cluster: Cluster, data: Any, reader: Callable[..., Any]) -> Sharded:
         warn("The data is not a Parquet data set, so this machine read all of it before sharing it out.")
     names = options.get("names") if name_role(options.get("names")).given is False else None
     options["names"] = options.get("names") if names is None else False
+    ignore = options.pop("ignore", ()) if reader is read_baskets else ()  # no one piece knows every item and name
     count = max(math.ceil(n_rows / _SHARD_ROWS), min(cluster.cores, 1 + n_rows // 1000))
     dealt = [
         cluster.submit(_deal, piece, number, reader, options, count, results=count + 1)
@@ -96,8 +97,14 @@ def _shard(cluster: Cluster, data: Any, reader: Callable[..., Any]) -> Sharded:
     items = reduce(Vocabulary.extended, (found.ids for found in read), Vocabulary(()))
     if not len(items):
         raise NoDataError(f"{data.path} holds no data: it has no complete row.")
-    shared = cluster.ray.put(items)
-    built = [cluster.submit(_build, reader, shared, *(hands[at] for hands in dealt), results=2) for at in range(count)]
+    with collect_notes() as item_notes:
+        items = with_names(items, names, options.get("encoding"), options.get("name_column"))
+        dropped: list[str] = []
+        if (unwanted := ignored(items, np.arange(len(items)), ignore)) is not None:
+            dropped = items.decode(np.flatnonzero(unwanted)).cast(pl.String).to_list()
+            items = items.take(np.flatnonzero(~unwanted))
+    shared = [reader, cluster.ray.put(items), dropped]
+    built = [cluster.submit(_build, *shared, *(hands[at] for hands in dealt), results=2) for at in range(count)]
     shards = [pair for pair in zip(built, cluster.get([found for _, found in built]), strict=True) if pair[1].n_rows]
     summaries = [found for _, found in shards]
     users = Vocabulary(tuple(id_series("", [user for found in summaries for user in found.ids])))
@@ -106,13 +113,14 @@ def _shard(cluster: Cluster, data: Any, reader: Callable[..., Any]) -> Sharded:
             warn(note)
         for ids in (users, items) if isinstance(data, ParquetDataset) else ():
             note_lookalikes(Path(data.path).name, ids)
-        items = with_names(items, names, options.get("encoding"), options.get("name_column"))
     facts = next(found.facts for found in read if len(found.ids)) | {"shards": str(len(shards))}
+    if dates := [found.facts["last date"] for found in read if "last date" in found.facts]:
+        facts["last date"] = max(dates)
     return Sharded(
         rows=Shards(cluster, [rows for (rows, _), _ in shards], starts_of([found.n_rows for found in summaries])),
         items=items,
         item_counts=np.sum([found.item_counts for found in summaries], axis=0),
-        reading=Reading(facts, earlier).noting(notes, names),
+        reading=Reading(facts, earlier).noting(notes + item_notes, names),
         fingerprint=[found.fingerprint for found in summaries],
         users=users,
     )
@@ -144,9 +152,12 @@ def shards_of(ids: pl.Series, count: int) -> pl.Series:
     return ids.replace_strict(distinct, shards, return_dtype=pl.Int64)
 
 
-def _build(reader: Callable[..., Any], items: Vocabulary, *hands: pl.DataFrame | None) -> tuple[Rows | None, _Found]:
+def _build(
+    reader: Callable[..., Any], items: Vocabulary, dropped: list[str], *hands: pl.DataFrame | None
+) -> tuple[Rows | None, _Found]:
     """Make one shard of the rows that each piece dealt to it. Reading them again merges repeats across pieces."""
-    if not (frames := [hand for hand in hands if hand is not None]):
+    is_kept = ~pl.col("item").cast(pl.String).is_in(pl.Series(dropped, dtype=pl.String).implode())
+    if not (frames := [kept for hand in hands if hand is not None and len(kept := hand.filter(is_kept))]):
         return None, _Found(Vocabulary(()), {}, [])
     frame = pl.concat(frames, how="diagonal_relaxed")
     sheet = FrameSheet(frame, "Across its files", "a frame")
