@@ -19,7 +19,6 @@ from thali.numerics.cancellation import stop_if_cancelled
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
-_LEAST_SHARE = 1 << 19
 _CGROUP = Path("/sys/fs/cgroup")
 
 
@@ -106,17 +105,6 @@ class Workers:
             stop_if_cancelled()
             results.append(result)
         return results
-
-
-def in_threads(function: Callable[[Task], Result], tasks: Iterable[Task]) -> list[Result]:
-    """Map over every usable core, as Polars does, for work whose result cannot depend on their number."""
-    with Workers(None) as workers:
-        return workers.map(function, tasks)
-
-
-def shared_out(count: int) -> list[slice]:
-    """Cut `range(count)` into a slice for each core, or into one if threads would cost more than they save."""
-    return blocks(count, max(-(-count // usable_cores()), _LEAST_SHARE)) or [slice(0, 0)]
 
 
 def blocks(count: int, size: int) -> list[slice]:
