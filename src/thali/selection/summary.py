@@ -131,7 +131,8 @@ def _best_of(points: _Points, sample: Array, weights: Array, gaps: Array, count:
 
 def _swapped(points: _Points, picks: Array, n_kept: int) -> Array:
     """Offer every other point, or as many as time allows, the place of a pick. Swaps are judged on all the points."""
-    vectors, picks = np.empty(points.shape, np.float32), picks.copy()
+    vectors: Array = np.empty(points.shape, np.float32)
+    picks = picks.copy()
     for part, converted in points.blocks():
         vectors[part] = converted
     to_picks, squares = _distances(vectors, vectors[picks]), _squares(vectors)
