@@ -28,7 +28,6 @@ def frame(task):
         "ratings": lambda: samples.made_up_ratings(60),
         "events": lambda: samples.made_up_events(60),
         "links": lambda: samples.made_up_friendships(90),
-        "events": lambda: samples.made_up_events(60),
     }[task]()
     texts = [column for column in data if column.dtype == pl.String]
     groups = [texts] if task == "links" else [[column] for column in texts]
