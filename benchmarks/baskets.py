@@ -1,4 +1,4 @@
-"""Basket completion beside EASE, customers' lists beside implicit's ALS, and FLID beside a plain C trainer.
+"""Basket completion beside plain counting and EASE, customers' lists beside ALS, and FLID beside a plain C trainer.
 
 Needs a C compiler for `flid_speed` and the package `implicit` for `customers`.
 """
@@ -18,7 +18,9 @@ from threadpoolctl import threadpool_limits
 import thali
 from benchmarks.common import clock, data_path, main, run_python, show
 from thali.baskets import FLID, BasketModel, Modular
+from thali.baskets.record.carts import CART_SIZES, cut_carts
 from thali.baskets.record.flic import Flic
+from thali.data.carts import read_carts
 from thali.data.containers import Baskets
 from thali.data.ids import Vocabulary
 from thali.numerics.arrays import starts_of
@@ -117,6 +119,74 @@ def completion():
         show(name, thali=ours.mean(), ease=ease.mean(), gap_error=error, ridge=best_ridge(name), modular=popular)
     ours, ease = np.mean([table[name] for name in REGISTRIES], axis=0)
     show("13 registries, mean", thali=ours, ease=ease)
+
+
+def by_date(lines, basket, item, time):
+    """Return the earlier nine tenths of the baskets and the latest tenth, as lists."""
+    baskets = lines.group_by(basket).agg(item, pl.min(time)).sort(time, basket)[item].to_list()
+    return baskets[: -(len(baskets) // 10)], baskets[-(len(baskets) // 10) :]
+
+
+def raw_baskets(name):
+    if name == "Supermarket":
+        lines = pl.read_parquet(data_path("supermarket/transactions.parquet")).filter(pl.col("quantity") > 0)
+        return by_date(lines, "basket_id", "product_id", "transaction_timestamp")
+    if name == "Online Retail":
+        lines = pl.read_csv(data_path(FILES[name]), infer_schema=False, null_values="NA")
+        lines = lines.filter(pl.col("CustomerID").is_not_null(), pl.col("Quantity").cast(int) > 0)
+        return by_date(lines, "InvoiceNo", "StockCode", "InvoiceDate")
+    if name == "Ta-Feng":
+        baskets = pl.read_parquet(data_path("events/tafeng.parquet")).group_by("user", "basket").agg("item")
+        baskets, last = baskets.sort("user", "basket"), pl.col("basket") == pl.max("basket").over("user")
+        return baskets.filter(~last)["item"].to_list(), baskets.filter(last)["item"].to_list()
+    baskets = thali.read_baskets(data_path(FILES[name])).to_lists()
+    return baskets[: -(len(baskets) // 10)], baskets[-(len(baskets) // 10) :]
+
+
+def fit_counts(sets, n_items):
+    """Add up the share of each cart item's baskets that hold the candidate, one of k items counting 1 / (k - 1)."""
+    baskets, several = matrix(sets, n_items), sets.sizes > 1
+    pairs = (baskets.T * (several / np.maximum(sets.sizes - 1, 1)).astype(np.float32)).tocsr() @ baskets
+    shares, popularity = 1 / (baskets.sum(axis=0) + 10), baskets.T @ several.astype(np.float32)
+    return lambda carts: (
+        ((matrix(carts, n_items) * shares).tocsr() @ pairs).toarray() + 0.001 * popularity / popularity.max()
+    )
+
+
+def cart_ranks(score, baskets, size, n_carts=8000):
+    """Cut baskets to carts. Return each one's reciprocal rank, cut at 20 and averaged over the items that it lacks."""
+    rng = np.random.default_rng(1)
+    chosen = np.resize(rng.permutation(np.flatnonzero(baskets.sizes > 1)), n_carts)
+    carts, rests = cut_carts(baskets.take(chosen), size, rng)
+    values = []
+    for block in np.array_split(np.arange(n_carts), n_carts // 8):
+        some, wanted = carts.take(block), rests.take(block)
+        scores = score(some)
+        scores[some.owners(), some.indices] = -np.inf
+        lists = top_n(scores, 20)
+        hits = np.isin(lists.keys(), wanted.keys()) * 100 / (lists.places() + 1)
+        values.append(np.bincount(lists.owners(), hits, len(block)) / wanted.sizes)
+    return np.bincount(chosen, np.concatenate(values))[np.unique(chosen)] / np.unique_counts(chosen).counts
+
+
+def later_baskets(names=("Supermarket", "Online Retail", "Ta-Feng", "Belgian retail")):
+    """Every item is kept, and the models complete later baskets that are cut to one item, to three, and whole."""
+    for name in names:
+        earlier, later = raw_baskets(name)
+        train = thali.read_baskets(earlier, layout="lists")
+        test, n_items = read_carts(later, train.items)[0], len(train.items)
+        models = {"thali": fitted(BasketModel(), train.sets, n_items), "counts": fit_counts(train.sets, n_items)}
+        if n_items < 5000:
+            rest, last = (train.sets.take(rows) for rows in np.split(np.arange(len(train)), [len(train) * 9 // 10]))
+            ridge = max(RIDGES[2:], key=lambda ridge: cart_ranks(fit_ease(rest, n_items, ridge), last, 3, 2000).mean())
+            models["ease"] = fit_ease(train.sets, n_items, ridge)
+        ratios = []
+        for size, label in zip(CART_SIZES, ("1 item", "3 items", "whole"), strict=True):
+            ranks = {who: cart_ranks(score, test, size) for who, score in models.items()}
+            means, gaps = {who: values.mean() for who, values in ranks.items()}, ranks["thali"] - ranks["counts"]
+            ratios.append(means["thali"] / means["counts"])
+            show(f"{name}, {label}", **means, ratio=ratios[-1], error=gaps.std() / len(gaps) ** 0.5 / means["counts"])
+        show(f"{name}, mean", items=n_items, ratio=np.mean(ratios))
 
 
 def fit_speed():
@@ -222,4 +292,4 @@ def flid_registries():
 
 
 if __name__ == "__main__":
-    main(completion, fit_speed, fit_memory, customers, flid_speed, flid_registries)
+    main(later_baskets, completion, fit_speed, fit_memory, customers, flid_speed, flid_registries)

@@ -49,7 +49,7 @@ def roofline():
     walked = np.diff(layout.pair_starts)[pieces.indices].sum() / len(order)
     show("descend", ns_a_basket=1e9 * seconds, share_of_sgemm=operations / seconds / peak, partners_walked=walked)
 
-    holders = cooccurrence._holders(pieces, n_items)
+    holders = cooccurrence._holders(pieces, n_items, cooccurrence._weights)
     seconds = clock(lambda: cooccurrence._meetings(pieces, holders, slice(0, n_items)), 3)[1]
     show("count_meetings", ns_a_pair=1e9 * seconds / (sizes**2).sum())
 

@@ -61,7 +61,7 @@ _ROWS = (
         explains=("BASKET_ITEM...", "ITEM"),
         reader_options=("basket", "item", "quantity", "layout"),
         fit_options=("item_features", "new_items"),
-        settings=("n_dimensions", "noise_ratio", "epochs", "optimizer", "method"),
+        settings=("n_dimensions", "noise_ratio", "epochs", "optimizer", "step_size", "method"),
         reads_shards=True,
     ),
     Task(

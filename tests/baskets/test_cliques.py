@@ -33,8 +33,12 @@ def frequencies(baskets):
 
 
 def test_marginals_are_the_frequencies(model, baskets):
-    items, chances = model.marginals().to_numpy().T
-    assert np.abs(chances - frequencies(baskets)[items.astype(int)]).max() < 0.015
+    chances = model.marginals().sort("item")["probability"].to_numpy()
+    errors = np.abs(np.log(chances / np.maximum(frequencies(baskets), 1e-4)))
+    # Beside each bound: its range over seeds, and its value without the calibration.
+    assert errors[:20].max() < 0.03  # 0.009 to 0.012; 0.17
+    assert np.quantile(errors[:N_COMMON], 0.99) < 0.12  # 0.07; 0.20
+    assert np.median(errors[N_COMMON:]) < 0.35  # 0.13 to 0.17; 1.7
 
 
 def test_samples_hold_cliques_as_rarely_as_the_data(model, baskets):
@@ -45,7 +49,7 @@ def test_samples_hold_cliques_as_rarely_as_the_data(model, baskets):
 
 def test_one_item_of_a_clique_brings_the_others_and_no_other_clique(model):
     chances = dict(model.marginals(given=[N_COMMON]).iter_rows())
-    assert min(chances[N_COMMON + place] for place in range(CLIQUE)) > 0.6
+    assert min(chances[N_COMMON + place] for place in range(CLIQUE)) > 0.45  # 0.60 to 0.68 over seeds; 0.005 by chance
     assert max(chances[item] for item in range(N_COMMON + CLIQUE, N_COMMON + N_CLIQUES * CLIQUE)) < 0.05
 
 

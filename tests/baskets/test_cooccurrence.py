@@ -56,4 +56,4 @@ def test_pair_terms_are_symmetric_and_ignore_held_out_baskets(held):
     np.testing.assert_array_equal(terms.pairs.indices[terms.mirrors], terms.pairs.owners())
     matrix = dense(terms.finished(terms.first_values))
     np.testing.assert_array_equal(matrix, matrix.T)
-    assert not len(PairTerms.of(partners, partners.pairs.values, 1).ties)
+    assert not len(PairTerms.of(partners, partners.pairs.values, 1).strengths)

@@ -6,13 +6,17 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy import stats
+from scipy.special import log_softmax
 
 import thali
-from benchmarks.baskets import fit_ease, fitted, load, mrr
+from benchmarks.baskets import as_baskets, fit_ease, fitted, load, reciprocal_ranks
 from benchmarks.baskets_scale import made_up_baskets
+from thali.baskets import Modular
 from thali.baskets.fit.completion import _kernels as completion
 from thali.baskets.fit.completion.replicas import copied, held_out_loss, merged
-from thali.baskets.fit.completion.trainer import log_size_law
+from thali.baskets.fit.completion.whole_sets import log_size_law
+from thali.baskets.record.carts import WHOLE, cut_carts
 from thali.baskets.record.flic import Flic
 from thali.numerics.rows import Rows
 
@@ -80,7 +84,7 @@ def test_gains_are_differences_of_the_set_function(truth):
         np.testing.assert_allclose(gains[others] - gains[others[0]], expected - expected[0], atol=1e-4)
 
 
-@pytest.mark.parametrize("basket", [[2], [1, 7], [0, 3, 4, 8], list(range(9))])
+@pytest.mark.parametrize("basket", [[1, 7], [0, 3, 4, 8], list(range(9))])
 def test_the_kernel_follows_the_gradient_of_the_completion_loss(truth, basket):
     squares = 1e4
     start, layout = as_kernel_inputs(*truth, squares)
@@ -116,7 +120,8 @@ def test_few_negatives_estimate_the_partition_without_bias(truth):
     parameters, layout = as_kernel_inputs(*truth, 1)
     layout = layout._replace(pool=np.random.default_rng(0).permutation(np.arange(99_000, dtype=np.int32) % N_ITEMS))
     losses = [held_out_loss(rows_of([5]), parameters, layout._replace(least_draws=20), key) for key in range(1000)]
-    assert np.mean(np.exp(losses)) == pytest.approx(np.exp(loss([5], *truth)), rel=0.1)
+    ratios = np.exp(np.array(losses) - loss([5], *truth))
+    assert abs(ratios.mean() - 1) < 5 * stats.sem(ratios) < 0.1
 
 
 def test_merging_adds_first_steps_and_averages_settled_ones(truth):
@@ -155,18 +160,28 @@ def test_crafted_records_are_refused(truth):
 
 def test_probabilities_approach_those_of_the_source():
     chances = {("a", "b"): 0.4, ("a", "c"): 0.1, ("b", "c"): 0.05, ("c", "d"): 0.25, ("a", "b", "d"): 0.2}
-    baskets = list(itertools.chain.from_iterable([list(basket)] * round(3000 * p) for basket, p in chances.items()))
+    baskets = list(itertools.chain.from_iterable([list(basket)] * round(20_000 * p) for basket, p in chances.items()))
     found = dict(thali.BasketModel().fit(baskets).complete(["a"]).rows())
-    assert [found[item] for item in "bcd"] == pytest.approx([0.8, 0.2, 0], abs=0.05)
+    # The cart is half of the pairs with a, and a ninth of the trios: a third are cut to one item.
+    wanted = np.array([0.2 + 0.1 / 9, 0.05, 0.1 / 9])
+    assert [found[item] for item in "bcd"] == pytest.approx(wanted / wanted.sum(), abs=0.05)
 
 
 def test_threads_repeat_themselves_and_match_one_thread():
     baskets = thali.read_baskets(made_up_baskets(30_000, 3000))
     train, test = (baskets.sets.take(rows) for rows in np.split(np.arange(len(baskets)), [28_000]))
-    one, four, again = (fitted(thali.BasketModel(n_jobs=n), train, len(baskets.items)) for n in (1, 4, 4))
-    np.testing.assert_array_equal(four(test), again(test))
-    assert mrr(four, test) == pytest.approx(mrr(one, test), rel=0.02)
-    assert mrr(four, test) > 3 * mrr(fitted(thali.baskets.Modular(), train, len(baskets.items)), test)
+    carts, hidden = cut_carts(test.take(np.flatnonzero(test.sizes > 1)), WHOLE, np.random.default_rng(0))
+    models = [thali.BasketModel(n_jobs=n_jobs) for n_jobs in (1, 4, 4)] + [Modular()]
+    one, four, again, popular = (model.fit(as_baskets(train, 3000))._record.distribution for model in models)
+    np.testing.assert_array_equal(four.gains(carts), again.gains(carts))
+
+    def likelihood(flic):
+        gains = replace(flic, reranker=None).gains(carts)
+        gains[carts.owners(), carts.indices] = -np.inf
+        return log_softmax(gains, axis=1)[np.arange(len(carts)), hidden.indices].mean()
+
+    # Over seeds, four threads lead by 0.010 with a spread of 0.005. Adding up their moves would trail by 0.05.
+    assert likelihood(four) > likelihood(one) - 0.02 > likelihood(popular) + 0.3
 
 
 def test_memory_follows_the_rows():
@@ -184,4 +199,7 @@ def test_memory_follows_the_rows():
 @pytest.mark.parametrize(("name", "ridge"), [("Groceries", 300), ("bath", 100)])
 def test_real_baskets_are_completed_as_well_as_by_ease(real_data, name, ridge):
     train, test, n_items = load(name)
-    assert mrr(fitted(thali.BasketModel(), train, n_items), test) > 0.99 * mrr(fit_ease(train, n_items, ridge), test)
+    scorers = fitted(thali.BasketModel(), train, n_items), fit_ease(train, n_items, ridge)
+    ours, ease, popular = (reciprocal_ranks(score, test) for score in (*scorers, fitted(Modular(), train, n_items)))
+    margin = 2 * stats.sem(ours - ease)  # several times the spread over seeds, on one test set
+    assert ours.mean() > ease.mean() - margin > popular.mean()

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.special import log_expit
 
 from thali.baskets import FLID, Modular
 from thali.baskets.fit.contrast.trainer import _aliases
@@ -40,6 +41,29 @@ def test_a_planted_distribution_is_learned(optimizer, epochs):
         return np.abs(learned / learned.sum() - odds / odds.sum()).sum() / 2
 
     assert distance(FLID(n_dimensions=3, epochs=epochs, optimizer=optimizer)) < 0.05 < distance(Modular()) / 2
+
+
+def test_the_trace_is_the_contrastive_objective():
+    baskets, ratio = grouped_sets(0, 2000), 3
+    model = FLID(n_dimensions=4, noise_ratio=ratio, epochs=150).fit(baskets)
+    sets = [np.flatnonzero(code >> np.arange(8) & 1).tolist() for code in range(1, 256)]
+    noise = Modular().fit(baskets)
+    on_data, on_noise = (model.log_prob(some) - noise.log_prob(some) - np.log(ratio) for some in (baskets, sets))
+    exact = log_expit(on_data).mean() + ratio * np.exp(noise.log_prob(sets)) @ log_expit(-on_noise)
+    assert model.trace_["objective"][-1] == pytest.approx(exact / (1 + ratio), abs=0.01)
+
+
+def test_almost_nothing_is_left_to_the_empty_set():
+    assert np.exp(FLID(n_dimensions=2, epochs=5).fit(grouped_sets(0)).log_prob([[]])) < 0.002
+
+
+@pytest.mark.parametrize(("optimizer", "usual"), [("adagrad", 1), ("sgd", 0.01)])
+def test_the_step_size_is_the_papers_unless_it_is_set(optimizer, usual):
+    default, same, tiny = (
+        FLID(epochs=2, optimizer=optimizer, step_size=step).fit(grouped_sets(0)) for step in (None, usual, 1e-9)
+    )
+    np.testing.assert_array_equal(default.weights_, same.weights_)
+    assert np.ptp(tiny.weights_, axis=0).max() < 0.01 < np.ptp(default.weights_, axis=0).max()
 
 
 def test_threads_repeat_themselves():

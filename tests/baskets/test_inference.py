@@ -1,10 +1,12 @@
 """The public queries of probability, on fitted models."""
 
+import warnings
 from functools import cache
 from itertools import combinations
 
 import numpy as np
 import pytest
+from scipy.special import softmax
 
 import thali
 from thali.baskets import DPP, FLID, BasketModel, Modular
@@ -40,7 +42,8 @@ def test_the_queries_describe_one_distribution(name):
     samples = model.sample(4000, given=["1b"], random_state=0)
     for item, chance in marginals.iter_rows():
         assert chance == pytest.approx(chances @ [item in subset for subset in subsets] / chances.sum())
-        assert np.mean([item in sample for sample in samples]) == pytest.approx(chance, abs=0.03)
+        error = np.sqrt((chance * (1 - chance) + 1 / len(samples)) / len(samples))
+        assert np.mean([item in sample for sample in samples]) == pytest.approx(chance, abs=5 * error)
     assert set(model.best_set(given=["1b"])) == set(subsets[chances.argmax()])
 
 
@@ -66,12 +69,24 @@ def test_substitutes_are_learned(name):
     assert sorted(item[0] for item in model.best_set(size=3)) == ["0", "1", "2"]
 
 
-def test_the_partition_function_follows_from_the_learned_arrays():
-    model = fitted("flid")
-    holds = np.arange(64)[:, None] >> np.arange(6) & 1
-    weights = holds[:, :, None] * model.weights_
-    values = holds @ model.utilities_ + (weights.max(axis=1) - weights.sum(axis=1)).sum(axis=1)
-    assert model.log_partition(return_error=True) == pytest.approx((np.logaddexp.reduce(values), 0), abs=1e-5)
+@pytest.mark.parametrize("name", ["flid", "modular", "dpp", "em"])
+def test_predictions_follow_from_the_learned_arrays(name):
+    model = fitted(name)
+    items, holds = np.array(model.items_), (np.arange(64)[:, None] >> np.arange(6) & 1).astype(bool)
+    if isinstance(model, DPP):
+        values = np.array([np.linalg.slogdet(model.kernel_[held][:, held])[1] for held in holds])
+    else:
+        weights = holds[:, :, None] * getattr(model, "weights_", np.zeros((6, 1))).astype(float)
+        values = holds @ model.utilities_.astype(float) + (weights.max(axis=1) - weights.sum(axis=1)).sum(axis=1)
+    log_partition = np.logaddexp.reduce(values)
+    chances = np.exp(model.log_prob([items[held].tolist() for held in holds]))
+    assert chances == pytest.approx(np.exp(values - log_partition), rel=1e-4, abs=1e-9)
+    completions = model.complete(items[0]).sort("item")["probability"].to_numpy()
+    assert completions == pytest.approx(softmax(values[1 + 2 ** np.arange(1, 6)]), abs=1e-5)
+    if name == "flid":
+        assert model.log_partition(return_error=True) == pytest.approx((log_partition, 0), abs=1e-4)
+    if isinstance(model, DPP):
+        assert model.trace_["objective"][-1] == pytest.approx(model.log_prob(made_up(3)).mean())
 
 
 @pytest.mark.parametrize(
@@ -112,3 +127,8 @@ def test_a_dpp_stays_finite_on_degenerate_data(method, data, tmp_path):
 def test_a_dpp_refuses_a_large_catalogue():
     with pytest.raises(thali.InputError, match=r"at most 2,000 items.*BasketModel"):
         DPP().fit([[item, item + 1] for item in range(2000)])
+
+
+def test_a_dpp_says_at_the_start_that_it_may_take_minutes():
+    with warnings.catch_warnings(action="error"), pytest.raises(thali.DataWarning, match=r"\d minutes.*BasketModel"):
+        DPP().fit([[item, item + 1] for item in range(1999)])

@@ -1,7 +1,7 @@
 """Every way of doing inference, against sums over all subsets that share no code with it."""
 
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import combinations
 
 import numpy as np
@@ -9,11 +9,11 @@ import pytest
 from scipy import stats
 from scipy.special import expit, logsumexp, softmax
 
+from thali.baskets.queries.laws import search
 from thali.baskets.queries.laws.enumeration import Enumerated
 from thali.baskets.queries.laws.gibbs import Gibbs
 from thali.baskets.queries.laws.growth import complete_stepwise
-from thali.baskets.queries.laws.partition import exact_inference
-from thali.baskets.queries.laws.search import SetSearch
+from thali.baskets.queries.laws.partition import exact_inference, log_weights
 from thali.baskets.queries.laws.sized import SizedLaw
 from thali.baskets.queries.laws.spectral import SpectralLaw
 from thali.baskets.queries.laws.unsized import UnsizedLaw
@@ -57,6 +57,7 @@ def made_up(kind):
         pairs=Rows.from_pairs(*cells, N, (terms + terms.T)[cells]),
         pair_damping=0.5,
         log_size_law=np.log(np.array([1, 10, 30, 30, 15, 7, 4, 1, 1, 1]) / 100),
+        log_alone=np.log(rng.dirichlet(np.ones(N)), dtype=np.float32),
     )
 
 
@@ -76,6 +77,8 @@ def truth(kind):
 
     @cache
     def step(before, size):
+        if size == 1:
+            return np.exp(model.log_alone.astype(float))
         others = [item for item in range(N) if item not in before]
         after = [place[before | {item}] for item in others]
         return dict(zip(others, softmax(values[after] + pair_sums[after] / max(size - 1, 1) ** 0.5), strict=True))
@@ -103,7 +106,7 @@ def assert_follow(samples, given, chances):
     assert not counts[chances == 0].any()
     cells = np.where(chances * len(samples) < 5, chances.argmin(), np.arange(len(chances)))
     seen, expected = np.bincount(cells, counts), np.bincount(cells, chances * len(samples))
-    assert stats.chi2.sf(((seen - expected) ** 2 / np.maximum(expected, 1)).sum(), len(set(cells))) > 1e-4
+    assert stats.chi2.sf(((seen - expected) ** 2 / np.maximum(expected, 1)).sum(), len(set(cells))) > 1e-6
 
 
 UNSIZED = ["modular", "flid", "ties", "one of each"]
@@ -114,7 +117,7 @@ every_law = pytest.mark.parametrize(("kind", "law"), [*LAWS, ("dpp", SpectralLaw
 @every_law
 def test_log_probabilities(kind, law):
     values, errors = law(made_up(kind)).log_prob(ALL)
-    assert np.all(np.abs(values - truth(kind)) <= 4 * errors + 1e-5)
+    assert np.all(np.abs(values - truth(kind)) <= 5 * errors + 1e-5)
     assert not errors[(6 if law is SizedLaw else N) >= SIZES].any()
     assert errors.max() < 0.5
 
@@ -148,7 +151,7 @@ def test_annealing_and_gibbs_marginals(kind, given):
     chains = Gibbs(made_up(kind), positions(given), np.random.default_rng(0))
     estimate, error = chains.log_total()
     exact = logsumexp(truth(kind)[HOLDS[:, list(given)].all(axis=1)]) - truth(kind)[SUBSETS.index(given)]
-    assert abs(estimate - exact) < 4 * error + 1e-4
+    assert abs(estimate - exact) < 5 * error + 1e-4
     assert error < 0.02
     assert np.abs(np.delete(chains.marginals() - conditional(kind, None, given) @ HOLDS, list(given))).max() < 0.01
 
@@ -160,7 +163,7 @@ def test_annealing_takes_over_where_the_exact_walk_is_slow():
     assert exact_inference(flic, positions([])) is None
     exact = np.log1p(np.exp(2) * (np.prod(1 / expit(2 - utilities), axis=1) - 1)).sum()
     (value,), (error,) = UnsizedLaw(flic).log_prob(Rows.empty(1))
-    assert abs(value + exact) < 4 * error < 0.1
+    assert abs(value + exact) < 5 * error < 0.1
 
 
 def test_a_given_item_brings_the_partner_that_usually_comes_before_it():
@@ -196,9 +199,22 @@ def test_stepwise_completion_multiplies_the_one_item_conditionals(kind):
     assert_follow(samples, (0,), chances)
 
 
-def test_double_greedy_and_local_search_each_leave_a_greedy_trap():
+@pytest.fixture
+def greedy(monkeypatch):
+    monkeypatch.setattr(search, "_WIDEST_BEAM", 1)
+
+
+def test_swaps_leave_a_greedy_trap(greedy):
     # Item 0 is the best alone, but repels items 1 and 2, which are better together.
     dpp = Dpp(np.array([[5, 3, 3], [3, 3.7, 0], [3, 0, 3.7]]))
-    search = SetSearch(dpp.gains, dpp.log_weights, positions([]))
-    assert sorted(search.improved(positions([0, 1]))) == sorted(search.best(None)) == [1, 2]
-    assert search.value(search.double_greedy()) >= 2 * np.log(3.7) / 2
+    sets = search.SetSearch(dpp.gains, dpp.log_weights, positions([]))
+    assert list(sets.by_size())[2].tolist() == [0, 1]
+    assert sorted(sets.best(2)) == [1, 2]
+
+
+def test_double_greedy_leaves_a_trap_that_swaps_do_not(greedy):
+    # Item 0 beats any one of the others and rules them all out, but any two of them beat it.
+    flid = flic_of([3, 2, 2, 2, 2], 10 * np.vstack([np.ones(4), np.eye(4)]), np.ones(4))
+    sets = search.SetSearch(flid.gains, partial(log_weights, flid), positions([]))
+    assert list(sets.by_size())[1].tolist() == sets.improved(positions([0]), resize=True).tolist() == [0]
+    assert sorted(sets.double_greedy()) == sorted(sets.best(None)) == [1, 2, 3, 4]

@@ -113,7 +113,7 @@ def test_only_the_default_model_fits_on_a_cluster():
         pytest.param([[0]], id="one item"),
     ],
 )
-@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.filterwarnings("error::RuntimeWarning", "ignore:Learned nothing about what goes together")
 @pytest.mark.filterwarnings("ignore:No substitute")
 def test_awkward_data_gives_finite_scores(model, baskets, tmp_path):
     model.fit(thali.read_baskets(baskets, layout="lists")).save(tmp_path / "model.thali")

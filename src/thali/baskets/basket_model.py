@@ -14,7 +14,8 @@ from thali.model.run import Run
 class BasketModel(SetModel):
     """FLIC (facility location with complements): latent dimensions, sparse pair terms and a law of basket sizes.
 
-    It sizes itself to the data and stops on a validation slice, so there is nothing to tune.
+    Its likeliest completions are reranked with co-purchase counts, which serves small carts and rare items. It sizes
+    itself to the data and stops on a validation slice, so there is nothing to tune.
     """
 
     _is_distributed: ClassVar[bool] = True

@@ -9,6 +9,7 @@ from thali.baskets.fit.determinants.trainer import train_dpp
 from thali.baskets.record.dpp import Dpp
 from thali.errors import InputError
 from thali.model.run import Run
+from thali.numerics.arrays import Array
 
 _MOST_ITEMS = 2000
 
@@ -17,11 +18,18 @@ _MOST_ITEMS = 2000
 class DPP(SetModel):
     """A set's probability is proportional to the determinant of its minor of a learned items x items matrix.
 
-    Its likelihoods, marginals and samples are exact. Fitting takes time cubic in the number of items, and is refused
-    above 2,000 of them.
+    Its likelihoods, marginals and samples are exact. Fitting takes time cubic in the number of items: a warning says
+    at the start if it may take minutes, and more than 2,000 items are refused.
     """
 
     method: Literal["fixed-point", "em"] = "fixed-point"
+
+    @property
+    def kernel_(self) -> Array:
+        """The matrix L, in the order of `items_`: P(S) = det L[S, S] / det(L + I)."""
+        distribution = self._record.distribution
+        assert isinstance(distribution, Dpp)
+        return distribution.matrix.copy()
 
     def _train(self, corpus: Corpus, run: Run) -> Dpp:
         if corpus.n_items > _MOST_ITEMS:
@@ -29,4 +37,4 @@ class DPP(SetModel):
                 f"A DPP takes at most {_MOST_ITEMS:,} items, because its fit is cubic in their number, and the data "
                 f"has {corpus.n_items:,}. Use BasketModel, which has no such limit."
             )
-        return train_dpp(corpus.sets, corpus.n_items, self.method, run)
+        return train_dpp(corpus, self.method, run)

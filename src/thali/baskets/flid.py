@@ -17,22 +17,25 @@ class FLID(SetModel):
     """Items have a utility, and a set is penalised where its items share a latent dimension.
 
     It is trained to tell the data from `noise_ratio` times as many sets of independent items, for `epochs` passes
-    over both. It can push items apart but not draw them together, so `BasketModel` completes baskets better.
+    over both. `step_size` is the optimizer's first step, by default the paper's: 1 for AdaGrad and 0.01 for SGD.
+
+    It can push items apart but not draw them together, so `BasketModel` completes baskets better.
     """
 
     n_dimensions: int = setting(10, least=1, most=1000)
     noise_ratio: float = setting(10, above=0, most=1_000_000)
     epochs: int = setting(20, least=1)
     optimizer: Literal["adagrad", "sgd"] = "adagrad"
+    step_size: float | None = setting(None, above=0, most=100)
 
     @property
     def utilities_(self) -> Array:
-        """One for each of `items_`."""
+        """The utility of each of `items_`."""
         return self._flic.utilities.copy()
 
     @property
     def weights_(self) -> Array:
-        """Items x dimensions, none negative."""
+        """How much each of `items_` covers each latent dimension (items x dimensions). None is negative."""
         return self._flic.weights[:, self._flic.signs != 0]
 
     def log_partition(self, *, return_error: bool = False) -> float | tuple[float, float]:
@@ -44,4 +47,5 @@ class FLID(SetModel):
         return (-float(log_empty), float(error)) if return_error else -float(log_empty)
 
     def _train(self, corpus: Corpus, run: Run) -> Flic:
-        return FlidTrainer(corpus, run, self.n_dimensions, self.noise_ratio, self.epochs, self.optimizer).train()
+        settings = self.n_dimensions, self.noise_ratio, self.epochs, self.optimizer, self.step_size
+        return FlidTrainer(corpus, run, *settings).train()

@@ -64,6 +64,7 @@ _SETTINGS = {
     "progress": _flag(bool, "Show bars. By default, on a terminal."),
     "goal": _flag(list[str], "The kind of event to predict. Repeat it. By default, all.", "KIND"),
     "n_dimensions": _flag(int, "FLID: latent dimensions."),
+    "step_size": _flag(float, "FLID: the optimizer's first step."),
     "noise_ratio": _flag(float, "FLID: noise sets for each basket."),
     "epochs": _flag(int, "FLID: passes over the data and the noise."),
     "optimizer": _flag(Literal["adagrad", "sgd"], "FLID."),

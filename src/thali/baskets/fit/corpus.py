@@ -1,6 +1,6 @@
 """The training baskets, in shards that are worked on by threads or by a cluster."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,9 +11,11 @@ import numpy as np
 from thali.baskets.fit.executors import Executor, OnCluster, OnThreads, summed
 from thali.baskets.fit.pairs._cooccurrence import LONGEST_PIECE
 from thali.baskets.fit.pairs.cooccurrence import Partners, find_partners
+from thali.baskets.record.flic import without_zeros
 from thali.data.baskets import read_baskets
 from thali.data.containers import Reading
-from thali.data.ids import Vocabulary
+from thali.data.ids import Id, Vocabulary
+from thali.errors import Remark, counted, examples, warn
 from thali.model.run import Run
 from thali.numerics.arrays import Array
 from thali.numerics.rows import Rows
@@ -21,12 +23,15 @@ from thali.numerics.streams import generator
 from thali.numerics.threads import balanced_blocks
 
 _SHARD_ENTRIES = 4_000_000
+_USUAL_SHARE, _OUTSIZED = 0.99, 10  # an outsized basket is this many times as large as that share of the others
+_LONE_BASKETS, _LONE_SALES, _LONE_SHARE = 100, 0.02, 0.9  # one-item baskets: in all, of all baskets, of the item's
 _ENTRY_BYTES, _ITEM_BYTES = 20, 1000  # the least that counting pairs takes
 
 
 class Census(NamedTuple):
     items: Array  # how many baskets hold each item
     sizes: Array  # how many baskets have each size, from 0 to the number of items
+    alone: Array  # how many baskets hold only that item
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,22 +43,23 @@ class Corpus:
     executor: Executor
     run: Run
     whole: Rows | None = None
+    ids: Sequence[Id] = ()  # for notes
 
     @classmethod
-    def of(cls, sets: Rows, n_items: int, run: Run) -> Self:
+    def of(cls, sets: Rows, n_items: int, run: Run, ids: Sequence[Id] = ()) -> Self:
         """Hold baskets that are in this process's memory."""
         run.need(_ENTRY_BYTES * len(sets.indices) + _ITEM_BYTES * n_items)
         shards = []
         for block in balanced_blocks(sets.starts, _SHARD_ENTRIES):
             starts = sets.starts[block.start : block.stop + 1]
             shards.append(Rows(starts - starts[0], sets.indices[starts[0] : starts[-1]]))
-        return cls(shards, n_items, OnThreads(run.workers), run, sets)
+        return cls(shards, n_items, OnThreads(run.workers), run, sets, ids)
 
-    @property
+    @cached_property
     def sets(self) -> Rows:
-        """All the baskets, for the models that do not train on a cluster."""
+        """All but the outsized baskets, for the models that do not train on a cluster."""
         assert self.whole is not None
-        return self.whole
+        return sized(self.whole, 1, self.largest)
 
     @property
     def n_baskets(self) -> int:
@@ -65,22 +71,48 @@ class Corpus:
 
     @property
     def log_odds(self) -> Array:
-        """The log odds that a basket holds each item, with half a basket added either way."""
-        return np.log((self.census.items + 0.5) / (self.n_baskets - self.census.items + 0.5))
+        """The log odds that one of `sets` holds each item, with half a basket added either way."""
+        counts = np.bincount(self.sets.indices, minlength=self.n_items)
+        return np.log((without_zeros(counts) + 0.5 * (counts > 0)) / (len(self.sets) - counts + 0.5))
 
     @cached_property
     def census(self) -> Census:
-        items, sizes = summed(self.executor, _census, [(shard, self.n_items) for shard in self.shards])
-        return Census(items[:-1], sizes)
+        items, sizes, alone = summed(self.executor, _census, [(shard, self.n_items) for shard in self.shards])
+        return Census(items[:-1], sizes, alone[:-1])
+
+    @cached_property
+    def largest(self) -> int:
+        """The size above which a basket is outsized: it is of another kind than the rest, and would outweigh them."""
+        sizes = self.census.sizes
+        usual = 2 + np.searchsorted(sizes[2:].cumsum(), _USUAL_SHARE * sizes[2:].sum() - 1)
+        largest = max(_OUTSIZED * int(usual), LONGEST_PIECE)
+        if count := int(sizes[largest + 1 :].sum()):
+            problem = f"Learned nothing about what goes together from {counted(count, 'outsized basket')}"
+            found = f"up to {np.flatnonzero(sizes)[-1]:,} items, where nearly all the others have {usual:,} or fewer"
+            warn(Remark(problem, found, "To learn from wholesale orders, fit them on their own."))
+        return largest
 
     @cached_property
     def pieces(self) -> list[Any]:
-        """Each shard in random order, with its long baskets cut into random pieces."""
-        return self.executor.keep(_pieces, [(shard, self.run.seed, number) for number, shard in enumerate(self.shards)])
+        """The baskets that show what goes together: all but the one-item and the outsized ones.
+
+        Each shard's are in random order, and long ones are cut into random pieces.
+        """
+        tasks = [(shard, self.largest, self.run.seed, number) for number, shard in enumerate(self.shards)]
+        return self.executor.keep(_pieces, tasks)
 
     @cached_property
     def partners(self) -> Partners:
         return find_partners(self.pieces, self.n_items, self.executor, self.run)
+
+    def note_lone_items(self) -> None:
+        """Warn of best sellers that are nearly always bought alone, such as petrol, where most other items are not."""
+        counts, _, alone = self.census
+        lone = (alone >= max(_LONE_BASKETS, _LONE_SALES * self.n_baskets)) & (alone >= _LONE_SHARE * counts)
+        if lone.any() and alone[~lone].sum() < counts[~lone].sum() / 4:
+            problem = f"Found {counted(int(lone.sum()), 'best seller')} nearly always bought alone"
+            found = examples(self.ids[item] for item in np.flatnonzero(lone) if self.ids)
+            warn(Remark(problem, found, "A one-item basket does not make its item likelier to join a cart."))
 
 
 class BasketSource(NamedTuple):
@@ -97,7 +129,9 @@ def open_baskets(data: Any, cluster: str | None) -> Iterator[BasketSource]:
     if cluster is None:
         baskets = read_baskets(data)
         sets, items = baskets.sets, baskets.items
-        yield BasketSource(items, baskets.reading, (sets, items), lambda run: Corpus.of(sets, len(items), run))
+        yield BasketSource(
+            items, baskets.reading, (sets, items), lambda run: Corpus.of(sets, len(items), run, items.ids)
+        )
         return
     from thali.cluster.connection import connect
     from thali.cluster.sharding import shard_baskets
@@ -106,17 +140,25 @@ def open_baskets(data: Any, cluster: str | None) -> Iterator[BasketSource]:
         sharded, executor = shard_baskets(connection, data), OnCluster(connection)
         shards, items = sharded.rows.references, sharded.items
         inputs = (sharded.fingerprint, items, executor.count)
-        yield BasketSource(items, sharded.reading, inputs, lambda run: Corpus(shards, len(items), executor, run))
+        yield BasketSource(
+            items, sharded.reading, inputs, lambda run: Corpus(shards, len(items), executor, run, ids=items.ids)
+        )
 
 
 def _census(sets: Rows, n_items: int) -> Array:
-    return np.stack([np.bincount(values, minlength=n_items + 1) for values in (sets.indices, sets.sizes)])
+    alone = sets.indices[sets.starts[:-1][sets.sizes == 1]]
+    return np.stack([np.bincount(values, minlength=n_items + 1) for values in (sets.indices, sets.sizes, alone)])
 
 
-def _pieces(sets: Rows, seed: int, number: int) -> Rows:
-    rng = generator(seed, 0, number)
+def sized(sets: Rows, least: int, most: int) -> Rows:
+    """Return the baskets that hold from `least` to `most` items."""
+    return sets.take(np.flatnonzero((sets.sizes >= least) & (sets.sizes <= most)))
+
+
+def _pieces(sets: Rows, largest: int, seed: int, number: int) -> Rows:
+    sets, rng = sized(sets, 2, largest), generator(seed, 0, number)
     sizes = sets.sizes
-    items, cuts = sets.indices.copy(), [sets.starts]
+    items, cuts = sets.indices, [sets.starts]
     for row in np.flatnonzero(sizes > LONGEST_PIECE):
         rng.shuffle(items[sets.starts[row] : sets.starts[row + 1]])
         count = -(-sizes[row] // LONGEST_PIECE)

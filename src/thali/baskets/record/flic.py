@@ -12,6 +12,7 @@ from typing import Self
 import numpy as np
 
 from thali.baskets.record._gains import add_pair_gains, dimension_gains
+from thali.baskets.record.reranker import Reranker
 from thali.numerics.arrays import Array, expect, expect_array
 from thali.numerics.rows import Ragged, Rows
 from thali.numerics.simd import LANES
@@ -28,6 +29,10 @@ class Flic:
     pair_damping: float = 0.0  # non-zero only beside a size law
     log_size_law: Array | None = None  # log p(size), for sizes from 0 to the number of items
     usage: Array | None = None  # what the size law's baskets are calibrated to: see `usage_in`
+    log_alone: Array | None = (
+        None  # each item's log chance of being a one-item basket's; the rest is then about larger ones
+    )
+    reranker: Reranker | None = None  # of completions; the law of whole sets does without it
 
     @classmethod
     def without_pairs(cls, utilities: Array, weights: Array, signs: Array) -> Self:
@@ -37,16 +42,26 @@ class Flic:
         """Return the factor on the pair terms of a set: the more items it holds, the less each pair says."""
         return np.maximum(np.asarray(size) - 1.0, 1.0) ** -self.pair_damping
 
+    def size_ranks(self) -> Array:
+        """Place each size between -1 and 1, by the share of all purchases that are made in smaller baskets."""
+        assert self.log_size_law is not None
+        purchases = np.exp(self.log_size_law) * np.arange(len(self.log_size_law))
+        purchases[1] *= self.log_alone is None
+        return np.clip((2 * purchases.cumsum() - purchases) / max(purchases.sum(), 1e-300) - 1, -1, 1)
+
     def gains(self, contexts: Rows) -> Array:
         """Score every item as the one that completes each context (contexts x items).
 
-        A score is F(context + item) up to a constant of the context. Those of its own items mean nothing.
+        Before any reranking, a score is F(context + item) up to a constant of the context. Those of the context's own
+        items mean nothing.
         """
         gains = np.empty((len(contexts), len(self.utilities)), np.float32)
         dimension_gains(self.utilities, self.weights, self.signs, contexts.starts, contexts.indices, gains)
         if len(self.pairs.indices):
             scales = self.pair_scale(contexts.sizes + 1).astype(np.float32)
             add_pair_gains(Ragged.of(self.pairs), contexts.starts, contexts.indices, scales, gains)
+        if self.reranker is not None:
+            self.reranker.rerank(gains, contexts)
         return gains
 
     def check(self, n_items: int) -> None:
@@ -64,10 +79,15 @@ class Flic:
         if self.usage is not None:
             expect_array(self.usage, "usage", np.float64, (3, n_items))
             counts, ranks, _ = self.usage
-            expect(self.log_size_law is not None and (counts >= np.maximum(np.abs(ranks), 1)).all(), "usage")
+            expect(self.log_size_law is not None and (counts >= np.abs(ranks)).all() and counts.sum() >= 1, "usage")
+        if self.log_alone is not None:
+            expect_array(self.log_alone, "one-item baskets", np.float32, (n_items,))
+            expect(self.log_size_law is not None and np.abs(self.log_alone).max() < _LARGEST, "one-item baskets")
+        if self.reranker is not None:
+            expect(self.log_size_law is not None, "reranker")
+            self.reranker.check(n_items)
 
 
-def size_ranks(log_size_law: Array) -> Array:
-    """Place each size between -1 and 1, by the share of all purchases that are made in smaller baskets."""
-    purchases = np.exp(log_size_law) * np.arange(len(log_size_law))
-    return np.clip((2 * purchases.cumsum() - purchases) / max(purchases.sum(), 1e-300) - 1, -1, 1)
+def without_zeros(counts: Array) -> Array:
+    """Give the items that were never counted as much in all as those counted once (Good-Turing), up to a half each."""
+    return np.maximum(counts, min((1 + (counts == 1).sum()) / max((counts == 0).sum(), 1), 0.5))

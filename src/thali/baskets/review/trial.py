@@ -1,19 +1,21 @@
-"""A trial of set models: hide an item of a held-out basket, and see where it ranks."""
+"""A trial of set models: hide an item of a held-out basket, and see where it ranks given all or some of the rest."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from thali.baskets.record.carts import cut_carts
+from thali.baskets.review.scorers import Scorer, baseline_scorers, scorer_of
 from thali.data.containers import Baskets
-from thali.data.ids import Vocabulary
-from thali.errors import InputError
+from thali.errors import InputError, counted
 from thali.numerics.arrays import Array
 from thali.numerics.rows import Rows
 from thali.numerics.threads import blocks
 from thali.review import metrics
 from thali.review.metrics import Estimate, Scores, mean
+from thali.review.overlap import refuse_training_data
 from thali.review.trial import Trial
 from thali.selection.top import top_n
 
@@ -23,49 +25,68 @@ _FEWEST_CASES = 5_000
 _BLOCK_SCORES = 4_000_000
 _MOST_LIKELIHOODS, _FEWEST_LIKELIHOODS = 10_000, 100
 _MOST_LIKELIHOOD_SCORES = 100_000_000  # their entries times items, each of which a likelihood scores many times
+_SMALL_CARTS = {"mrr_1_item": 1, "mrr_3_items": 3}
+
+
+class _Cases(NamedTuple):
+    """Each case is a cart and one more item of its basket. An unknown item is -1."""
+
+    baskets: Array
+    hidden: Array
+    carts: Rows | None = None  # if they are not all the rest of the baskets
 
 
 class BasketTrial(Trial):
-    """Without the training baskets, which a saved model does not hold, only popularity can be compared."""
+    """Without the training baskets, the baselines are those that the model's own counts can give."""
 
-    headlines = ("mrr",)
+    headlines = ("mrr", "mrr_1_item")
 
     @classmethod
     def of(cls, model: Any, train: Baskets | None, test: Baskets, n: int, rng: np.random.Generator) -> Self:
-        record = model._record
-        return cls(record.items, record.relations.counts.astype(np.float64), train, test, n, rng)
+        return cls(model, train, test, n, rng)
 
-    def __init__(
-        self, items: Vocabulary, counts: Array, train: Baskets | None, test: Baskets, n: int, rng: np.random.Generator
-    ) -> None:
-        self._items, self._counts, self._train, self._n = items, counts, train, n
-        self._sets = Rows(test.sets.starts, test.items.positions_in(items)[test.sets.indices])
-        cases = np.flatnonzero(self._sets.sizes[self._sets.owners()] > 1)
-        if not len(cases):
+    def __init__(self, model: Any, train: Baskets | None, test: Baskets, n: int, rng: np.random.Generator) -> None:
+        self._record, self._train, self._n = model._record, train, n
+        self._items, self._counts = self._record.items, self._record.relations.counts.astype(np.float64)
+        sets = self._sets = Rows(test.sets.starts, test.items.positions_in(self._items)[test.sets.indices])
+        entries, several = np.flatnonzero(sets.sizes[sets.owners()] > 1), np.flatnonzero(sets.sizes > 1)
+        if not len(entries):
             raise InputError("No held-out basket has two or more items, so there is nothing to complete.")
-        most = min(_MOST_CASES, max(_MOST_SCORES // len(items), _FEWEST_CASES))
-        self._cases = np.sort(rng.choice(cases, most, replace=False)) if len(cases) > most else cases
-        self._baskets = self._sets.owners()[self._cases]
-        known = np.flatnonzero(np.minimum.reduceat(self._sets.indices, self._sets.starts[:-1]) >= 0)
+        most = min(_MOST_CASES, max(_MOST_SCORES // len(self._items), _FEWEST_CASES))
+        self._entries = np.sort(rng.choice(entries, most, replace=False)) if len(entries) > most else entries
+        self._cases = _Cases(sets.owners()[self._entries], sets.indices[self._entries])
+        n_baskets = len(np.unique(self._cases.baskets))
+        self.used = f"{counted(len(self._entries), 'hidden item')} from {counted(n_baskets, 'basket')}"
+
+        known = np.flatnonzero(np.minimum.reduceat(sets.indices, sets.starts[:-1]) >= 0)
         known = rng.permutation(known)[:_MOST_LIKELIHOODS]
-        affordable = np.searchsorted(self._sets.sizes[known].cumsum(), _MOST_LIKELIHOOD_SCORES // len(items))
-        self._whole = self._sets.take(np.sort(known[: max(affordable, _FEWEST_LIKELIHOODS)]))
+        affordable = np.searchsorted(sets.sizes[known].cumsum(), _MOST_LIKELIHOOD_SCORES // len(self._items))
+        self._whole = sets.take(np.sort(known[: max(affordable, _FEWEST_LIKELIHOODS)]))
+
+        # Every basket was once a small cart, so here each counts the same, whatever its size.
+        baskets = np.resize(rng.permutation(several), min(len(entries), most // 2))
+        self._small = {}
+        for name, size in _SMALL_CARTS.items():
+            carts, rests = cut_carts(sets.take(baskets), size, rng)
+            self._small[name] = _Cases(baskets, rests.indices[rests.starts[:-1]], carts)
+
+    def check_held_out(self) -> None:
+        known = self._sets.indices[self._sets.indices >= 0]
+        refuse_training_data(self._counts, np.bincount(known, minlength=len(self._items)))
 
     def measure(self, model: Any) -> Scores:
-        scores = self._completion(model._record.distribution.gains)
+        scores = self._completion(scorer_of(model, self._n))
         if self._train is not None and len(self._whole):
             scores["llri"] = self._llri(model.log_prob(Baskets(sets=self._whole, items=self._items)))
-        return scores | {"fallbacks": Estimate(float((self._sets.indices[self._cases] < 0).sum()))}
+        return scores | {"fallbacks": Estimate(float((self._cases.hidden < 0).sum()))}
 
     def baselines(self) -> Iterator[tuple[str, Scores]]:
-        popularity = self._completion(lambda contexts: np.tile(self._counts.astype(np.float32), (len(contexts), 1)))
-        if self._train is None:
-            yield "popularity", popularity
-            return
-        likelihoods, nothing = self._modular
-        yield "popularity", popularity | ({"llri": self._llri(likelihoods)} if len(self._whole) else {})
-        yield "co-occurrence", self._completion(self._co_occurrences)
-        if len(self._whole):
+        has_likelihoods = self._train is not None and len(self._whole) > 0
+        for name, scorer in baseline_scorers(self._record, self._train and self._train.sets, self._sets):
+            likelihood = {"llri": self._llri(self._modular[0])} if name == "popularity" and has_likelihoods else {}
+            yield name, self._completion(scorer) | likelihood
+        if has_likelihoods:
+            likelihoods, nothing = self._modular
             yield "popularity, never empty", {"llri": self._llri(likelihoods - np.log1p(-np.exp(nothing)))}
 
     @cached_property
@@ -85,43 +106,35 @@ class BasketTrial(Trial):
     def _llri(self, likelihoods: Array) -> Estimate:
         return mean(100 * (likelihoods - self._modular[0]) / abs(self._modular[0].mean()))
 
-    @cached_property
-    def _pair_counts(self) -> Any:
-        """How often each item of a tested basket shares a training basket with each other item."""
-        assert self._train is not None and self._holders is not None
-        asked = np.isin(np.arange(len(self._items)), self._sets.take(np.unique(self._baskets)).indices)
-        holders = self._holders.where(asked[self._holders.owners()])
-        return holders.matrix(len(self._train)) @ self._train.sets.matrix(len(self._items))
-
-    def _co_occurrences(self, contexts: Rows) -> Array:
-        from scipy import sparse
-
-        # One basket's contexts follow each other, and differ by two items, so only the differences are multiplied.
-        steps = sparse.eye_array(len(contexts)) - sparse.eye_array(len(contexts), k=-1)
-        together = (steps.tocsr() @ contexts.matrix(len(self._items)) @ self._pair_counts).toarray().cumsum(axis=0)
-        return together + self._counts / (self._counts.max() + 1)  # ties go to the popular
-
-    def _completion(self, score: Callable[[Rows], Array]) -> Scores:
-        hidden = self._sets.indices[self._cases]
-        best, worst = np.empty((2, len(hidden)))
-        lists = []
-        for block in blocks(len(hidden), _BLOCK_SCORES // len(self._items)):
-            baskets = self._baskets[block]
-            contexts = self._sets.take(baskets)
-            keep = contexts.indices >= 0
-            keep[contexts.starts[:-1] + self._cases[block] - self._sets.starts[baskets]] = False
-            contexts = contexts.where(keep)
-            scores = score(contexts)
-            scores[contexts.owners(), contexts.indices] = -np.inf
-            best[block], worst[block] = metrics.rank_span(scores, hidden[block])
-            lists.append(top_n(scores, self._n))
-        known, n = hidden >= 0, self._n
-        return {
-            "accuracy": mean(known * metrics.chance_within(best, worst, 1), self._baskets),
-            "mrr": mean(known * 2 / (best + worst), self._baskets),
-            f"hits@{n}": mean(known * metrics.chance_within(best, worst, n), self._baskets),
-            **metrics.catalogue_metrics(Rows.stacked(lists), len(self._items), self._holders, n),
+    def _completion(self, score: Scorer) -> Scores:
+        n, (baskets, hidden, _) = self._n, self._cases
+        best, worst, lists = self._ranks(score, self._cases)
+        scores = {
+            "accuracy": mean((hidden >= 0) * metrics.chance_within(best, worst, 1), baskets),
+            "mrr": mean((hidden >= 0) * 2 / (best + worst), baskets),
+            f"hits@{n}": mean((hidden >= 0) * metrics.chance_within(best, worst, n), baskets),
         }
+        for name, cases in self._small.items():
+            best, worst, _ = self._ranks(score, cases)
+            scores[name] = mean((cases.hidden >= 0) * 2 / (best + worst), cases.baskets)
+        return scores | metrics.catalogue_metrics(lists, len(self._items), self._holders, n)
+
+    def _ranks(self, score: Scorer, cases: _Cases) -> tuple[Array, Array, Rows]:
+        """Return the best and the worst rank that ties allow each hidden item, and the lists."""
+        best, worst = np.empty((2, len(cases.hidden)))
+        lists = []
+        for block in blocks(len(cases.hidden), _BLOCK_SCORES // len(self._items)):
+            if cases.carts is None:
+                carts = self._sets.take(cases.baskets[block])
+                carts.indices[carts.starts[:-1] + self._entries[block] - self._sets.starts[cases.baskets[block]]] = -1
+            else:
+                carts = cases.carts.take(np.arange(block.start, block.stop))
+            carts = carts.where(carts.indices >= 0)
+            scores = score(carts)
+            scores[carts.owners(), carts.indices] = -np.inf
+            best[block], worst[block] = metrics.rank_span(scores, cases.hidden[block])
+            lists.append(top_n(scores, self._n))
+        return best, worst, Rows.stacked(lists)
 
 
 TRIAL = BasketTrial

@@ -27,7 +27,7 @@ from thali.numerics.streams import generator
 from thali.numerics.threads import blocks
 
 _CALL_ENTRIES = 100_000  # between two looks at whether the fit was interrupted
-_COUPLING = 4  # utilities and pair terms do not move alone: about this many share each slope's effect
+_COUPLING = 4  # utilities and pair terms do not move alone: about this many share each gradient's effect
 
 
 class Stretch(NamedTuple):
@@ -93,7 +93,7 @@ def _moves(start: Array, ends: tuple[Array, ...]) -> Array:
 def _shares(start: Array, ends: tuple[Array, ...], squares: int, step: float) -> Array:
     """Return the share of the summed moves to keep, for each row.
 
-    Squared slopes estimate the curvature, so AdaGrad's effort, the sum of step x curvature, is known from the growth
+    Squared gradients estimate the curvature, so AdaGrad's effort, the sum of step x curvature, is known from the growth
     of their root. An effort e covers about e / (1 + e) of the way to the optimum.
     """
     before = np.sqrt(start[:, squares])

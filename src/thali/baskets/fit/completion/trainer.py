@@ -2,7 +2,7 @@
 
 In a round, replicas start from the same parameters, each trains on its own stretch of a shard, and they merge. The
 model is a running average of the rounds' results. Training goes on until the loss on a few held-out baskets stops
-falling, and then a little longer with those included.
+falling. The reranker is then fitted on those, and training goes on a little longer with them included.
 """
 
 import math
@@ -29,9 +29,10 @@ from thali.baskets.fit.completion._kernels import (
 )
 from thali.baskets.fit.completion.pair_terms import PairTerms
 from thali.baskets.fit.completion.replicas import Stretch, copied, held_out_loss, merged, train_replica
-from thali.baskets.fit.completion.usage import usage_in
+from thali.baskets.fit.completion.reranking import USUAL_COEFFICIENTS, CoPurchases, ItemSums, fit_coefficients
+from thali.baskets.fit.completion.whole_sets import with_law
 from thali.baskets.fit.corpus import Corpus
-from thali.baskets.fit.executors import OnCluster, summed
+from thali.baskets.fit.executors import OnCluster
 from thali.baskets.fit.pairs.cooccurrence import count_pairs
 from thali.baskets.record.flic import Flic
 from thali.model.run import Run
@@ -57,6 +58,7 @@ class _FlicState:
     parameters: FlicParameters
     average: FlicParameters
     losses: list[float]  # on the held-out baskets, after each epoch
+    coefficients: Array  # the reranker's
     epoch: int = 0
     round: int = 0
     last_epoch: int | None = None  # known once the loss stops falling
@@ -66,29 +68,34 @@ class _FlicState:
 
 
 def train_flic(corpus: Corpus, run: Run) -> Flic:
+    corpus.note_lone_items()
     return _FlicTrainer(corpus, run).train()
 
 
 class _FlicTrainer:
     def __init__(self, corpus: Corpus, run: Run) -> None:
         self.corpus, self.run, self.executor = corpus, run, corpus.executor
-        self.n_replicas = max(1, min(self.executor.count, _MOST_REPLICAS, corpus.n_entries // _LEAST_STRETCH))
+        self.co_purchases = CoPurchases.of(corpus, run)
+        counts = ItemSums(*self.co_purchases.sums).baskets
+        self.counts, self.n_entries = self.co_purchases.counts, max(int(counts.sum()), 1)
+        self.n_replicas = max(1, min(self.executor.count, _MOST_REPLICAS, self.n_entries // _LEAST_STRETCH))
         self.n_taken = 0  # rounds, in this process
-        self.width = 32 if corpus.n_entries >= 20 * corpus.n_items else 16
+        self.width = 32 if self.n_entries >= 20 * np.count_nonzero(counts) else 16
 
-        share = min(_HELD_OUT_SHARE, _MOST_HELD_OUT / corpus.n_entries)
+        share = min(_HELD_OUT_SHARE, _MOST_HELD_OUT / self.n_entries)
         self.lengths, heads = zip(*self.executor.map(_head, [(pieces, share) for pieces in corpus.pieces]), strict=True)
         self.n_held_out = [len(head) for head in heads]
         self.held_out = Rows.stacked(heads)
         self.terms = PairTerms.of(corpus.partners, count_pairs(self.held_out, corpus.partners.pairs), 1 - share)
 
-        self.n_values = corpus.n_items * self.width + 2 * len(self.terms.ties)
+        self.n_values = corpus.n_items * self.width + 2 * len(self.terms.strengths)
         run.need(4 * self.n_values * (self.n_replicas + 6))
         self.layout = self._layout()
         self.shared_layout = self.executor.share(self.layout)
         # The ridge keeps its ratio to the likelihood, in which the items of large baskets count for less.
-        importance = corpus.census.sizes @ np.arange(corpus.n_items + 1.0) ** (1 - SIZE_POWER) / corpus.n_entries
-        self.term_ridges = float(_TERM_RIDGE * importance) * self.terms.ties**-1.5
+        sizes = np.arange(2, min(corpus.largest, corpus.n_items) + 1)
+        importance = corpus.census.sizes[sizes] @ sizes ** (1 - SIZE_POWER) / self.n_entries
+        self.term_ridges = float(_TERM_RIDGE * importance) * self.terms.strengths**-1.5
 
     def train(self) -> Flic:
         run, started = self.run, time.perf_counter()
@@ -113,44 +120,46 @@ class _FlicTrainer:
     def _record(self, state: _FlicState) -> Flic:
         run, signs = self.run, self.layout.signs
         run.fact("dimensions", f"{(signs > 0).sum()} substitute, {(signs < 0).sum()} complement")
-        run.fact("pair terms", f"{len(self.terms.ties) // 2:,}")
+        run.fact("pair terms", f"{len(self.terms.strengths) // 2:,}")
         run.fact("epochs", state.epoch)
-        table = state.average.table[:-1]
-        flic = Flic(
+        flic = with_law(self._flic(state), self.corpus, self.counts)
+        return replace(flic, reranker=self.co_purchases.reranker(state.coefficients))
+
+    def _flic(self, state: _FlicState) -> Flic:
+        table, signs = state.average.table[:-1], self.layout.signs
+        return Flic(
             utilities=table[:, UTILITY].copy(),
             weights=np.pad(table[:, FIELDS:], ((0, 0), (0, FIELDS))),
             signs=np.pad(signs[FIELDS:], (0, FIELDS)),
             pairs=self.terms.finished(state.average.terms[:, TERM]),
             pair_damping=PAIR_DAMPING,
-            log_size_law=log_size_law(self.corpus.census.sizes),
         )
-        shared = self.executor.share(flic)
-        return replace(flic, usage=summed(self.executor, usage_in, [(shard, shared) for shard in self.corpus.shards]))
 
     def _layout(self) -> FlicLayout:
         signs = np.zeros(self.width, np.float32)
         signs[FIELDS:] = np.where(np.arange(self.width - FIELDS) % 4 == 0, 1, -1)
-        shares = (self.corpus.census.items + 0.5) ** 0.75
+        shares = self.counts**0.75
         repeats = np.ceil(shares / shares.sum() * max(8 * len(shares), 1 << 16)).astype(np.int64)
         pool = generator(self.run.seed, 2).permutation(np.repeat(np.arange(len(shares), dtype=np.int32), repeats))
-        least_draws = min(max(20_000_000 // self.corpus.n_entries, 16), 64)  # small data can afford more negatives
+        least_draws = min(max(20_000_000 // self.n_entries, 16), 64)  # small data can afford more negatives
         pairs = self.terms.pairs
         return FlicLayout(signs, pairs.starts, pairs.indices, np.append(pool, pool[:MOST_DRAWS]), least_draws)
 
     def _first_state(self) -> _FlicState:
-        counts, pool = self.corpus.census.items, self.layout.pool[:-MOST_DRAWS]
+        counts, pool = self.counts, self.layout.pool[:-MOST_DRAWS]
         table = np.ones((len(counts) + 1, self.width), np.float32)
-        table[:-1, UTILITY] = np.log((counts + 0.5) / counts.sum())
+        table[:-1, UTILITY] = np.log(counts / counts.sum())
         table[:-1, POOL_SHARE] = np.bincount(pool) / len(pool)
         table[:, FIELDS:] = generator(self.run.seed, 6).uniform(0, 0.05, table[:, FIELDS:].shape)
-        # Starting a loose tie's squared slopes high keeps its steps short.
-        terms = np.stack([self.terms.first_values, 0.3 / self.terms.ties**2], axis=1, dtype=np.float32)
-        return _FlicState(FlicParameters(table, terms), copied(FlicParameters(table, terms)), [])
+        # Starting a weak pair's squared gradients high keeps its steps short.
+        terms = np.stack([self.terms.first_values, 0.3 / self.terms.strengths**2], axis=1, dtype=np.float32)
+        parameters, last_epoch = FlicParameters(table, terms), None if sum(self.lengths) else 0
+        return _FlicState(parameters, copied(parameters), [], USUAL_COEFFICIENTS, last_epoch=last_epoch)
 
     def _rounds(self, state: _FlicState) -> list[list[Stretch]]:
         """Deal an epoch's baskets into rounds, long enough that merging costs little beside training."""
         stretch_entries = max(_LEAST_STRETCH, self.n_values // 8)
-        n_stretches = max(_LEAST_ROUNDS * self.n_replicas, self.corpus.n_entries // stretch_entries)
+        n_stretches = max(_LEAST_ROUNDS * self.n_replicas, self.n_entries // stretch_entries)
         stretches = []
         for shard, (length, n_held_out) in enumerate(zip(self.lengths, self.n_held_out, strict=True)):
             count = math.ceil(n_stretches * length / sum(self.lengths))
@@ -179,21 +188,13 @@ class _FlicTrainer:
         state.losses.append(held_out_loss(self.held_out, state.average, self.layout, key_of(self.run.seed, 5)))
         self.run.trace("validation loss", state.epoch, state.losses[-1])
         # The dearer an epoch is, the more it has to gain.
-        span = 4 if self.corpus.n_entries < _SMALL else 1
-        worthwhile = span * _WORTHWHILE_GAIN * min(self.corpus.n_entries / 1_000_000, 1) ** 2
+        span = 4 if self.n_entries < _SMALL else 1
+        worthwhile = span * _WORTHWHILE_GAIN * min(self.n_entries / 1_000_000, 1) ** 2
         stalled = len(state.losses) > span and state.losses[-1 - span] - state.losses[-1] < worthwhile
         if stalled or state.epoch == _MOST_EPOCHS:
             state.last_epoch = state.epoch + max(1, state.epoch // 3)
+            state.coefficients = fit_coefficients(self._flic(state), self.co_purchases, self.held_out, self.run)
 
 
 def _head(pieces: Rows, share: float) -> tuple[int, Rows]:
     return len(pieces), pieces.take(np.arange(int(share * len(pieces))))
-
-
-def log_size_law(counts: Array) -> Array:
-    """Smooth the counts of sizes. Those seen once say how much to set aside for a geometric law over all of them."""
-    spread = -np.arange(len(counts)) / np.flatnonzero(counts).mean()
-    spread[0] = -15  # no basket is empty
-    spread += np.log(1 + (counts == 1).sum()) - np.logaddexp.reduce(spread)
-    law = np.logaddexp(np.where(counts > 0, np.log(np.maximum(counts, 1)), -np.inf), spread)
-    return law - np.logaddexp.reduce(law)

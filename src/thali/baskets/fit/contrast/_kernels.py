@@ -63,14 +63,14 @@ def contrast(
 ) -> float:
     """Take gradient steps, each on a random data set or a fresh noise set.
 
-    Return the sum of the chances given to the wrong class.
+    Return the objective: the sum of the log chances that were given to the right class.
     """
     excesses, weights = parameters.excesses, parameters.weights
     is_adaptive, n_items, width = len(weights) > 1, weights.shape[1], weights.shape[2]
     last_turn, members = np.full(n_items, -1, np.int32), np.empty(n_items + 2, np.uint32)
     tops = np.empty(width, np.float32)
     stream = new_stream(key, 0)
-    errors = 0.0
+    objective, product = 0.0, 1.0
     next_basket = below(stream, len(starts) - 1)
     for turn in range(n_steps):
         kind = np.int64(_draw(noise.turns, stream))
@@ -102,7 +102,9 @@ def contrast(
             store(tops, lane, top)
             overlap += summed - top
         slope = np.float32(kind == 0) - np.float32(1) / (np.float32(1) + np.exp(total(overlap) - logit))
-        errors += abs(slope)
+        product *= max(1.0 - abs(slope), 1e-8)
+        if product < 1e-250:  # one logarithm serves many steps
+            objective, product = objective + np.log(product), 1.0
 
         move = np.float32(step) * slope
         members[size] = n_items
@@ -129,4 +131,4 @@ def contrast(
                 weight -= change
                 jitter += LANES
                 store(weights, at, where(weight < 0, load(noise.jitters, jitter & (JITTERS - 1)), weight))
-    return errors
+    return float(objective + np.log(product))

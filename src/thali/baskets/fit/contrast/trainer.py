@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from thali.baskets.fit.contrast._kernels import JITTER, JITTERS, FlidParameters, Noise, contrast, fill_aliases
-from thali.baskets.fit.contrast.twins import folded_down, restart_twins
+from thali.baskets.fit.contrast.twins import merged_down, restart_twins
 from thali.baskets.fit.corpus import Corpus
 from thali.baskets.record.flic import Flic
 from thali.model.run import Run
@@ -18,7 +18,9 @@ from thali.numerics.threads import blocks
 # Vectors that a replica updates between merges: enough to pay for copying it, and few enough for Ctrl-C.
 _LEAST_ROUND_WORK, _MOST_ROUND_WORK = 8_000_000, 80_000_000
 _MOST_REPLICAS = 4
-_FOLDS = 6  # times, in the first half of a fit, that twin dimensions are restarted
+_ADAGRAD_STEP, _SGD_STEP = 1.0, 0.01  # the paper's
+_EMPTY_CHANCE = 0.001  # the most that is left to the empty set
+_RESTARTS = 6  # times, in the first half of a fit, that twin dimensions are restarted
 _LEAST_WIDTH = 16  # that half trains at least this many dimensions, so that every group of items finds one
 
 
@@ -30,6 +32,7 @@ class FlidTrainer:
     noise_ratio: float
     epochs: int
     optimizer: str
+    step_size: float | None = None
 
     def train(self) -> Flic:
         corpus, run, sets = self.corpus, self.run, self.corpus.sets
@@ -37,21 +40,21 @@ class FlidTrainer:
         run.need(corpus.n_items * n_trained * 8 * (2 + min(run.workers.count, _MOST_REPLICAS)))
         rates = np.logaddexp(0, corpus.log_odds)  # of the Poisson counts that are above 0 with the items' frequencies
         noise, rounds = self._noise(rates), self._rounds(rates.sum(), padded(n_trained))
-        *restarts, halfway = (math.ceil(len(rounds) * fold / (2 * _FOLDS)) for fold in range(1, _FOLDS + 1))
+        *restarts, halfway = (math.ceil(len(rounds) * part / (2 * _RESTARTS)) for part in range(1, _RESTARTS + 1))
 
         def train_replica(start: FlidParameters, steps: slice) -> tuple[Array, Array, float]:
             replica = FlidParameters(start.excesses.copy(), aligned_zeros(start.weights.shape), start.is_used)
             replica.weights[:] = start.weights
             step, count = self._step((steps.start + steps.stop) / 2, rounds[-1][-1].stop), steps.stop - steps.start
-            errors = contrast(replica, noise, sets.starts, sets.indices, count, step, key_of(run.seed, 4, steps.start))
-            return replica.excesses, replica.weights, errors / count
+            total = contrast(replica, noise, sets.starts, sets.indices, count, step, key_of(run.seed, 4, steps.start))
+            return replica.excesses, replica.weights, total / count
 
         def take_round(start: FlidParameters, number: int) -> FlidParameters:
             replicas = run.workers.map(lambda steps: train_replica(start, steps), rounds[number])
-            excesses, weights, error = (np.mean(parts, axis=0) for parts in zip(*replicas, strict=True))
-            run.trace("training error", done := number + 1, error)
+            excesses, weights, objective = (np.mean(parts, axis=0) for parts in zip(*replicas, strict=True))
+            run.trace("objective: contrastive log-likelihood a set", done := number + 1, objective)
             if done == halfway:
-                weights = folded_down(weights, n_trained, self.n_dimensions)
+                weights = merged_down(weights, n_trained, self.n_dimensions)
                 return FlidParameters(excesses, weights, _mask(self.n_dimensions))
             if done in restarts:
                 restart_twins(weights, generator(run.seed, 3, done))
@@ -60,12 +63,17 @@ class FlidTrainer:
         excesses, weights, is_used = run.iterate(
             "Training", FlidParameters, lambda: self._start(n_trained), take_round, len(rounds)
         )
-        return Flic.without_pairs((corpus.log_odds + excesses[0, :-1]).astype(np.float32), weights[0].copy(), is_used)
+        # Raising all utilities, and the sum of each item's weights, by one amount raises every set but the empty one
+        # by it. No training set is empty, so that always helps, but gradient steps find it slowly.
+        lift = np.float32(max(-math.log(_EMPTY_CHANCE) - max(rates.sum() - excesses[0, -1], 0), 0))
+        utilities = (corpus.log_odds + excesses[0, :-1] + lift).astype(np.float32)
+        return Flic.without_pairs(utilities, weights[0] + is_used * (lift / self.n_dimensions), is_used)
 
     def _step(self, taken: float, n_steps: int) -> float:
         if self.optimizer == "sgd":
-            return 0.01 / taken**0.1
-        return 0.5 * min(1.0, 2 * (1 - taken / n_steps)) ** 2  # a full step to the end would leave the utilities noisy
+            return (self.step_size or _SGD_STEP) / taken**0.1
+        # A full step to the end would leave the utilities noisy.
+        return (self.step_size or _ADAGRAD_STEP) * min(1.0, 2 * (1 - taken / n_steps)) ** 2
 
     def _rounds(self, mean_size: float, width: int) -> list[list[slice]]:
         """Cut the steps into rounds, with a stretch of steps for each replica."""
@@ -73,8 +81,8 @@ class FlidTrainer:
         work = min(max(_LEAST_ROUND_WORK, 8 * self.corpus.n_items * width), _MOST_ROUND_WORK)
         length = max(int(work / ((mean_size + 4) * (width / LANES + 2))), 1)
         # Short fits gain nothing from threads, and then do not depend on their number.
-        n_replicas = max(1, min(self.run.workers.count, _MOST_REPLICAS, n_steps // (2 * _FOLDS * length)))
-        stretches = blocks(n_steps, min(length, math.ceil(n_steps / (2 * _FOLDS))))
+        n_replicas = max(1, min(self.run.workers.count, _MOST_REPLICAS, n_steps // (2 * _RESTARTS * length)))
+        stretches = blocks(n_steps, min(length, math.ceil(n_steps / (2 * _RESTARTS))))
         return [stretches[block] for block in blocks(len(stretches), n_replicas)]
 
     def _noise(self, rates: Array) -> Noise:

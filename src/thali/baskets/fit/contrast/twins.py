@@ -1,9 +1,9 @@
-"""Folding FLID's dimensions into each other, which gets its training out of local optima.
+"""Merging FLID's twin dimensions, which gets its training out of local optima.
 
 Dimensions start alike, and several often settle on one group of items while another group has none. Two that order the
-items in the same way give the same model as their sum, so folding them together costs almost nothing.
+items in the same way give the same model as their sum, so merging them costs almost nothing.
 
-`weights` is as in training: the values, then for AdaGrad their squared slopes; each items x padded dimensions.
+`weights` is as in training: the values, then for AdaGrad their squared gradients; each items x padded dimensions.
 """
 
 import numpy as np
@@ -24,8 +24,8 @@ def restart_twins(weights: Array, rng: np.random.Generator) -> None:
         weights[1:, :, dimension] = 1
 
 
-def folded_down(weights: Array, n_used: int, n_wanted: int) -> Array:
-    """Return fewer dimensions, by folding away each time the one that adds least to some other."""
+def merged_down(weights: Array, n_used: int, n_wanted: int) -> Array:
+    """Return fewer dimensions, by merging, each time, the one that adds least to some other."""
     weights = weights[:, :, :n_used].copy()
     for _ in range(n_used - n_wanted):
         spreads, correlations = _spreads_and_correlations(weights[0])

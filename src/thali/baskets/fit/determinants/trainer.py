@@ -9,8 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from thali.baskets.fit.corpus import Corpus
 from thali.baskets.record._cholesky import add_inverse_minors
 from thali.baskets.record.dpp import Dpp, work_blocks
+from thali.errors import Remark, counted, warn
 from thali.model.run import Run
 from thali.numerics.arrays import Array, starts_of
 from thali.numerics.rows import Rows
@@ -19,6 +21,8 @@ from thali.numerics.streams import generator
 _MOST_ITERATIONS = 300
 _TOLERANCE = 2e-6  # the least relative rise of the likelihood that is worth another iteration
 _PATIENCE = 20  # iterations over which that rise is averaged, since the climb has plateaus
+# Seconds an iteration on one core, over the cube of the number of items, and of each distinct basket's size.
+_ITEM_SECONDS, _BASKET_SECONDS = {"fixed-point": 5e-10, "em": 1e-9}, 2e-9
 _HALVINGS = 20
 _EDGE = 1e-6  # how far EM keeps the marginal kernel's eigenvalues from 0 and 1
 
@@ -61,12 +65,16 @@ class _Sample:
         return total
 
 
-def train_dpp(baskets: Rows, n_items: int, method: str, run: Run) -> Dpp:
-    sample = _Sample(baskets)
+def train_dpp(corpus: Corpus, method: str, run: Run) -> Dpp:
+    sample, n_items = _Sample(corpus.sets), corpus.n_items
+    seconds = _MOST_ITERATIONS * (_ITEM_SECONDS[method] * n_items**3 + _BASKET_SECONDS * (sample.sets.sizes**3).sum())
+    if seconds > 60:
+        problem = f"A DPP of {n_items:,} items may take up to about {counted(round(seconds / 60), 'minute')} to fit"
+        warn(Remark(problem, remedy="BasketModel fits in seconds, and completes baskets better."))
     propose = _em_steps if method == "em" else _fixed_point_steps
 
     def start() -> _Ascent:
-        matrix = _start(baskets, n_items, generator(run.seed))
+        matrix = _start(corpus.log_odds, generator(run.seed))
         return _Ascent(matrix, 1.0, [sample.likelihood(matrix)])
 
     def advance(ascent: _Ascent, iteration: int) -> _Ascent:
@@ -77,7 +85,7 @@ def train_dpp(baskets: Rows, n_items: int, method: str, run: Run) -> Dpp:
             if (reached := sample.likelihood(proposal)) > likelihood:
                 matrix, step, likelihood = proposal, 2 * float(tried), reached
                 break
-        run.trace("training log-likelihood", iteration + 1, likelihood)
+        run.trace("objective: mean log-likelihood", iteration + 1, likelihood)
         return _Ascent(matrix, step, [*ascent.likelihoods, likelihood])
 
     ascent = run.iterate("Fitting the DPP", _Ascent, start, advance, until=_Ascent.is_done)
@@ -85,11 +93,10 @@ def train_dpp(baskets: Rows, n_items: int, method: str, run: Run) -> Dpp:
     return Dpp(ascent.matrix)
 
 
-def _start(baskets: Rows, n_items: int, rng: np.random.Generator) -> Array:
+def _start(log_odds: Array, rng: np.random.Generator) -> Array:
     """Return a Wishart draw whose mean is the modular model. A diagonal start would stay diagonal."""
-    counts = np.bincount(baskets.indices, minlength=n_items)
-    draws = rng.standard_normal((n_items, 2 * n_items + 20))
-    draws *= np.sqrt((counts + 0.5) / (len(baskets) - counts + 0.5) / draws.shape[1])[:, None]
+    draws = rng.standard_normal((len(log_odds), 2 * len(log_odds) + 20))
+    draws *= np.sqrt(np.exp(log_odds) / draws.shape[1])[:, None]
     return _symmetric(draws @ draws.T)
 
 

@@ -1,5 +1,6 @@
 """Each item's partners: the items that share its baskets, against what chance would give."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +18,9 @@ _FEW_PARTNERS = 32
 _FULL_WEIGHT_SIZE = 32  # a pair in a larger basket counts for less, so that a few huge baskets do not decide it all
 _BLOCK_WORK = 2_000_000  # pairs that one task visits in one shard
 _MOST_BLOCK_WORK = 32_000_000  # and in all shards
+
+Weigh = Callable[[Rows], Array]
+Choose = Callable[[Array, slice, Rows], Rows]
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,28 +44,38 @@ def evidence(counts: Array, expected: Array) -> Array:
 
 
 def find_partners(pieces: list[Any], n_items: int, executor: Executor, run: Run) -> Partners:
-    """Count pairs for a block of items at a time, and keep each item's best, so memory never follows items squared."""
-    tasks = [(shard, n_items) for shard in pieces]
-    counts, degrees, work = summed(executor, _margins, tasks)
+    counts, degrees = summed(executor, _margins, [(shard, n_items) for shard in pieces])
     rates = _rates(degrees)
-    shards = list(zip(pieces, executor.keep(_holders, tasks), strict=True))
-    shared_rates = executor.share(rates)
-    item_blocks = balanced_blocks(starts_of(work.astype(np.int64)), min(_BLOCK_WORK * len(shards), _MOST_BLOCK_WORK))
+    with run.stage("Counting pairs"):
+        pairs = best_meetings(pieces, n_items, executor, _weights, _most_surprising, rates, few=_FEW_PARTNERS)
+    return Partners(pairs, counts, degrees, rates)
+
+
+def best_meetings(
+    pieces: list[Any], n_items: int, executor: Executor, weigh: Weigh, choose: Choose, by_item: Array, few: int = 0
+) -> Rows:
+    """Count pairs for a block of items at a time, and keep each item's best, so memory never follows items squared.
+
+    `weigh(baskets)` says what a pair counts in each basket, and `choose(by_item, block, pairs)` which pairs to keep.
+    If `few` is given, an item with more partners than that first loses those that it met only once.
+    """
+    work = summed(executor, _work, [(shard, n_items) for shard in pieces])
+    shards = list(zip(pieces, executor.keep(_holders, [(shard, n_items, weigh) for shard in pieces]), strict=True))
+    choice = (choose, executor.share(by_item), few)
+    item_blocks = balanced_blocks(starts_of(work), min(_BLOCK_WORK * len(shards), _MOST_BLOCK_WORK))
     found: list[Rows] = []
-    with run.stage("Counting pairs", len(item_blocks)) as advance:
-        for wave in blocks(len(item_blocks), executor.count):
-            now = item_blocks[wave]
-            met = executor.keep(_meetings, [(*shard, block) for block in now for shard in shards])
-            by_block = zip(now, blocks(len(met), len(shards)), strict=True)
-            found += executor.map(_strongest, [(shared_rates, block, *met[parts]) for block, parts in by_block])
-            advance(len(now))
-    return Partners(Rows.stacked(found), counts, degrees, rates)
+    for wave in blocks(len(item_blocks), executor.count):
+        now = item_blocks[wave]
+        met = executor.keep(_meetings, [(*shard, block) for block in now for shard in shards])
+        by_block = zip(now, blocks(len(met), len(shards)), strict=True)
+        found += executor.map(_chosen, [(*choice, block, *met[parts]) for block, parts in by_block])
+    return Rows.stacked(found)
 
 
-def count_pairs(pieces: Rows, listed: Rows) -> Array:
+def count_pairs(pieces: Rows, listed: Rows, weigh: Weigh | None = None) -> Array:
     """Return the count of each listed pair in some baskets."""
-    counts = np.zeros(len(listed.indices), np.float32)
-    count_listed(pieces.starts, pieces.indices, _weights(pieces), Ragged(listed.starts, listed.indices, counts))
+    counts, weights = np.zeros(len(listed.indices), np.float32), (weigh or _weights)(pieces)
+    count_listed(pieces.starts, pieces.indices, weights, Ragged(listed.starts, listed.indices, counts))
     return counts
 
 
@@ -70,10 +84,14 @@ def _weights(pieces: Rows) -> Array:
 
 
 def _margins(pieces: Rows, n_items: int) -> Array:
-    """Return each item's weighted counts of baskets and of meetings, and the sum of its baskets' sizes."""
+    """Return each item's weighted counts of baskets and of meetings."""
     sizes, weights = pieces.sizes, _weights(pieces)
-    by_basket = (weights, weights * (sizes - 1), sizes)
+    by_basket = (weights, weights * (sizes - 1))
     return np.stack([np.bincount(pieces.indices, np.repeat(values, sizes), n_items) for values in by_basket])
+
+
+def _work(pieces: Rows, n_items: int) -> Array:
+    return np.bincount(pieces.indices, pieces.sizes.repeat(pieces.sizes), n_items).astype(np.int64)
 
 
 def _rates(degrees: Array) -> Array:
@@ -84,9 +102,9 @@ def _rates(degrees: Array) -> Array:
     return rates.astype(np.float32)
 
 
-def _holders(pieces: Rows, n_items: int) -> Rows:
+def _holders(pieces: Rows, n_items: int, weigh: Weigh) -> Rows:
     holders = Rows.from_pairs(pieces.indices, pieces.owners(), n_items)
-    return Rows(holders.starts, holders.indices, _weights(pieces)[holders.indices])
+    return Rows(holders.starts, holders.indices, weigh(pieces)[holders.indices])
 
 
 def _meetings(pieces: Rows, holders: Rows, block: slice) -> Rows:
@@ -99,12 +117,16 @@ def _meetings(pieces: Rows, holders: Rows, block: slice) -> Rows:
     return meetings.rows()
 
 
-def _strongest(rates: Array, block: slice, *parts: Rows) -> Rows:
+def _chosen(choose: Choose, by_item: Array, few: int, block: slice, *parts: Rows) -> Rows:
+    if len(parts) == 1 and not few:
+        return choose(by_item, block, parts[0])
     joined = Ragged.of(Rows.stacked(parts))
     room = Ragged.room(block.stop - block.start, len(joined.indices))
-    add_meetings(joined, len(rates), _FEW_PARTNERS, room)
-    pairs = room.rows()
-    counts = room.values[: len(pairs.indices)]
-    scores = evidence(counts, rates[block][pairs.owners()] * rates[pairs.indices])
+    add_meetings(joined, len(by_item), few or len(by_item), room)
+    return choose(by_item, block, room.rows())
+
+
+def _most_surprising(rates: Array, block: slice, pairs: Rows) -> Rows:
+    scores = evidence(pairs.data, rates[block][pairs.owners()] * rates[pairs.indices])
     starts, entries = top_entries(scores, pairs.starts, MOST_PARTNERS)
-    return Rows(starts, pairs.indices[entries], counts[entries])
+    return Rows(starts, pairs.indices[entries], pairs.data[entries])

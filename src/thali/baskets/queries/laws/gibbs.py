@@ -6,6 +6,7 @@ from thali.baskets.queries.laws._gibbs import Target, sweep
 from thali.baskets.queries.laws.law import log_mean
 from thali.baskets.record.flic import Flic
 from thali.numerics.arrays import Array
+from thali.numerics.cancellation import stop_if_cancelled
 
 _WORK = 2**25  # item updates for one answer, within the limits on the number of chains
 _TEMPERATURES = 200
@@ -66,6 +67,7 @@ class Gibbs:
         log_weights = np.full(n_chains, -np.log1p(-self._start).sum())
         blends = np.linspace(0, 1, steps + 1) ** 2  # the sets that FLID rules out go first, and need short steps
         for blend, step in zip(blends[:-1], np.diff(blends), strict=True):
+            stop_if_cancelled()
             sweep(self._target, inside, blend, self._key(), log_ratios, chances)
             log_weights += step * log_ratios
         return inside, log_weights
@@ -74,6 +76,7 @@ class Gibbs:
         """Advance chains under FLID, and return each one's mean conditional probability of each item."""
         chances = np.zeros(inside.shape, np.float32)
         for _ in range(sweeps):
+            stop_if_cancelled()
             sweep(self._target, inside, 1.0, self._key(), np.empty(len(inside)), chances)
         return chances / sweeps
 

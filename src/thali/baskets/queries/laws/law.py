@@ -1,4 +1,4 @@
-"""What every way of doing inference provides."""
+"""The interface of a law, a distribution over sets, and the helpers that its implementations share."""
 
 from collections.abc import Callable
 from typing import Protocol
@@ -6,6 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from thali.numerics.arrays import Array
+from thali.numerics.cancellation import stop_if_cancelled
 from thali.numerics.rows import Rows
 
 
@@ -34,6 +35,7 @@ def with_given(given: Array, sets: Array) -> Rows:
 
 def open_gains(gains: Callable[[Rows], Array], sets: Rows) -> Array:
     """Return the gain of adding each item to each set, -inf for those it already holds."""
+    stop_if_cancelled()
     values = gains(sets)
     values[sets.owners(), sets.indices] = -np.inf
     return values

@@ -7,6 +7,7 @@ import numpy as np
 
 from thali.baskets.queries.laws.law import open_gains, with_given
 from thali.numerics.arrays import Array
+from thali.numerics.cancellation import stop_if_cancelled
 from thali.numerics.rows import Rows
 from thali.numerics.streams import generator
 from thali.selection.top import top_n
@@ -27,6 +28,7 @@ class SetSearch:
     given: Array
 
     def value(self, items: Array) -> float:
+        stop_if_cancelled()
         return float(self.log_weights(with_given(self.given, items[None]))[0])
 
     def best(self, size: int | None) -> Array:

@@ -5,6 +5,7 @@ import numpy as np
 from thali.baskets.queries.laws._growth import add_dimensions, add_pairs, lowered
 from thali.baskets.record.flic import Flic
 from thali.numerics.arrays import Array
+from thali.numerics.cancellation import stop_if_cancelled
 from thali.numerics.rows import Ragged
 
 
@@ -21,6 +22,7 @@ class Sequences:
 
     def chances(self, count: int) -> Array:
         """Return each item's probability of coming next in each basket."""
+        stop_if_cancelled()
         gains = self._gains[:count]
         chances = lowered(gains, gains.max(axis=1))
         np.exp(chances, out=chances)

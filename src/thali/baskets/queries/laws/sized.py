@@ -2,7 +2,8 @@
 
     P(S) = p(|S|) sum over the orders of S of prod_t q(item_t | the items before it, |S|)
 
-Every factor is normalised, so there is no partition function, and a clique is only as likely as a way into it.
+Every factor is normalised, so there is no partition function, and a clique (items that nearly always
+come together) is only as likely as the draw of its first item.
 """
 
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ from thali.baskets.queries.laws._growth import draw_columns, steer
 from thali.baskets.queries.laws.growth import log_reach, next_items, stratified
 from thali.baskets.queries.laws.law import log_mean, shares, with_given
 from thali.baskets.queries.laws.sequences import Sequences
-from thali.baskets.record.flic import Flic, size_ranks
+from thali.baskets.record.flic import Flic, without_zeros
 from thali.errors import counted, warn
 from thali.numerics.arrays import Array
 from thali.numerics.rows import Ragged, Rows
@@ -44,7 +45,7 @@ class SizedLaw:
         self._n_items = len(flic.utilities)
         self._n_orders = int(np.clip(2**14 // self._n_items, 16, 256))
         self._columns = np.ascontiguousarray(flic.weights.T)
-        self._ranks = size_ranks(flic.log_size_law).astype(np.float32)
+        self._ranks = flic.size_ranks().astype(np.float32)
         # In a basket of k items, an item's utility is its level plus its slope times the rank of k.
         self._levels, self._slopes = flic.utilities.copy(), np.zeros_like(flic.utilities)
         self._boosts = np.ones_like(flic.utilities)  # factors on the pair terms that lead to each item
@@ -56,7 +57,7 @@ class SizedLaw:
         flic = self._flic
         factors = self._boosts[flic.pairs.indices] * np.float32(flic.pair_scale(size))
         pairs = replace(flic.pairs, values=factors * flic.pairs.data)
-        return Flic(self._levels + self._ranks[size] * self._slopes, flic.weights, flic.signs, pairs)
+        return Flic(self._utilities(np.array([size]))[0], flic.weights, flic.signs, pairs)
 
     def log_prob(self, sets: Rows) -> tuple[Array, Array]:
         values, errors = self._log_size_law[sets.sizes], np.zeros(len(sets))
@@ -74,11 +75,12 @@ class SizedLaw:
         return values, errors
 
     def marginals(self, given: Array) -> Array:
-        return np.clip(self._moments(given, _WORK, generator(0))[0], 0, 1)
+        return np.clip(self._moments(given, _WORK, generator(0), len(given))[0], 0, 1)
 
     def sample(self, n: int, size: int | None, given: Array, rng: np.random.Generator) -> list[Array]:
         if len(given) and n:
-            sizes, log_weights = self._sizes(size, given, 4 * n, min(_WORK, n * _WORK // 100), rng)
+            possible = np.arange(len(given), self._n_items + 1) if size is None else np.array([size])
+            sizes, log_weights = self._sizes(possible, given, 4 * n, min(_WORK, n * _WORK // 100), rng)
         else:
             sizes = rng.choice(self._n_items + 1, n, p=shares(self._log_size_law)) if size is None else np.full(n, size)
             sizes, log_weights = np.sort(sizes)[::-1], np.zeros(n)
@@ -108,7 +110,8 @@ class SizedLaw:
 
     def _calibrate(self, counts: Array, rank_sums: Array, pair_gain_sums: Array) -> None:
         """Make each item as frequent as in the data, in baskets as large, and as often after its partners."""
-        rng, wanted = generator(0), counts / counts.sum()
+        rng, wanted = generator(0), without_zeros(counts) / without_zeros(counts).sum()
+        smallest = 0 if self._flic.log_alone is None else 2
         # Simulating much more than the data holds would only match its noise more closely.
         work = int(min(_WORK // 8, max(counts.sum(), 4096) * max(self._n_items, _LEAST_ROW)))
         # A pair gain is underestimated unless the simulation meets the item, and so its partners, several times.
@@ -118,7 +121,7 @@ class SizedLaw:
         real_pair_gains = np.maximum(pair_gain_sums, 0) / (counts + 0.5)
         trust *= real_pair_gains > _CLIQUE_PAIR_GAIN
         for done in range(_CALIBRATION_ROUNDS):
-            found, ranks, pair_gains = self._moments(np.zeros(0, np.int32), work, rng, with_pair_gains=True)
+            found, ranks, pair_gains = self._moments(np.zeros(0, np.int32), work, rng, smallest, with_pair_gains=True)
             found += 1e-30
             # Steps shrink, to average the noise out. They are bounded: a rare clique is met too often or not at all.
             rate, leanings = min(1, 3 / (done + 2)), ranks / found
@@ -131,12 +134,13 @@ class SizedLaw:
             self._boosts = boosts
             self._levels += rate * np.clip(np.log(wanted * found.sum() / found), -1.5, 1.5) - tilts * leanings
 
-    def _moments(self, given: Array, work: int, rng: np.random.Generator, *, with_pair_gains: bool = False) -> Array:
+    def _moments(
+        self, given: Array, work: int, rng: np.random.Generator, smallest: int, *, with_pair_gains: bool = False
+    ) -> Array:
         """Estimate the mean usage of a basket that holds `given`: see `usage_in`. The first row is the marginals."""
+        drawn = self._sizes(np.arange(smallest, self._n_items + 1), given, 0, work, rng)
         total, log_mass, all_weights = np.zeros((3, self._n_items)), -np.inf, []
-        for sets, log_weights, tallies in self._grown(
-            *self._sizes(None, given, 0, work, rng), given, rng, with_pair_gains
-        ):
+        for sets, log_weights, tallies in self._grown(*drawn, given, rng, with_pair_gains):
             log_share, weights = np.logaddexp.reduce(log_weights), shares(log_weights)
             log_mass = np.logaddexp(log_mass, log_share)
             all_weights.append(log_weights)
@@ -147,10 +151,15 @@ class SizedLaw:
             _warn_if_few(np.concatenate(all_weights), _LEAST_EFFECTIVE, "Use complete to rank what they lack")
         return total
 
+    def _utilities(self, sizes: Array) -> Array:
+        """Return the items' utilities in baskets of each size (sizes x items)."""
+        utilities = self._levels + self._ranks[sizes, None] * self._slopes
+        if self._flic.log_alone is not None:
+            utilities[sizes == 1] = self._flic.log_alone
+        return utilities
+
     def _start(self, sizes: Array) -> Sequences:
-        return Sequences(
-            self._flic, self._columns, self._levels + self._ranks[sizes, None] * self._slopes, self._boosts, sizes
-        )
+        return Sequences(self._flic, self._columns, self._utilities(sizes), self._boosts, sizes)
 
     def _beam(self, given: Array, size: int) -> Array:
         """Return the likeliest sets to grow after `given` up to a size, best first, adding up the ways to each."""
@@ -191,10 +200,9 @@ class SizedLaw:
         return values, np.maximum(errors, spreads / 2 / np.sqrt(self._n_orders + spreads))
 
     def _sizes(
-        self, size: int | None, given: Array, least: int, work: int, rng: np.random.Generator
+        self, sizes: Array, given: Array, least: int, work: int, rng: np.random.Generator
     ) -> tuple[Array, Array]:
-        """Draw as many sizes as the work allows, largest first. Return them with their log importance weights."""
-        sizes = np.arange(len(given), self._n_items + 1) if size is None else np.array([size])
+        """Draw as many of these sizes as the work allows, largest first, with their log importance weights."""
         # A large basket is likelier to hold the given items.
         tilts = min(len(given), 1) * np.log(np.maximum(sizes, 1)) / 2
         chances = shares(self._log_size_law[sizes] + tilts)

@@ -8,6 +8,7 @@ from thali.baskets.queries.laws.search import SetSearch
 from thali.baskets.record._cholesky import draw_projection
 from thali.baskets.record.dpp import Dpp
 from thali.numerics.arrays import Array
+from thali.numerics.cancellation import stop_if_cancelled
 from thali.numerics.rows import Rows
 
 
@@ -33,7 +34,11 @@ class SpectralLaw:
             choices: Iterator[Array] = (rng.random(len(values)) < values / (1 + values) for _ in range(n))
         else:
             choices = iter(_choose_exactly(np.log(values), size - len(given), n, rng))
-        return [free[draw_projection(vectors[choice], 1 - rng.random(choice.sum()))] for choice in choices]
+        samples = []
+        for choice in choices:
+            stop_if_cancelled()
+            samples.append(free[draw_projection(vectors[choice], 1 - rng.random(choice.sum()))])
+        return samples
 
     def best_set(self, size: int | None, given: Array) -> Array:
         return SetSearch(self._dpp.gains, self._dpp.log_weights, given).best(size)

@@ -1,0 +1,74 @@
+"""What a trained FLIC needs to be a law of whole sets: sizes, one-item baskets, and statistics to calibrate to."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from thali.baskets.fit.corpus import Corpus, sized
+from thali.baskets.fit.executors import summed
+from thali.baskets.record.flic import Flic
+from thali.numerics.arrays import Array
+from thali.numerics.kernel import kernel
+from thali.numerics.rows import Ragged, Rows
+from thali.numerics.threads import balanced_blocks
+
+
+def with_law(flic: Flic, corpus: Corpus, counts: Array) -> Flic:
+    """`counts` says how often each item is bought with others, and has no zeros."""
+    sizes = corpus.census.sizes * (np.arange(corpus.n_items + 1) <= corpus.largest)
+    flic = replace(flic, log_size_law=log_size_law(sizes), log_alone=log_alone(corpus.census.alone, counts))
+    shared = corpus.executor.share(flic)
+    usage = summed(corpus.executor, usage_in, [(shard, corpus.largest, shared) for shard in corpus.shards])
+    return replace(flic, usage=usage if usage.any() else None)
+
+
+def log_size_law(counts: Array) -> Array:
+    """Smooth the counts of sizes. Those seen once say how much to set aside for a geometric law over all of them."""
+    spread = -np.arange(len(counts)) / np.flatnonzero(counts).mean()
+    spread[0] = -15  # no basket is empty
+    spread += np.log(1 + (counts == 1).sum()) - np.logaddexp.reduce(spread)
+    law = np.logaddexp(np.where(counts > 0, np.log(np.maximum(counts, 1)), -np.inf), spread)
+    return law - np.logaddexp.reduce(law)
+
+
+def log_alone(alone: Array, counts: Array) -> Array:
+    """Shrink the counts of one-item baskets towards the items' other purchases, by leave-one-out likelihood."""
+    shares, seen = counts / counts.sum(), alone > 0
+
+    def likelihood(strength: float) -> float:
+        return float(alone[seen] @ np.log((alone[seen] - 1 + strength * shares[seen]) / (alone.sum() - 1 + strength)))
+
+    smoothed = alone + shares * max(2.0 ** np.arange(1, 24), key=likelihood)
+    return np.log(smoothed / smoothed.sum()).astype(np.float32)
+
+
+def usage_in(sets: Rows, largest: int, flic: Flic) -> Array:
+    """Add up over each item's baskets of two or more (3 x items): one, the size's rank, and its pair gain.
+
+    The pair gain is what pair terms add to its gain, on average, when the basket's items come in a random order.
+    """
+    sets = sized(sets, 2, largest)
+    usage, sizes = np.zeros((3, len(flic.utilities))), sets.sizes
+    ranks, scales = flic.size_ranks()[sizes], flic.pair_scale(sizes) / 2
+    for part in balanced_blocks(sets.starts, 500_000):
+        starts = sets.starts[part.start : part.stop + 1]
+        _add_usage(Ragged.of(flic.pairs), starts, sets.indices, ranks[part], scales[part], usage)
+    return usage
+
+
+@kernel
+def _add_usage(pairs: Ragged, starts: Array, items: Array, ranks: Array, scales: Array, usage: Array) -> None:
+    held = np.zeros(usage.shape[1], np.float32)
+    for row in range(len(ranks)):
+        basket = items[starts[row] : starts[row + 1]]
+        for item in basket:
+            held[item] = 1
+        for item in basket:
+            pair_gain = np.float32(0)
+            for pair in range(pairs.starts[item], pairs.starts[item + 1]):
+                pair_gain += pairs.values[pair] * held[pairs.indices[pair]]
+            usage[0, item] += 1
+            usage[1, item] += ranks[row]
+            usage[2, item] += scales[row] * pair_gain
+        for item in basket:
+            held[item] = 0

@@ -1,0 +1,63 @@
+"""What `evaluate` and the report measure of set models."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+import thali
+from thali.baskets.review.scorers import baseline_scorers
+from thali.baskets.review.trial import BasketTrial
+from thali.data.samples import made_up_orders
+from thali.numerics.rows import Rows
+
+
+def measured(models, *data, **options):
+    return {(model, metric): value for model, metric, value, _ in thali.evaluate(models, *data, **options).rows()}
+
+
+def test_the_counting_baseline_by_hand():
+    train = thali.read_baskets([["a", "b"], ["a", "b", "c"], ["a"], ["c", "d"]])
+    scorers = dict(baseline_scorers(thali.baskets.Modular().fit(train)._record, train.sets, train.sets))
+    scores = scorers["bought together"](Rows(np.array([0, 1, 3]), np.int32([0, 0, 2])))[:, [1, 3]]
+    np.testing.assert_allclose(
+        scores, [[1.5 / 13 + 0.001, 0.0005], [1.5 / 13 + 0.5 / 12 + 0.001, 1 / 12 + 0.0005]], 1e-6
+    )
+
+
+def test_small_carts_hold_only_a_few_of_their_baskets_items():
+    sizes = []
+
+    @dataclass(kw_only=True, eq=False)
+    class Watching(thali.baskets.Modular):
+        def complete(self, basket, **options):
+            sizes.append(len(basket))
+            return super().complete(basket, **options)
+
+    found = measured(Watching(), [list("abcdefg"), list("abcdef")], test=[list("abcdef")])
+    assert sorted(set(sizes)) == [1, 3, 5]
+    assert max(found["Watching", "mrr_1_item"], found["Watching", "mrr_3_items"]) < found["Watching", "mrr"] == 1
+
+
+@pytest.mark.parametrize("query", ["complete", "complete_many"])
+def test_a_subclass_is_judged_by_its_own_lists(query):
+    def overriding(change):
+        def own(self, *arguments, **options):
+            return change(getattr(thali.BasketModel, query)(self, *arguments, **options))
+
+        return type("Own", (thali.BasketModel,), {query: own})()
+
+    models = {"parent": thali.BasketModel(), "same": overriding(lambda frame: frame)}
+    found = measured(
+        models | {"reversed": overriding(lambda frame: frame.reverse())}, made_up_orders(200), test_size=0.05
+    )
+    for metric in ("mrr", "hits@10", "mrr_1_item", "mrr_3_items"):
+        assert found["same", metric] == pytest.approx(found["parent", metric])
+    assert found["reversed", "mrr"] < found["parent", "mrr"] / 2
+    assert found["reversed", "hits@10"] == pytest.approx(found["parent", "hits@10"])
+
+
+def test_a_saved_model_is_compared_with_its_own_counts(shop):
+    test = thali.read_baskets(made_up_orders(300, seed=1))
+    baselines = dict(BasketTrial.of(shop, None, test, 10, np.random.default_rng(0)).baselines())
+    assert baselines["bought together"]["mrr_1_item"].value > 2 * baselines["popularity"]["mrr_1_item"].value
