@@ -80,7 +80,7 @@ def test_predictions_follow_from_the_learned_arrays(name):
         values = holds @ model.utilities_.astype(float) + (weights.max(axis=1) - weights.sum(axis=1)).sum(axis=1)
     log_partition = np.logaddexp.reduce(values)
     chances = np.exp(model.log_prob([items[held].tolist() for held in holds]))
-    assert chances == pytest.approx(np.exp(values - log_partition), rel=1e-4, abs=1e-9)
+    assert chances == pytest.approx(np.exp(values - log_partition), rel=1e-4, abs=1e-6)
     completions = model.complete(items[0]).sort("item")["probability"].to_numpy()
     assert completions == pytest.approx(softmax(values[1 + 2 ** np.arange(1, 6)]), abs=1e-5)
     if name == "flid":

@@ -1,14 +1,16 @@
 """What `evaluate` and the report measure of set models."""
 
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 import pytest
 
 import thali
+from thali.baskets.review.findings import BasketFindings
 from thali.baskets.review.scorers import baseline_scorers
 from thali.baskets.review.trial import BasketTrial
-from thali.data.samples import made_up_orders
+from thali.data.samples import OCCASIONS, made_up_orders
 from thali.numerics.rows import Rows
 
 
@@ -61,3 +63,13 @@ def test_a_saved_model_is_compared_with_its_own_counts(shop):
     test = thali.read_baskets(made_up_orders(300, seed=1))
     baselines = dict(BasketTrial.of(shop, None, test, 10, np.random.default_rng(0)).baselines())
     assert baselines["bought together"]["mrr_1_item"].value > 2 * baselines["popularity"]["mrr_1_item"].value
+
+
+def test_the_reports_dimensions_say_only_what_the_baskets_bear_out(shop):
+    needs = {item: (name, need) for name, needs in OCCASIONS.items() for need in needs for item in need}
+    cards = [next(iter(card.lists.items())) for card in BasketFindings.of(shop).dimensions()]
+    assert {heading for heading, _ in cards} == {"Keep apart", "Go together"}
+    for heading, items in cards:
+        pairs = combinations(items, 2) if heading == "Keep apart" else [(items[0], item) for item in items[1:]]
+        for one, other in ((needs[item] for item in pair) for pair in pairs):
+            assert (one[0] == other[0] and one != other) == (heading == "Go together")

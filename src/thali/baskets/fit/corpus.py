@@ -111,7 +111,7 @@ class Corpus:
         lone = (alone >= max(_LONE_BASKETS, _LONE_SALES * self.n_baskets)) & (alone >= _LONE_SHARE * counts)
         if lone.any() and alone[~lone].sum() < counts[~lone].sum() / 4:
             problem = f"Found {counted(int(lone.sum()), 'best seller')} nearly always bought alone"
-            found = examples(self.ids[item] for item in np.flatnonzero(lone) if self.ids)
+            found = examples(self.ids[item] for item in np.flatnonzero(lone).tolist() if self.ids)
             warn(Remark(problem, found, "A one-item basket does not make its item likelier to join a cart."))
 
 

@@ -7,9 +7,12 @@ import numpy as np
 import polars as pl
 
 from thali.baskets.base import SetModel
+from thali.baskets.queries.laws.law import open_gains
 from thali.baskets.record.flic import Flic
 from thali.data.ids import Id
-from thali.review.findings import MOST_CARDS, SUBJECTS, WELL_KNOWN, Card, Findings
+from thali.numerics.arrays import Array
+from thali.numerics.rows import Rows
+from thali.review.findings import MOST_CARDS, SUBJECTS, TOP, WELL_KNOWN, Card, Findings
 
 
 class BasketFindings(Findings):
@@ -28,11 +31,34 @@ class BasketFindings(Findings):
         if not isinstance(flic := self.model._record.distribution, Flic):
             return []
         cards, pool = list[Card](), self.commonest(WELL_KNOWN)
-        for at in np.argsort(-(self.counts @ flic.weights**2), kind="stable")[:MOST_CARDS]:
-            weights, heading = flic.weights[:, at], "Keep apart" if flic.signs[at] > 0 else "Go together"
-            if flic.signs[at] and len(top := self.top(weights, pool, weights[pool].max() / 10)) > 1:
-                cards.append(Card(f"Dimension {len(cards) + 1}", {heading: top}))
+        spreads = flic.weights - flic.weights.min(axis=0)  # what all items share tells none apart
+        for at in np.argsort(-(self.counts @ spreads**2), kind="stable")[:MOST_CARDS]:
+            weights, is_apart = spreads[:, at], flic.signs[at] > 0
+            top = pool[np.argsort(-weights[pool], kind="stable")[:TOP]]
+            top = self._borne_out(flic, top[weights[top] > weights[pool].max() / 10], is_apart)
+            if flic.signs[at] and len(top) > 1:
+                heading = "Keep apart" if is_apart else "Go together"
+                cards.append(Card(f"Dimension {len(cards) + 1}", {heading: [self.labels[item] for item in top]}))
         return cards
+
+    def _borne_out(self, flic: Flic, items: Array, is_apart: bool) -> Array:
+        """Keep those of a dimension's items that the whole model keeps apart from each other, or beside the first.
+
+        A dimension may only offset others, or a pair term.
+        """
+        carts = Rows(np.arange(len(items) + 1), items.astype(np.int32))
+        gains = open_gains(flic.gains, carts)
+        shares = self.counts[items] / (self.counts.sum() - self.counts[items, None] + 1e-9)
+        attracts = np.exp(gains - np.logaddexp.reduce(gains, axis=1, keepdims=True, initial=-1e30))[:, items] > shares
+        attracts |= (
+            self.model._record.relations.complements.take(items).matrix(len(self.counts)).toarray()[:, items] > 0
+        )
+        attracts |= attracts.T
+        kept: list[int] = []
+        for place in range(len(items)):
+            if not kept or (not attracts[place, kept].any() if is_apart else attracts[place, 0]):
+                kept.append(place)
+        return items[kept]
 
     def relations(self) -> list[Card]:
         replaceable = self.commonest(len(self.ids))

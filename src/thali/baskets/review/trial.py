@@ -82,7 +82,7 @@ class BasketTrial(Trial):
 
     def baselines(self) -> Iterator[tuple[str, Scores]]:
         has_likelihoods = self._train is not None and len(self._whole) > 0
-        for name, scorer in baseline_scorers(self._record, self._train and self._train.sets, self._sets):
+        for name, scorer in baseline_scorers(self._record, self._train.sets if self._train else None, self._sets):
             likelihood = {"llri": self._llri(self._modular[0])} if name == "popularity" and has_likelihoods else {}
             yield name, self._completion(scorer) | likelihood
         if has_likelihoods:

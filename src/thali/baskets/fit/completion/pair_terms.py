@@ -33,7 +33,7 @@ class PairTerms:
         pairs = partners.pairs
         counts, expected = pairs.values - held_out, partners.expected(pairs) * np.float32(kept_share)
         # The larger the catalogue, the more pairs look related by luck.
-        least = np.sqrt(0.7 * max(np.log(max(np.count_nonzero(partners.counts), 1) / MOST_PARTNERS), 0))
+        least = np.sqrt(0.7 * max(np.log(max(int(np.count_nonzero(partners.counts)), 1) / MOST_PARTNERS), 0))
         roots = np.sqrt(partners.counts * kept_share + _SHRINKAGE).astype(np.float32)
         owners = pairs.owners()
         excess = counts - expected - np.sqrt(np.maximum(counts, 0)) / 4

@@ -84,9 +84,11 @@ class CoPurchases:
         leanings = np.log1p(sums.roots / usual.roots) - np.log1p(sums.inverse_roots / usual.inverse_roots)
         firsts = sums.starts + self.alone + counts / counts.sum()
         return Reranker(
-            replace(rows, values=rows.data / totals.repeat(rows.sizes)),
-            *(values.astype(np.float32) for values in (counts / counts.sum(), leanings, np.log(firsts / firsts.sum()))),
-            coefficients,
+            neighbours=replace(rows, values=rows.data / totals.repeat(rows.sizes)),
+            shares=(counts / counts.sum()).astype(np.float32),
+            size_leanings=leanings.astype(np.float32),
+            first_items=np.log(firsts / firsts.sum()).astype(np.float32),
+            coefficients=coefficients,
         )
 
 

@@ -206,7 +206,7 @@ class SizedLaw:
         # A large basket is likelier to hold the given items.
         tilts = min(len(given), 1) * np.log(np.maximum(sizes, 1)) / 2
         chances = shares(self._log_size_law[sizes] + tilts)
-        count = int(work / max(self._n_items, _LEAST_ROW) / max(chances @ sizes, 1))
+        count = int(work / max(self._n_items, _LEAST_ROW) / max(float(chances @ sizes), 1))
         drawn = stratified(chances, max(count, least, _LEAST_BASKETS), rng)[::-1]
         return sizes[drawn], -tilts[drawn]
 
