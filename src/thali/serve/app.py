@@ -16,7 +16,7 @@ import thali
 from thali.serve.answers import Answer, endpoint, invalid
 from thali.serve.browsing import browsing_routes, page
 from thali.serve.guards import Guards, Origins, refusal
-from thali.serve.metrics import Metrics, Observed
+from thali.serve.metrics import Metrics, Metered
 from thali.serve.options import Options
 from thali.serve.routes import routes
 from thali.serve.watched import Served
@@ -57,7 +57,7 @@ def create_app(served: Served, options: Options) -> ASGIApp:
     guarded: ASGIApp = Guards(app, options.token)
     if options.origins:
         guarded = Origins(guarded, options.origins)
-    return Observed(guarded, metrics, {"/", *app.openapi()["paths"]})
+    return Metered(guarded, metrics, {"/", *app.openapi()["paths"]})
 
 
 def _health(served: Served) -> dict[str, Any]:

@@ -41,7 +41,7 @@ class Metrics:
         return generate_latest(self._registry)
 
 
-class Observed:
+class Metered:
     """Counts and times each request. Paths that are no route share one label, so that labels stay few."""
 
     def __init__(self, app: ASGIApp, metrics: Metrics, paths: Collection[str]) -> None:
