@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from thali.baskets.record.pair_counts import LEVELS, PairCounts, Standing
+from thali.baskets.record.pair_counts import PairCounts, Standing, shared_baskets
 from thali.numerics.arrays import Array, starts_of
 from thali.numerics.rows import Rows
 from thali.numerics.threads import Workers, balanced_blocks
@@ -22,8 +22,8 @@ def best_partners(
         partners = pairs.partners(subjects[block])
         merits = Rows(partners.starts, partners.indices, standing.merits(partners.indices, partners.data))
         lists = pick_among(merits, options.take(np.arange(block.start, block.stop)), variety)
-        codes = partners.data[np.searchsorted(partners.keys(), lists.keys()).clip(max=len(partners.indices) - 1)]
-        return Rows(lists.starts, lists.indices, codes // LEVELS + 1)
+        codes = partners.data[np.searchsorted(partners.keys(), lists.keys())]
+        return Rows(lists.starts, lists.indices, shared_baskets(codes))
 
     parts = balanced_blocks(starts_of(pairs.sizes[subjects]), _BLOCK_PAIRS)
     if len(parts) < 2:

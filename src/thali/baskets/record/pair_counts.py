@@ -6,15 +6,16 @@ from typing import NamedTuple
 import numpy as np
 
 from thali.baskets.record._varints import decode_rows
-from thali.numerics.arrays import Array, expect, expect_array, starts_of
+from thali.numerics.arrays import Array, expect, expect_array, single, starts_of
 from thali.numerics.rows import Ragged, Rows
 
-LEVELS = 32  # of the size of a pair's baskets
+_LEVEL_BITS = 5
+LEVELS = 1 << _LEVEL_BITS  # of the size of a pair's baskets
 _SMALL_BASKET, _LEVEL_STEP = 30, 0.125  # a basket's level is the logarithm of (its size + 30), in such steps
 
 # Chosen on validation periods of four shops: see docs/methods/catalogue.md.
 _SIZE_POWER = 0.25
-_TIE_POWER, _BEST_SELLER_POWER = 0.12, 0.02
+_TIE_POWER = 0.1
 _TREND_POWER = 0.3
 
 
@@ -23,23 +24,25 @@ def size_levels(sizes: Array) -> Array:
     return np.minimum(levels.round(), LEVELS - 1).astype(np.int64)
 
 
+def shared_baskets(codes: Array) -> Array:
+    return (codes >> _LEVEL_BITS) + 1
+
+
 class Standing(NamedTuple):
     """The terms of a partner's rank that depend on it alone."""
 
-    log_counts: Array
-    offsets: Array
+    popularity: Array
+    trends: Array
 
     @classmethod
     def of(cls, counts: Array, recent: Array) -> "Standing":
-        log_counts = np.log(counts, dtype=np.float32)
-        trends = np.log((recent + 3) / (counts + 3), dtype=np.float32)
-        return cls(log_counts, _TREND_POWER * trends - _BEST_SELLER_POWER * log_counts)
+        return cls(single(_TIE_POWER * np.log(counts)), single(_TREND_POWER * np.log((recent + 3) / (counts + 3))))
 
     def merits(self, partners: Array, codes: Array) -> Array:
         """Rank pairs by their count. Large baskets say less, and among few meetings popularity breaks the tie."""
-        counts = (codes // LEVELS + 1).astype(np.float32)
-        merits = np.log(counts) - (codes % LEVELS).astype(np.float32) * (_SIZE_POWER * _LEVEL_STEP)
-        return merits + _TIE_POWER * self.log_counts[partners] / counts + self.offsets[partners]
+        counts = shared_baskets(codes).astype(np.float32)
+        merits = np.log(counts) - (codes & LEVELS - 1).astype(np.float32) * (_SIZE_POWER * _LEVEL_STEP)
+        return merits + self.popularity.take(partners) / counts + self.trends.take(partners)
 
 
 @dataclass(frozen=True, eq=False)

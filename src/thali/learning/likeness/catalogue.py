@@ -11,7 +11,7 @@ from thali.data.items import SideTable
 from thali.data.tables import headers
 from thali.learning.likeness._compare import Profiles, compare, gather_holders
 from thali.learning.likeness.traits import Amounts, Tokens, find_traits, holds_names
-from thali.learning.likeness.weights import PairSample, weigh
+from thali.learning.likeness.weights import weigh
 from thali.numerics.arrays import Array, single, starts_of
 from thali.numerics.rows import Ragged, Rows
 from thali.numerics.threads import blocks, one_blas_thread
@@ -60,9 +60,8 @@ class PaperLikeness:
 
         `behaviour` is a dense or sparse matrix with rows of length 1, which point the same way for like items.
         """
-        traits = find_traits(items, table)
         with one_blas_thread():
-            weights, kinds = weigh(traits, PairSample.of(behaviour, counts))
+            traits, weights, kinds = weigh(find_traits(items, table), behaviour, counts)
         tokens, n_tokens = Rows.empty(len(items), np.float32), 0
         amounts, by_label = list[tuple[Array, float]](), dict[str, float]()
         for trait, weight in zip(traits, weights.tolist(), strict=True):

@@ -94,8 +94,7 @@ def _readings(column: SideColumn) -> Iterator[Trait]:
     may_be_code = column.kind == "text" or (column.kind == "number" and bool((numbers % 1 == 0).all()))
     if may_be_code:
         shared = cells.where(holders[cells.indices] > 1)
-        values = single(shared.sizes[shared.owners()] ** -0.5)
-        yield Tokens(column.label, Rows(shared.starts, shared.indices, values), column.n_values, is_category=True)
+        yield Tokens(column.label, unit_rows(shared, np.ones(len(shared.indices))), column.n_values, is_category=True)
     if column.kind != "text":
         ranks = (holders.cumsum() - holders / 2) / holders.sum()
         if len(numbers) > 2:
@@ -131,6 +130,10 @@ def _weighted_words(label: str, words: Rows) -> Tokens:
     words = Rows.from_keys(np.unique(pack(words.owners(), words.indices)), len(words))
     holders = np.bincount(words.indices)
     words = words.where((holders[words.indices] > 1) & (holders[words.indices] < len(words)))
-    squares = np.log(len(words) / holders[words.indices])
-    values = single(np.sqrt(squares / np.bincount(words.owners(), squares)[words.owners()]))
-    return Tokens(label, Rows(words.starts, words.indices, values), len(holders), is_category=False)
+    return Tokens(label, unit_rows(words, np.log(len(words) / holders[words.indices])), len(holders), is_category=False)
+
+
+def unit_rows(rows: Rows, shares: Array) -> Rows:
+    """Give each row length 1, with squared values in proportion to `shares`."""
+    owners = rows.owners()
+    return Rows(rows.starts, rows.indices, single(np.sqrt(shares / np.bincount(owners, shares)[owners])))

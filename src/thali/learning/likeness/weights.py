@@ -1,10 +1,12 @@
 """Which traits matter: those that items which behave alike share more often than chance explains."""
 
+from dataclasses import replace
+from itertools import compress
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from thali.learning.likeness.traits import Amounts, Tokens, Trait
+from thali.learning.likeness.traits import Amounts, Tokens, Trait, unit_rows
 from thali.numerics.arrays import Array
 from thali.numerics.keys import pack
 from thali.numerics.rows import Rows
@@ -19,21 +21,22 @@ _SIGNIFICANT = 4.0  # standard errors
 _TELLING = 0.15  # a trait that says what an item is has at least this excess of matches among neighbours
 _PRIOR_WEIGHT = 3.0  # of categories and words, where the data is too thin to weigh them
 _PRECISION = 0.3  # of the prior on each weight
+_PRIOR_HOLDERS, _LEAST_COSINE = 2, 0.005  # a word with few holders is taken to be as telling as most
 _NESTED = 0.8  # a column is coarser than another if this share of the other's matches are matches of its own
 
 
 class PairSample(NamedTuple):
-    """Pairs of items that behave alike, then as many times `_CHANCE_PAIRS` of the same items paired at random."""
+    """Pairs of items that behave alike, followed by more pairs of the same items, matched at random."""
 
     first: Array
     second: Array
     n_alike: int
 
     @classmethod
-    def of(cls, behaviour: Any, counts: Array) -> Self:
-        pool = np.argsort(-counts, kind="stable")[: min(_POOL, np.count_nonzero(counts))]
+    def of(cls, behaviour: Any, pool: Array) -> Self:
+        """`behaviour` has a row for each item of the pool."""
         subjects = np.arange(0, len(pool), max(-(-len(pool) // _SUBJECTS), 1))
-        cosines = behaviour[pool[subjects]] @ behaviour[pool].T
+        cosines = behaviour[subjects] @ behaviour.T
         cosines = cosines if isinstance(cosines, np.ndarray) else cosines.toarray()
         cosines[np.arange(len(subjects)), subjects] = 0
         nearest = top_n(cosines, _NEIGHBOURS)
@@ -43,26 +46,47 @@ class PairSample(NamedTuple):
         first, second, n_alike = np.tile(first, _CHANCE_PAIRS + 1), np.append(second, shuffled), len(first)
         return cls(first[first != second], second[first != second], n_alike)
 
+    def matches(self, traits: list[Trait]) -> Array:
+        found = np.array([trait.matches(self.first, self.second) for trait in traits], np.float64)
+        return found.reshape(len(traits), len(self.first))
+
 
 class Weighing(NamedTuple):
+    traits: list[Trait]
     weights: Array  # the log odds that a full match in each trait adds to two items' behaving alike
     kinds: list[Tokens]  # the column that says what kind of thing an item is, then any wider ones
 
 
-def weigh(traits: list[Trait], pairs: PairSample) -> Weighing:
-    matches = np.array([trait.matches(pairs.first, pairs.second) for trait in traits], np.float64)
-    matches = matches.reshape(len(traits), len(pairs.first))
-    excess, error = _excess(matches, pairs)
-    weights = np.zeros(len(traits))
-    if (proven := excess > _SIGNIFICANT * error).any():
-        weights[proven] = _regression(matches[proven], pairs.n_alike)
-        columns = {at: each for at, each in enumerate(traits) if isinstance(each, Tokens) and each.is_category}
-        columns = {at: column for at, column in columns.items() if proven[at]}
-        return Weighing(weights, _kinds([*columns.values()], matches[[*columns]], pairs))
-    # Nothing is proven, so believe the table as far as the data does not refute it.
-    for at in np.flatnonzero(excess + 3 * error > _TELLING):
-        weights[at] = 1 if isinstance(traits[at], Amounts) else _PRIOR_WEIGHT
-    return Weighing(weights, [])
+def weigh(traits: list[Trait], behaviour: Any, counts: Array) -> Weighing:
+    pool = np.argsort(-counts, kind="stable")[: min(_POOL, np.count_nonzero(counts))]
+    behaviour = behaviour[pool]
+    pairs = PairSample.of(behaviour, pool)
+    excess, error = _excess(pairs.matches(traits), pairs)
+    if not (is_proven := excess > _SIGNIFICANT * error).any():
+        # Believe the table as far as the data does not refute it.
+        believed = list(compress(traits, excess + 3 * error > _TELLING))
+        return Weighing(believed, np.array([1 if isinstance(each, Amounts) else _PRIOR_WEIGHT for each in believed]), [])
+    proven = [
+        _with_telling_words(each, behaviour, pool) if isinstance(each, Tokens) and not each.is_category else each
+        for each in compress(traits, is_proven)
+    ]
+    matches = pairs.matches(proven)
+    columns = {at: each for at, each in enumerate(proven) if isinstance(each, Tokens) and each.is_category}
+    return Weighing(proven, _regression(matches, pairs.n_alike), _kinds([*columns.values()], matches[[*columns]], pairs))
+
+
+def _with_telling_words(words: Tokens, behaviour: Any, pool: Array) -> Tokens:
+    """Weigh each word also by the mean cosine between its holders, so that "lunch bag" counts for more than "red"."""
+    held = words.rows.take(pool)
+    used, columns = np.unique(held.indices, return_inverse=True)
+    holders, others = Rows(held.starts, columns).matrix(len(used)).T, np.bincount(columns) - 1
+    sums, squares, total = holders @ behaviour, (behaviour * behaviour).sum(axis=1), behaviour.sum(axis=0)
+    cosines = ((sums * sums).sum(axis=1) - holders @ squares) / np.maximum(others * (others + 1), 1)
+    cosines -= (total @ total - squares.sum()) / (len(pool) * (len(pool) - 1))
+    typical = max(float(np.median(cosines[others > 0])), _LEAST_COSINE)
+    factors = np.full(words.n_tokens, typical)
+    factors[used] = np.maximum((others * cosines + _PRIOR_HOLDERS * typical) / (others + _PRIOR_HOLDERS), _LEAST_COSINE)
+    return replace(words, rows=unit_rows(words.rows, words.rows.data**2 * factors[words.rows.indices]))
 
 
 def _excess(matches: Array, pairs: PairSample) -> tuple[Array, Array]:
