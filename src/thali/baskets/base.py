@@ -20,7 +20,7 @@ from thali.data.features import Features
 from thali.data.files import PathLike
 from thali.data.ids import Id, Ids, Unknown
 from thali.data.side import read_side_tables
-from thali.errors import InputError, collect_notes
+from thali.errors import InputError, collect_notes, option
 from thali.model.run import Run
 from thali.model.settings import check_settings, check_value
 from thali.numerics.rows import Rows
@@ -61,6 +61,11 @@ class SetModel(SetInference, ItemRelations):
             raise InputError(f"{type(self).__name__} fits on one machine only. BasketModel fits on a cluster.")
         check_settings(self)
         check_value("new_items", new_items, bool)
+        if new_items and item_features is None:
+            problem = (
+                f"{option('new_items')} lists what only the item table has, so it needs {option('item_features')}."
+            )
+            raise InputError(problem, argument="new_items")
         data = read_baskets(data) if cluster is None else data
 
         def train(run: Run) -> SetRecord:

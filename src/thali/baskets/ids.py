@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 import polars as pl
 
-from thali.baskets.queries.assortment import Assortment
+from thali.baskets.queries.assortment import SetAssortment
 from thali.baskets.record.flic import Flic
 from thali.baskets.record.sets import SetRecord
 from thali.data.ids import Id, Ids, Unknown, Vocabulary, as_list, is_one
@@ -40,11 +40,11 @@ class SetIds(Model[SetRecord]):
         return distribution
 
     @property
-    def _assortment(self) -> Assortment:
+    def _assortment(self) -> SetAssortment:
         record, table = self._record, self._table()
-        known: Assortment | None = vars(self).get("_derived")
+        known: SetAssortment | None = vars(self).get("_derived")
         if known is None or known.record is not record or known.table is not table:
-            known = vars(self)["_derived"] = Assortment(record, table)
+            known = vars(self)["_derived"] = SetAssortment(record, table)
         return known
 
     def _context(self, basket: Ids, unknown: Unknown) -> Array:

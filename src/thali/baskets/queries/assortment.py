@@ -17,7 +17,6 @@ from thali.selection.options import ListOptions
 from thali.selection.variety import Variety
 
 _FEW = 500  # for more new items than this, the donors of all are found, and kept
-_SHARE_OF_DONORS = 0.5  # donors lean to best sellers, so a new item is expected to sell less than they do
 
 
 class Loans(NamedTuple):
@@ -38,7 +37,7 @@ class Loans(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Assortment:
+class SetAssortment:
     """All is derived on first use, so a model that never meets a new item pays nothing, and nor does `with_items`."""
 
     record: SetRecord
@@ -87,18 +86,17 @@ class Assortment:
         counts, found = self.record.relations.counts, self.likeness.donors(new)
         sizes = np.zeros(len(self.items) - self.n_sold, np.int64)
         sizes[new - self.n_sold] = found.sizes
-        donors, unknown = replace(found, starts=starts_of(sizes)), sizes == 0
-        matrix = donors.matrix(self.n_sold, donors.data)
-        sales = np.where(unknown, self._median_sales, _SHARE_OF_DONORS * np.exp(matrix @ np.log(counts)))
-        return Loans(donors, single(sales), single(sales / np.where(unknown, counts.sum(), matrix @ counts)))
+        donors, sales = replace(found, starts=starts_of(sizes)), self._expected_sales
+        donors_sales = np.where(sizes > 0, donors.matrix(self.n_sold, donors.data) @ counts, counts.sum())
+        return Loans(donors, sales, single(sales / donors_sales))
 
     @cached_property
     def _all_loans(self) -> Loans:
         return self._loans(np.arange(self.n_sold, len(self.items)))
 
     @cached_property
-    def _median_sales(self) -> float:
-        return float(np.median(self.record.relations.counts))
+    def _expected_sales(self) -> Array:
+        return self.likeness.expected_sales(self.record.recent_counts)[self.n_sold :]
 
     @cached_property
     def _wide_variety(self) -> Variety:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from thali.baskets.queries.assortment import Assortment, Loans, widened
+from thali.baskets.queries.assortment import SetAssortment, Loans, widened
 from thali.baskets.record.sets import Distribution, SetRecord
 from thali.numerics.arrays import Array
 from thali.numerics.rows import Rows
@@ -19,7 +19,7 @@ _LEAST_CHANCE = np.float32(1e-30)
 
 
 def complete(
-    contexts: Rows, options: ListOptions, assortment: Assortment, n_jobs: int | None = 1, cluster: str | None = None
+    contexts: Rows, options: ListOptions, assortment: SetAssortment, n_jobs: int | None = 1, cluster: str | None = None
 ) -> Rows:
     """Return each context's list. The values are log probabilities, which the options do not change."""
     record = assortment.record

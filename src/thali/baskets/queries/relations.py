@@ -5,7 +5,7 @@ An item's context (the record's `company`) is the items that it is bought with, 
 
 import numpy as np
 
-from thali.baskets.queries.assortment import Assortment, Loans
+from thali.baskets.queries.assortment import SetAssortment, Loans
 from thali.baskets.record.relations import OWN_WEIGHT, Relations
 from thali.numerics.arrays import Array, single
 from thali.numerics.linear import leading_subspace
@@ -54,7 +54,7 @@ def similarities(relations: Relations, mixture: Rows, loans: Loans | None) -> Ar
     return scores if loans is None else np.append(scores, loans.average(scores))
 
 
-def replacements(assortment: Assortment, subject: int, loans: Loans | None) -> tuple[Array, Array]:
+def replacements(assortment: SetAssortment, subject: int, loans: Loans | None) -> tuple[Array, Array]:
     """Return the log score of each item as a replacement (-inf if it is none), and a score from 0 to 1 to show.
 
     Items of the subject's kind come first, then those of its wider kinds. Within each, what sells now leads.

@@ -21,6 +21,8 @@ N_DONORS = 16
 _HOLDERS = 128  # of each token, the best sellers that are considered as donors
 _SHARPNESS = 1.0  # a donor's weight is exp(this x likeness) x sales ** _SALES_POWER
 _SALES_POWER = 0.5
+_PRIOR_ITEMS = 2  # with mean sales, in every category
+_FAINT = 1e-3  # the weight of the mean of all items, which decides only for an item with no trait
 
 
 def with_table_items(items: Vocabulary, table: SideTable | None) -> Vocabulary:
@@ -94,6 +96,18 @@ class PaperLikeness:
         is_own = np.zeros(self.profiles.n_tokens, bool)
         is_own[tokens[item]] = True
         return np.diff(starts_of(is_own[tokens.indices])[tokens.starts]) > 0
+
+    def expected_sales(self, sales: Array) -> Array:
+        """Guess every item's sales from the mean `sales` of the items that share each of its categories and words.
+
+        Donors lean to best sellers, so their own sales would be a poor guess.
+        """
+        tokens, n_tokens = Rows(*self.profiles.tokens), self.profiles.n_tokens
+        sales = np.pad(sales, (0, len(tokens) - len(sales)))
+        holders, mean = tokens.matrix(n_tokens).T, sales.sum() / max(np.count_nonzero(sales), 1)
+        logs = np.log((holders @ sales + _PRIOR_ITEMS * mean) / (holders @ (sales > 0) + _PRIOR_ITEMS))
+        weights = tokens.matrix(n_tokens, tokens.data**2)
+        return single(np.exp((weights @ logs + _FAINT * np.log(mean)) / (weights.sum(axis=1) + _FAINT)))
 
     def donors(self, subjects: Array, n: int = N_DONORS) -> Rows:
         """Return, for each subject, up to n other items with sales that it can borrow from, the best first.

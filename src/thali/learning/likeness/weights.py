@@ -65,14 +65,18 @@ def weigh(traits: list[Trait], behaviour: Any, counts: Array) -> Weighing:
     if not (is_proven := excess > _SIGNIFICANT * error).any():
         # Believe the table as far as the data does not refute it.
         believed = list(compress(traits, excess + 3 * error > _TELLING))
-        return Weighing(believed, np.array([1 if isinstance(each, Amounts) else _PRIOR_WEIGHT for each in believed]), [])
+        return Weighing(
+            believed, np.array([1 if isinstance(each, Amounts) else _PRIOR_WEIGHT for each in believed]), []
+        )
     proven = [
         _with_telling_words(each, behaviour, pool) if isinstance(each, Tokens) and not each.is_category else each
         for each in compress(traits, is_proven)
     ]
     matches = pairs.matches(proven)
     columns = {at: each for at, each in enumerate(proven) if isinstance(each, Tokens) and each.is_category}
-    return Weighing(proven, _regression(matches, pairs.n_alike), _kinds([*columns.values()], matches[[*columns]], pairs))
+    return Weighing(
+        proven, _regression(matches, pairs.n_alike), _kinds([*columns.values()], matches[[*columns]], pairs)
+    )
 
 
 def _with_telling_words(words: Tokens, behaviour: Any, pool: Array) -> Tokens:
