@@ -96,7 +96,7 @@ def plain_partners(past, n=10):
 
 
 def page_measures(pages, data):
-    """For each line of a later order of two or more: how many of its page's partners the order holds, and what share."""
+    """For each line of a later order: the share of its page that the order holds, and of the order on its page."""
     later = data.future.select("basket", "item").join(data.past, on="item", how="semi")
     later = later.with_columns(others=pl.len().over("basket") - 1).filter(pl.col("others") > 0)
     hits = later.join(pages.select("item", "partner"), on="item")
@@ -331,7 +331,8 @@ start = time.perf_counter()
 encoder = TransactionEncoder().fit(lists)
 sets = fpgrowth(pd.DataFrame(encoder.transform(lists), columns=encoder.columns_), float(sys.argv[2]), max_len=2)
 found = association_rules(sets, len(lists), min_threshold=0)
-print(f"  {time.perf_counter() - start:.2f} s of work: {len(found):,} rules for {found['antecedents'].nunique():,} products")
+products = found["antecedents"].nunique()
+print(f"  {time.perf_counter() - start:.2f} s of work: {len(found):,} rules for {products:,} products")
 """
 
 

@@ -14,7 +14,7 @@ from thali.data.ids import Id, Ids, Unknown, as_list, is_one
 from thali.errors import InputError, blaming, option, warn
 from thali.numerics.rows import Rows
 from thali.numerics.threads import one_blas_thread
-from thali.selection.lists import pick
+from thali.selection.lists import pick, pick_among
 from thali.selection.options import BatchArguments, ListArguments, ListOptions, list_query
 
 
@@ -72,10 +72,10 @@ class ItemRelations(SetIds):
         else:
             loans = assortment.loans(options, subject)
             variety = assortment.variety(options, loans)
-            logs, scores = relations.replacements(assortment, subject[0], loans)
-            chosen = pick(logs[None, : len(variety.vectors)], options, variety).indices
-            found = self._frame(chosen, score=scores[chosen])
-            has_any = bool((logs[: assortment.n_sold] > -np.inf).any())
+            offers, scores = relations.replacements(assortment, subject[0], loans)
+            chosen = pick_among(offers.where(offers.indices < len(variety.vectors)), options, variety).indices
+            found = self._frame(chosen, score=scores[np.searchsorted(offers.indices, chosen)])
+            has_any = bool((offers.indices < assortment.n_sold).any())
         if len(subject) and options.n and not len(found):
             warn(self._why_no_substitute(subject[0], has_any))
         return found
@@ -91,7 +91,7 @@ class ItemRelations(SetIds):
         if not (subject >= assortment.n_sold).any():
             return self._supported(complements.take(subject), options)
         donors = relations.sources(subject[0], assortment.n_sold, assortment.loans(ListOptions(0), subject))
-        scores = relations.mixed(complements, donors)
+        scores = relations.mixed(complements, donors, assortment.n_sold)
         return self._supported(Rows.one(np.flatnonzero(scores).astype(np.int32), scores[scores > 0]), options)
 
     @list_query
@@ -105,7 +105,7 @@ class ItemRelations(SetIds):
         options, subject = self._options(arguments), self._subject(item, unknown)
         loans, counts = assortment.loans(options, subject), record.relations.counts
         variety = assortment.variety(options, loans)
-        counts = counts if loans is None else np.append(counts, loans.sales)
+        counts = counts if loans is None else np.append(counts, assortment.sales[assortment.n_sold :])
         scores = counts / record.relations.counts.sum()
         if len(subject):
             mixture = relations.sources(subject[0], assortment.n_sold, loans)

@@ -23,8 +23,7 @@ class Loans(NamedTuple):
     """What the new items borrow. Only those that a query needs have donors."""
 
     donors: Rows  # a row for each new item, with weights that add up to 1
-    sales: Array  # float32: what each would be expected to have sold
-    scales: Array  # float32: those sales over its donors' or, if it has none, over all sales
+    scales: Array  # float32: each one's expected sales over its donors' or, if it has none, over all sales
 
     def average(self, values: Array) -> Array:
         """Turn columns for the items with sales into columns for the new ones."""
@@ -59,6 +58,12 @@ class SetAssortment:
         return PaperLikeness.learn(self.items, self.table, contexts, relations.counts)
 
     @cached_property
+    def sales(self) -> Array:
+        """Each item's recent sales or, if it is new, those to expect."""
+        recent = self.record.recent_counts
+        return np.append(recent, self.likeness.expected_sales(recent)[self.n_sold :])
+
+    @cached_property
     def standing(self) -> Standing:
         return Standing.of(self.record.relations.counts, self.record.recent_counts)
 
@@ -86,17 +91,13 @@ class SetAssortment:
         counts, found = self.record.relations.counts, self.likeness.donors(new)
         sizes = np.zeros(len(self.items) - self.n_sold, np.int64)
         sizes[new - self.n_sold] = found.sizes
-        donors, sales = replace(found, starts=starts_of(sizes)), self._expected_sales
+        donors, sales = replace(found, starts=starts_of(sizes)), self.sales[self.n_sold :]
         donors_sales = np.where(sizes > 0, donors.matrix(self.n_sold, donors.data) @ counts, counts.sum())
-        return Loans(donors, sales, single(sales / donors_sales))
+        return Loans(donors, single(sales / donors_sales))
 
     @cached_property
     def _all_loans(self) -> Loans:
         return self._loans(np.arange(self.n_sold, len(self.items)))
-
-    @cached_property
-    def _expected_sales(self) -> Array:
-        return self.likeness.expected_sales(self.record.recent_counts)[self.n_sold :]
 
     @cached_property
     def _wide_variety(self) -> Variety:

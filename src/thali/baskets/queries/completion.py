@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from thali.baskets.queries.assortment import SetAssortment, Loans, widened
+from thali.baskets.queries.assortment import Loans, SetAssortment, widened
 from thali.baskets.record.sets import Distribution, SetRecord
 from thali.numerics.arrays import Array
 from thali.numerics.rows import Rows

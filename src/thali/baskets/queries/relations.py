@@ -5,7 +5,7 @@ An item's context (the record's `company`) is the items that it is bought with, 
 
 import numpy as np
 
-from thali.baskets.queries.assortment import SetAssortment, Loans
+from thali.baskets.queries.assortment import Loans, SetAssortment
 from thali.baskets.record.relations import OWN_WEIGHT, Relations
 from thali.numerics.arrays import Array, single
 from thali.numerics.linear import leading_subspace
@@ -29,18 +29,19 @@ def sources(subject: int, n_sold: int, loans: Loans | None) -> Rows:
     return loans.donors.take(np.array([subject - n_sold]))
 
 
-def mixed(rows: Rows, mixture: Rows) -> Array:
-    """Return the weighted sum of some rows of a square table, spread out."""
+def mixed(rows: Rows, mixture: Rows, n_items: int) -> Array:
+    """Return the weighted sum of some rows of pairs, spread out."""
     chosen = rows.take(mixture.indices)
-    return single(np.bincount(chosen.indices, chosen.data * mixture.data[chosen.owners()], len(rows)))
+    return single(np.bincount(chosen.indices, chosen.data * mixture.data[chosen.owners()], n_items))
 
 
-def cosines(relations: Relations, mixture: Rows) -> Array:
-    """Return the mean cosine of each item's context with those of the mixture's items."""
-    contexts, own = relations.company, mixed(relations.company, mixture)
+def cosines(relations: Relations, mixture: Rows, items: Array | None = None) -> Array:
+    """Return the mean cosine of some items' contexts, or of all, with those of the mixture's items."""
+    contexts = relations.company if items is None else relations.company.take(items)
+    own = mixed(relations.company, mixture, len(relations.company))
     own[mixture.indices] += OWN_WEIGHT * mixture.data
-    products = contexts.matrix(len(contexts), contexts.data) @ own
-    return single(((products + OWN_WEIGHT * own) / (1 + OWN_WEIGHT**2)).clip(0, 1))
+    products = contexts.matrix(len(own), contexts.data) @ own + OWN_WEIGHT * (own if items is None else own[items])
+    return single((products / (1 + OWN_WEIGHT**2)).clip(0, 1))
 
 
 def certainties(counts: Array, most: float) -> Array:
@@ -54,42 +55,38 @@ def similarities(relations: Relations, mixture: Rows, loans: Loans | None) -> Ar
     return scores if loans is None else np.append(scores, loans.average(scores))
 
 
-def replacements(assortment: SetAssortment, subject: int, loans: Loans | None) -> tuple[Array, Array]:
-    """Return the log score of each item as a replacement (-inf if it is none), and a score from 0 to 1 to show.
+def replacements(assortment: SetAssortment, subject: int, loans: Loans | None) -> tuple[Rows, Array]:
+    """Return one row of what could replace `subject`, ascending, with log scores, and scores from 0 to 1 to show.
 
     Items of the subject's kind come first, then those of its wider kinds. Within each, what sells now leads.
     """
     likeness, relations, n_sold = assortment.likeness, assortment.record.relations, assortment.n_sold
     mixture, n_items = sources(subject, n_sold, loans), len(assortment.items)
-    sales = np.append(assortment.record.recent_counts, np.ones(n_items - n_sold) if loans is None else loans.sales)
-    evidence, goes_with, context = (
-        np.pad(values, (0, n_items - n_sold))
-        for values in (
-            mixed(relations.substitutes, mixture),
-            mixed(relations.complements, mixture),
-            cosines(relations, mixture),
-        )
-    )
-    is_offered = np.arange(n_items) < n_sold
-    is_offered[subject] = False
-    alike = likeness.to_all(subject)
+    evidence = mixed(relations.substitutes, mixture, n_items)
+    is_open = np.ones(n_items, bool)
+    is_open[subject] = False
     matches = [kind.matches_with(subject) for kind in likeness.kinds]
-    grades = np.sum(matches, axis=0) if matches else np.zeros(n_items, np.float32)
-    # Sauce is in the same aisle as pasta, and no replacement for it. But flavours of one kind are bought together too.
-    is_partner = (matches[0] == 0) & (goes_with > 0) & (evidence == 0) if matches else np.zeros(n_items, bool)
-    grades[is_partner] = 0
-    if grades[is_offered].any():
-        is_eligible, logs = grades > 0, np.log(sales) + _WITHIN_KIND * alike + _CONTEXT_WEIGHT * context
+    if matches:
+        # Sauce is in pasta's aisle, and no replacement for it. But flavours of one kind are bought together too.
+        is_open &= (matches[0] > 0) | (evidence > 0) | (mixed(relations.complements, mixture, n_items) == 0)
+    grades = sum(matches, np.zeros(n_items, np.float32)) * is_open
+    has_kind = grades[:n_sold].any()
+    items = np.flatnonzero(grades if has_kind else is_open & (likeness.sharing(subject) | (evidence > 0)))
+    alike = likeness.between(np.array([subject]), Rows.one(items.astype(np.int32)))
+    if not has_kind:
+        is_near = (alike >= _NEARLY_AS_ALIKE * alike[items < n_sold].max(initial=0)) | (evidence[items] > 0)
+        items, alike = items[is_near], alike[is_near]
+    sold, grades = items[items < n_sold], grades[items]
+    sales = np.log(assortment.sales[items])
+    context = np.pad(cosines(relations, mixture, sold), (0, len(items) - len(sold)))
+    if has_kind:
+        logs = sales + _WITHIN_KIND * alike + _CONTEXT_WEIGHT * context
     else:
-        is_eligible = likeness.sharing(subject) & ~is_partner
-        is_eligible &= alike >= _NEARLY_AS_ALIKE * alike.max(where=is_eligible & is_offered, initial=0)
-        is_eligible |= (grades > 0) | (evidence > 0)
-        logs = _SALES_WITHOUT_KIND * np.log(sales) + alike + context
-    is_eligible[subject] = False
-    logs += _EVIDENCE_WEIGHT * evidence
-    logs -= logs.max(where=is_eligible, initial=logs.min())
-    shown = (grades + np.exp(logs.clip(max=0))) / (len(matches) + 1)
-    return single(np.where(is_eligible, logs + _GRADE_GAP * grades, -np.inf)), shown
+        logs = _SALES_WITHOUT_KIND * sales + alike + context
+    logs += _EVIDENCE_WEIGHT * evidence[items]
+    logs -= logs.max(initial=-np.inf)
+    shown = (grades + np.exp(logs)) / (len(matches) + 1)
+    return Rows.one(items.astype(np.int32), single(logs + _GRADE_GAP * grades)), shown
 
 
 def dense_vectors(relations: Relations) -> Array:

@@ -95,7 +95,7 @@ class PaperLikeness:
         tokens = Rows(*self.profiles.tokens)
         is_own = np.zeros(self.profiles.n_tokens, bool)
         is_own[tokens[item]] = True
-        return np.diff(starts_of(is_own[tokens.indices])[tokens.starts]) > 0
+        return np.diff(starts_of(is_own.take(tokens.indices))[tokens.starts]) > 0
 
     def expected_sales(self, sales: Array) -> Array:
         """Guess every item's sales from the mean `sales` of the items that share each of its categories and words.

@@ -39,7 +39,11 @@ class Tokens:
     def matches_with(self, item: int) -> Array:
         """Return every item's match with one."""
         own = self.rows.take(np.array([item]))
-        return self._matrix @ single(np.bincount(own.indices, own.data, self.n_tokens))
+        return self._by_token[:, own.indices] @ own.data
+
+    @cached_property
+    def _by_token(self) -> Any:
+        return self._matrix.tocsc()
 
     @cached_property
     def _matrix(self) -> Any:
