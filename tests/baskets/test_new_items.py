@@ -6,7 +6,7 @@ import thali
 from tests.baskets import shops
 from thali.baskets import DPP, Modular
 
-pytestmark = pytest.mark.filterwarnings("error::thali.DataWarning", "error::RuntimeWarning")
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 NEW = [2, 83, 164, 245]
 

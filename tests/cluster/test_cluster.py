@@ -104,7 +104,9 @@ def test_baskets_match_one_machine(two_nodes, tmp_path):
     shared = thali.BasketModel().fit(spread(orders, tmp_path / "orders"), cluster=two_nodes.address)
     shared.save(tmp_path / "model.thali")
     # Two fits with different seeds differ with a standard deviation of 0.3%. A tenth of the data would lose 4%.
-    assert mrr(thali.load(tmp_path / "model.thali")) == pytest.approx(mrr(thali.BasketModel().fit(orders)), rel=0.02)
+    alone = thali.BasketModel().fit(orders)
+    assert mrr(thali.load(tmp_path / "model.thali")) == pytest.approx(mrr(alone), rel=0.02)
+    assert set(shared.together(n=50).drop("rank").rows()) == set(alone.together(n=50).drop("rank").rows())
     assert shared.complete_many(contexts, cluster=two_nodes.address).equals(shared.complete_many(contexts))
 
 

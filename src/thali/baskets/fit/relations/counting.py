@@ -30,8 +30,12 @@ def recent_sales(baskets: Baskets) -> Array | None:
     """Count each item's baskets, the latest for more, on the scale of plain counts. It needs times."""
     if baskets.time is None:
         return None
-    ages = baskets.time.rank("average", descending=True).cast(float).fill_null(len(baskets)).to_numpy() / len(baskets)
-    weights = (0.5 ** ((ages - ages.min()) / _HALF_LIFE)).repeat(baskets.sets.sizes)
+    # Where a basket is a customer's whole history, each of its items has a time of its own.
+    times = baskets.time if baskets.entry_time is None else baskets.entry_time
+    ages = times.rank("average", descending=True).cast(float).fill_null(len(times)).to_numpy() / len(times)
+    weights = 0.5 ** ((ages - ages.min()) / _HALF_LIFE)
+    if baskets.entry_time is None:
+        weights = weights.repeat(baskets.sets.sizes)
     weights = _LASTING + (1 - _LASTING) * weights / weights.mean()
     return single(np.bincount(baskets.sets.indices, weights, len(baskets.items)))
 
