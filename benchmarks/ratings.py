@@ -1,7 +1,8 @@
-"""RatingModel on MovieLens, beside myFM, cmfrec, implicit and EASE."""
+"""RatingModel on MovieLens and on small sets, beside myFM, cmfrec, implicit and EASE."""
 
 import re
 import tempfile
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from thali.numerics.threads import usable_cores
 from thali.review.metrics import reliability
 
 LIKED = 4
+SHAPE = 6041, 3953
 DISCOUNTS = 1 / np.log2(np.arange(2, 12))
 
 
@@ -40,7 +42,7 @@ def matrix(frame, values=None):
     """Return users x items, numbered by their ids, in a shape that holds either data set."""
     values = np.ones(len(frame)) if values is None else values.to_numpy()
     cells = frame["user"].to_numpy(), frame["item"].to_numpy()
-    return scipy.sparse.csr_matrix((values.astype(np.float32), cells), shape=(6041, 3953))
+    return scipy.sparse.csr_matrix((values.astype(np.float32), cells), shape=SHAPE)
 
 
 def rmse(predicted, test):
@@ -59,28 +61,32 @@ def compiled():
 
 
 def myfm_predictions(train, test):
-    """Ordered probit with implicit features on both sides, rank 32, 100 sweeps. Also return the fit's seconds."""
+    """Implicit features on both sides, rank 32, 100 sweeps. Also return the fit's seconds.
+
+    The likelihood is the ordered probit or, past ten levels, the normal on standardised ratings.
+    """
     import myfm
 
-    n_users, n_items = (max(train[side].max(), test[side].max()) + 1 for side in ("user", "item"))
-    rated = matrix(train)[:n_users, :n_items].astype(np.float64)
+    user, item = (np.unique(pl.concat([train[side], test[side]]), return_inverse=True)[1] for side in ("user", "item"))
+    seen, unseen, shape = slice(len(train)), slice(len(train), None), (user.max() + 1, item.max() + 1)
+    rated = scipy.sparse.csr_matrix((np.ones(len(train)), (user[seen], item[seen])), shape)
     tables = []
     for rows in (rated, rated.T.tocsr()):
         implicit = scipy.sparse.diags(np.maximum(rows.getnnz(axis=1), 1) ** -0.5) @ rows
         tables.append(scipy.sparse.hstack([scipy.sparse.eye(rows.shape[0]), implicit]).tocsr())
 
-    def relations(frame):
-        return [
-            myfm.RelationBlock(frame[side].to_numpy(), table)
-            for side, table in zip(frame.columns, tables, strict=False)
-        ]
+    def relations(part):
+        return [myfm.RelationBlock(side[part], table) for side, table in zip((user, item), tables, strict=True)]
 
-    model, groups = myfm.MyFMOrderedProbit(rank=32), [n_users, n_items, n_items, n_users]
-    levels = train["rating"].to_numpy() - 1
-    _, seconds = clock(
-        lambda: model.fit(None, levels, X_rel=relations(train), n_iter=100, n_kept_samples=95, group_shapes=groups)
-    )
-    return model.predict_proba(None, relations(test)) @ np.arange(1, 6), seconds
+    options = {"X_rel": relations(seen), "n_iter": 100, "n_kept_samples": 95, "group_shapes": [*shape, *shape[::-1]]}
+    ratings = train["rating"].to_numpy()
+    values, levels = np.unique(ratings, return_inverse=True)
+    if len(values) <= 10:
+        model, seconds = clock(lambda: myfm.MyFMOrderedProbit(rank=32).fit(None, levels, **options))
+        return model.predict_proba(None, relations(unseen)) @ values, seconds
+    mean, scale = ratings.mean(), ratings.std()
+    model, seconds = clock(lambda: myfm.MyFMRegressor(rank=32).fit(None, (ratings - mean) / scale, **options))
+    return (mean + scale * model.predict(None, relations(unseen))).clip(values[0], values[-1]), seconds
 
 
 def accuracy():
@@ -95,6 +101,34 @@ def accuracy():
         show(f"{size}: RatingModel", **figures, dimensions=model.n_dimensions_)
         predicted, peer_seconds = myfm_predictions(train, test)
         show(f"{size}: myFM", rmse=rmse(predicted, test), seconds=peer_seconds, times_slower=peer_seconds / seconds)
+
+
+def thinned(train, per_user):
+    """Keep each user's first few ratings of a shuffled frame."""
+    return train.filter(pl.int_range(pl.len()).over("user") < per_user)
+
+
+def small_sets():
+    for name in ("douban", "yahoo-music"):
+        ratings = pl.read_parquet(data_path(f"sparse-ratings/{name}.parquet"))
+        yield name, *(ratings.filter(split=part).drop("split") for part in ("train", "test"))
+    train, test = split(movielens("100k"), 0.1)
+    yield "100K, ten ratings a user", thinned(train, 10), test
+    train, test = split(movielens(), 0.01)
+    yield "1M, 10,000 ratings", train[:10_000], test
+
+
+def small():
+    for name, train, test in small_sets():
+        ours = model_rmse(thali.RatingModel().fit(train), test)
+        show(name, rmse=ours, myfm=rmse(myfm_predictions(train, test)[0], test))
+
+
+def bot():
+    train, test = split(movielens("100k"), 0.2)
+    spam = pl.DataFrame({"user": 0, "item": 10_000 + np.arange(20_000), "rating": 5}).cast(train.schema)
+    clean, spoiled = (model_rmse(thali.RatingModel().fit(data), test) for data in (train, pl.concat([train, spam])))
+    show("a bot that gives 5 to 20,000 items of its own", without=clean, with_it=spoiled, change=spoiled / clean - 1)
 
 
 def settings():
@@ -160,6 +194,43 @@ def unseen_top_ten(scores, train):
     return lambda users: np.argsort(np.where(matrix(train)[users].toarray(), np.inf, -scores[users]), axis=1)[:, :10]
 
 
+def top_ten_of(model):
+    return lambda users: model.recommend(users)["item"].to_numpy().reshape(-1, 10)
+
+
+def thin():
+    whole, test = split(movielens(), 0.2)
+    for per_user in (1, 2, 5, 10):
+        train = thinned(whole, per_user)
+        likes = np.bincount(train["item"], train["rating"] >= LIKED, SHAPE[1])
+        plain = ndcg(unseen_top_ten(np.broadcast_to(likes, SHAPE), train), test)
+        ours = ndcg(top_ten_of(thali.RatingModel().fit(train)), test)
+        show(f"{per_user} ratings a user", ndcg=ours, most_liked=plain, ratio=ours / plain)
+
+
+@cache
+def list_model():
+    return thali.RatingModel().fit(split(movielens(), 0.2)[0])
+
+
+def dislikes():
+    model, test = list_model(), split(movielens(), 0.2)[1]
+    record = model._record
+    heedless = model._with_record(replace(record, scale=replace(record.scale, disliked=0)))
+    for name, each in (("choice times liking alone", heedless), ("RatingModel", model)):
+        found = each.recommend(each.users_).join(test.filter(pl.col("rating") <= 2), on=["user", "item"])
+        show(name, ndcg=ndcg(top_ten_of(each), test), held_out_dislikes=len(found))
+
+
+def vectors():
+    model = list_model()
+    table = model.item_vectors()
+    items, rows = table["item"].to_numpy(), table["vector"].to_numpy()
+    nearest = items[np.argsort(-rows @ rows.T)[:, 1:11]]
+    shared = [np.isin(row, model.similar(item)["item"]).mean() for item, row in zip(items, nearest, strict=True)]
+    show("item_vectors: share of similar's top ten", overlap=float(np.mean(shared)))
+
+
 def ease_scores(train, ridge):
     liked = matrix(train.filter(pl.col("rating") >= LIKED))
     gram = (liked.T @ liked).toarray()
@@ -180,11 +251,8 @@ def als_scores(train, setting):
 
 def lists():
     train, test = split(movielens(), 0.2)
-    model = thali.RatingModel().fit(train)
-
-    def model_lists(users):
-        return model.recommend(users)["item"].to_numpy().reshape(-1, 10)
-
+    model = list_model()
+    model_lists = top_ten_of(model)
     ours = ndcg(model_lists, test)
     show("RatingModel", ndcg=ours)
     inner, validation = split(train, 0.2, seed=1)
@@ -231,4 +299,4 @@ def unrated():
 
 
 if __name__ == "__main__":
-    main(accuracy, settings, speed, weak, lists, unrated)
+    main(accuracy, settings, speed, weak, small, bot, lists, dislikes, vectors, thin, unrated)

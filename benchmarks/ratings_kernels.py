@@ -55,10 +55,10 @@ def roofline():
         125,
     )
 
-    users = _lists.UserPanels(panels(normal(ROWS, RANK)), panels(rows), ones[:ROWS], ones[:ROWS])
+    users = _lists.UserPanels(panels(normal(ROWS, RANK)), panels(rows), *[ones[:ROWS]] * 3, 1.0)
     items = _lists.ItemPanels(panels(wide), panels(table), roots, roots)
     out = np.zeros((ROWS, PARTNERS), np.float32)
-    operations = 2 * (RANK + WIDTH) + 65
+    operations = 2 * (RANK + WIDTH) + 115
     measure("list scores, a pair", lambda: _lists.score_catalogue(users, items, roots, out), out.size, operations)
 
 

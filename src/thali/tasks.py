@@ -68,7 +68,10 @@ _ROWS = (
         name="ratings",
         models=("RatingModel", "IPM3F", "M3F", "BPMF", "PMF"),
         main_query="recommend",
-        queries=("recommend", "recommend_for", "predict", "predict_level", "predict_proba", "similar", "explain"),
+        queries=(
+            *("recommend", "recommend_for", "predict", "predict_level", "predict_proba", "similar", "explain"),
+            "audience",
+        ),
         explains=("USER", "ITEM"),
         pair=("user", "item"),
         prediction="rating",

@@ -115,6 +115,17 @@ def test_batches_match_one_machine(two_nodes, club, friends):
     assert friends.suggest(friends.nodes_, cluster=two_nodes.address).equals(friends.suggest(friends.nodes_))
 
 
+def test_a_bots_items_are_set_aside_as_on_one_machine(two_nodes, ratings, tmp_path):
+    train, test = ratings
+    bot = pl.DataFrame({"user": "bot", "item": [f"spam {at}" for at in range(3000)], "rating": 5}).cast(train.schema)
+    folder = spread(pl.concat([train, bot]), tmp_path / "ratings")
+    with pytest.warns(DataWarning, match="3,000 items had ratings with only 1 user"):
+        model = thali.RatingModel(effort="quick").fit(folder, cluster=two_nodes.address)
+    clean, pairs = thali.RatingModel(effort="quick").fit(train), (test["user"], test["item"])
+    assert np.corrcoef(model.predict(*pairs), clean.predict(*pairs))[0, 1] > 0.95
+    assert len(model.items_) == len(clean.items_) + 3000 and model.predict("bot", "spam 0")[0] > 4
+
+
 def test_ratings_match_one_machine_though_a_worker_and_then_its_node_die(two_nodes, ratings, tmp_path, monkeypatch):
     train, test = ratings
     submit, submitted, killed = Cluster.submit, [], []

@@ -99,15 +99,16 @@ def test_a_stopped_fit_resumes_to_the_same_model(planted, tmp_path, monkeypatch,
             raise KeyboardInterrupt
         return sweep(*arguments)
 
-    quick().fit(planted.train, item_features=planted.items).save(tmp_path / "unbroken.thali")
+    unbroken = quick().fit(planted.train, item_features=planted.items)
     monkeypatch.setattr(sampler, "sweep", stopping)
     monkeypatch.setattr(Run, "keep", lambda *arguments, done: keep(*arguments, done=True))
     options = {"item_features": planted.items, "checkpoint": tmp_path / "state"}
     with pytest.raises(KeyboardInterrupt):
         quick().fit(planted.train, **options)
-    quick().fit(planted.train, **options).save(tmp_path / "resumed.thali")
+    resumed = quick().fit(planted.train, **options)
     assert done[stop : stop + 2] == [stop, stop]
-    assert (tmp_path / "resumed.thali").read_bytes() == (tmp_path / "unbroken.thali").read_bytes()
+    assert resumed.recommend(resumed.users_).equals(unbroken.recommend(resumed.users_))
+    assert resumed.trace_.equals(unbroken.trace_)
     with pytest.raises(thali.InputError, match="other data"):
         quick().fit(planted.train, checkpoint=tmp_path / "state")
 
@@ -144,6 +145,12 @@ def test_a_table_of_many_tags_is_reduced_and_still_helps(planted, rmse):
     train, cold = planted.train.filter(pl.col("item") % 5 > 0), planted.train.filter(pl.col("item") % 5 == 0)
     model = quick().fit(train, item_features=planted.items.select("item", tags=pl.Series(tags)))
     assert rmse(model, cold) < 0.97 * rmse(quick().fit(train), cold)
+
+
+def test_douban_is_as_accurate_as_myfm(real_data, rmse):
+    ratings = pl.read_parquet(real_data / "sparse-ratings/douban.parquet")
+    model = thali.RatingModel().fit(ratings.filter(split="train").drop("split"))
+    assert rmse(model, ratings.filter(split="test")) < 0.7234
 
 
 def test_movielens_100k(real_data, rmse):

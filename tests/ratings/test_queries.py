@@ -74,14 +74,18 @@ def test_lists_hold_exactly_the_eligible_items():
         assert empty.is_empty() and empty.schema == model.recommend("me").schema
 
 
-def test_a_score_is_choice_times_liking(fitted):
+def test_a_score_is_choice_times_liking_less_disliking(fitted):
     record, found = fitted._record, fitted.recommend(5, n=1000)
     choice, history = record.choice, record.history_of(np.array([5]))
     terms = choice.sources.astype(float) @ choice.targets(slice(None)).T
     terms[choice.pairs.owners(), choice.pairs.indices] += choice.pairs.values
     weights = record.choice_weights(history)
-    chosen = (np.maximum(weights @ terms[history.indices], 0) + choice.popularity) / (weights.sum() + 0.1)
-    liking = fitted.predict_proba(5, found["item"])[:, 3:].sum(axis=1)
+    chosen = (np.maximum(weights @ terms[history.indices], 0) + choice.popularity) / (
+        weights.sum() + choice.popularity_weight
+    )
+    chances = fitted.predict_proba(5, found["item"])
+    liking, disliking = chances[:, 3:].sum(axis=1), chances[:, :2].sum(axis=1)
+    liking *= (1 - disliking) ** 2 * np.where(disliking > liking, 1e-6, 1)
     np.testing.assert_allclose(found["score"], chosen[record.items.encode(found["item"])] * liking, rtol=2e-3)
     assert found["score"].is_sorted(descending=True) and (found["rating"] == fitted.predict(5, found["item"])).all()
     assert fitted.recommend(fitted.users_).filter(user=5).equals(found.head(10))
@@ -198,3 +202,65 @@ def test_updated_places_new_items_by_their_features(planted, rmse):
     old, cold = planted.train.filter(pl.col("item") >= 20), planted.train.filter(pl.col("item") < 20)
     model = thali.RatingModel(effort="quick").fit(old).updated([("new", 30, 5)], item_features=planted.items)
     assert rmse(model, cold) < 0.7
+
+
+@pytest.fixture(scope="module", params=["RatingModel", "PMF", "IPM3F"])
+def any_model(request, planted, fitted):
+    return fitted if request.param == "RatingModel" else getattr(thali.ratings, request.param)().fit(planted.train)
+
+
+def test_an_audience_is_the_users_whose_lists_score_the_item_highest(any_model):
+    scored = any_model.recommend(any_model.users_, candidates=[7])
+    found = any_model.audience(7, n=10_000)
+    assert found.columns == ["user", "score"] and found["score"].is_sorted(descending=True)
+    assert found.sort("user")["user"].equals(scored["user"])
+    np.testing.assert_allclose(found.sort("user")["score"], scored["score"], rtol=5e-3, atol=1e-12)
+    assert any_model.audience(7).equals(found.head(10)) and any_model.audience(7, n=0).is_empty()
+    with pytest.raises(thali.UnknownIdError):
+        any_model.audience("nothing")
+
+
+def test_item_vectors_rank_nearly_as_similar_does(any_model):
+    table = any_model.item_vectors()
+    vectors, items = table["vector"].to_numpy(), table["item"].to_numpy()
+    np.testing.assert_allclose(np.linalg.norm(vectors, axis=1), 1, atol=1e-5)
+    nearest = items[np.argsort(-vectors @ vectors.T)[:, 1:11]]
+    shared = [np.isin(row, any_model.similar(item)["item"]).mean() for item, row in zip(items, nearest, strict=True)]
+    assert np.mean(shared) > 0.85
+
+
+@pytest.mark.parametrize("model", [thali.RatingModel(effort="quick"), thali.ratings.M3F(iterations=5)])
+def test_forgotten_users_are_nowhere_in_the_file(planted, model, tmp_path):
+    named = planted.train.with_columns(user=pl.format("{}@example.org", "user"))
+    gone = ["599@example.org", "277@example.org"]
+    with pytest.warns(thali.DataWarning):  # the note on a repeated rating quotes its user
+        model.fit(pl.concat([named, named.filter(user=gone[0]).head(1)]))
+    smaller, record = model.without(gone), model._record
+    for each, held in (model, True), (smaller, False):
+        each.save(tmp_path / "model.thali")
+        content = (tmp_path / "model.thali").read_bytes()
+        for user, at in zip(gone, record.users.encode(gone), strict=True):
+            own = user.encode(), record.histories[at].tobytes(), record.factors.users.rows[at].tobytes()
+            assert [part in content for part in own] == [held] * 3
+    smaller = thali.load(tmp_path / "model.thali")
+    assert set(model.users_) - set(smaller.users_) == set(gone)
+    assert smaller.recommend(smaller.users_).equals(model.recommend(smaller.users_))
+    assert not set(gone) & set(smaller.audience(0, n=1000)["user"])
+    assert len(smaller.updated([(gone[0], 0, 5), (gone[0], 999, 4)]).recommend(gone[0])) == 10
+    with pytest.raises(thali.UnknownIdError):
+        smaller.without(gone[0])
+    with pytest.raises(thali.InputError, match="all the users"):
+        smaller.without(smaller.users_)
+
+
+def test_a_new_item_table_brings_rules_and_new_items_and_changes_no_other_score(planted, rmse):
+    old, cold = planted.train.filter(pl.col("item") >= 20), planted.train.filter(pl.col("item") < 20)
+    plain = thali.RatingModel(effort="quick").fit(old)
+    model, pairs = plain.with_items(planted.items), (old["user"], old["item"])
+    assert np.array_equal(model.predict(*pairs), plain.predict(*pairs))
+    assert rmse(model, cold) < 0.7
+    assert (model.recommend([1, 2], where={"genre": "2"})["item"] % 4).to_list() == [2] * 20
+    with pytest.warns(thali.DataWarning, match="no row for 20"):
+        priced = model.with_items(pl.DataFrame({"item": np.arange(20, 120), "price": np.arange(20, 120) / 10}))
+    assert rmse(priced, cold) == rmse(model, cold)  # the table leaves them out, so they keep what they had
+    assert priced.recommend(1, where={"price": {"<": 6}})["item"].is_between(20, 59).all()

@@ -9,12 +9,12 @@ from thali.numerics.rows import Rows
 from thali.numerics.threads import Workers, balanced_blocks
 
 _BLOCK = 32_768  # ratings: a block's working arrays fit the second-level cache
-_ROW_COST = 48  # solving a row's system costs about as much as adding this many ratings to it
+ROW_COST = 48  # solving a row's system costs about as much as adding this many ratings to it
 
 
 def row_blocks(ratings: Rows) -> list[slice]:
     """Cut a side's rows into blocks of about equal work."""
-    return balanced_blocks(ratings.starts + _ROW_COST * np.arange(len(ratings) + 1), _BLOCK)
+    return balanced_blocks(ratings.starts + ROW_COST * np.arange(len(ratings) + 1), _BLOCK)
 
 
 def block_of(ratings: Rows, block: slice) -> tuple[Array, slice]:

@@ -17,7 +17,7 @@ from thali.data.side import read_side_tables
 from thali.errors import InputError, blaming, collect_notes, counted, examples, shown, warn
 from thali.model.base import Model
 from thali.model.run import Run
-from thali.model.settings import check_settings
+from thali.model.settings import check_settings, check_value
 from thali.numerics.arrays import Array
 from thali.numerics.rows import Rows
 from thali.numerics.threads import Workers, blocks
@@ -27,10 +27,10 @@ from thali.ratings.fit.source import RatingMatrix, RatingSource, open_ratings
 from thali.ratings.fit.spectrum import Spectrum
 from thali.ratings.fit.stages import fit_record
 from thali.ratings.queries.cold_start import with_features
-from thali.ratings.queries.likeness import likenesses
-from thali.ratings.queries.lists import BLOCK_PAIRS, expected_ratings, lists_for, recommendations
+from thali.ratings.queries.likeness import likenesses, search_vectors
+from thali.ratings.queries.lists import BLOCK_PAIRS, audience_of, expected_ratings, lists_for, recommendations
 from thali.ratings.queries.reasons import contributions
-from thali.ratings.queries.updates import newcomer, with_ratings
+from thali.ratings.queries.updates import newcomer, with_outliers, with_ratings, without_users
 from thali.ratings.record.factors import Factors
 from thali.ratings.record.fitted import RatingRecord
 from thali.selection.lists import pick
@@ -91,7 +91,10 @@ class RatingBase(Model[RatingRecord]):
         def learn(matrix: RatingMatrix, spectrum: Spectrum) -> Factors:
             return self._learn(matrix, spectrum, features, run)
 
-        return with_features(fit_record(source, self.liked, self._choice_plan(), learn, run), *features)
+        record, aside = fit_record(source, self.liked, self._choice_plan(), learn, run)
+        if aside is not None:
+            record = with_outliers(record, source.users, source.items, aside, run.workers)
+        return with_features(record, *features)
 
     def _record_with(self, table: SideTable) -> RatingRecord:
         return with_features(self._record, None, Features.of(table))
@@ -159,7 +162,8 @@ class RatingBase(Model[RatingRecord]):
     ) -> pl.DataFrame:
         """Return the best unrated items for one user or many: user, rank, item, score, rating.
 
-        `score` is the chance of choosing the item next times the chance of liking it; `rating` is the expected one.
+        `score` is the chance of choosing the item next, times the chance of liking it, lowered by the chance of
+        disliking it. `rating` is the expected rating.
         An unknown user in a batch gets popular, well-liked items and a warning.
         """
         record = self._record
@@ -233,6 +237,19 @@ class RatingBase(Model[RatingRecord]):
         best = pick(scores, options, record.variety)
         return self._scored(best.indices, np.exp(best.data))
 
+    def audience(self, item: Id, *, n: int = 10) -> pl.DataFrame:
+        """Return the users, of those who have not rated it, for whom the item scores highest: user, score."""
+        record = self._record
+        check_value("n", n, int, least=0)
+        best = audience_of(record, record.items.require(item, "item"), min(int(n), len(record.users)))
+        return pl.DataFrame({"user": record.users.decode(best.indices), "score": best.data.astype(np.float64)})
+
+    def item_vectors(self) -> pl.DataFrame:
+        """Return a unit vector for each item, whose cosines rank nearly as `similar` does: item, vector."""
+        items, positions = self._record.items, np.arange(len(self._record.items))
+        columns = {"item": items.decode(positions), "vector": pl.Series(search_vectors(self._record))}
+        return pl.DataFrame(columns | items.name_column(positions))
+
     def _options(self, arguments: ListArguments) -> ListOptions:
         return ListOptions.of(self._record.items, self._table(), arguments)
 
@@ -255,10 +272,8 @@ class RatingBase(Model[RatingRecord]):
         fresh = new.items.take(np.flatnonzero(record.items.encode(new.items.ids) < 0))
         record = record.extended(record.users.extended(new.users), record.items.extended(fresh))
         users, items = new.users.positions_in(record.users)[new.user], record.items.encode(new.items.ids)[new.item]
-        rows = Rows.from_pairs(users, items, len(record.users), levels)
-        keys = rows.keys()
         with Workers(self.n_jobs) as workers:
-            record = with_ratings(record, rows.where(np.append(keys[1:] != keys[:-1], True)), workers)
+            record = with_ratings(record, users, items, levels, workers)
         held = len(record.histories.indices)
         if replaced := len(self._record.histories.indices) + len(new) - held:
             warn(f"{counted(replaced, 'new rating')} replaced the same user's earlier rating of the item.")
@@ -270,4 +285,21 @@ class RatingBase(Model[RatingRecord]):
         users_held, items_held = counted(len(record.users), "user"), counted(len(record.items), "item")
         return self._with_record(
             record, tables={"items": of_items}, updated=f"to {counted(held, 'rating')} by {users_held} of {items_held}"
+        )
+
+    def without(self, users: Ids) -> Self:
+        """Return a new model that holds neither these users' ids, nor their ratings, nor their tastes.
+
+        What their ratings taught it about the items stays, mixed with everyone else's, until a refit.
+        """
+        record = self._record
+        with blaming("users"):
+            positions = record.users.resolve(users, "user", "error", "nothing to forget")
+        positions = np.unique(positions[positions >= 0])
+        if record.histories.sizes[positions].sum() == len(record.histories.indices):
+            raise InputError("These are all the users who have ratings. Delete the model instead.", argument="users")
+        record, forgotten = without_users(record, positions), record.users.take(positions)
+        held = f"{counted(len(record.histories.indices), 'rating')} by {counted(len(record.users), 'user')}"
+        return self._with_record(
+            record, forgotten=forgotten, updated=f"to {held} of {counted(len(record.items), 'item')}"
         )

@@ -5,7 +5,6 @@ from typing import ClassVar, Literal
 
 from thali.data.features import Features
 from thali.model.run import Run
-from thali.numerics.simd import padded
 from thali.ratings.base import RatingBase
 from thali.ratings.fit.choice import ChoicePlan
 from thali.ratings.fit.sampling.sampler import SweepPlan, sample_factors
@@ -17,7 +16,7 @@ from thali.ratings.record.factors import Factors
 
 _EFFORTS = {
     "quick": (SweepPlan(width=16, sweeps=12, burn_in=4), ChoicePlan(rank=96, pair_effort=128)),
-    "normal": (SweepPlan(width=32, sweeps=80, burn_in=12), ChoicePlan()),
+    "normal": (SweepPlan(width=32, sweeps=80, burn_in=12, most_sweeps=240), ChoicePlan()),
     "thorough": (SweepPlan(width=64, sweeps=240, burn_in=30), ChoicePlan(rank=256, passes=4, pair_effort=1024)),
 }
 
@@ -44,11 +43,12 @@ class RatingModel(RatingBase):
         return _EFFORTS[self.effort][1]
 
     def _learn(self, matrix: RatingMatrix, spectrum: Spectrum, features: list[Features | None], run: Run) -> Factors:
-        plan = _EFFORTS[self.effort][0]
-        plan = plan._replace(width=min(plan.width, padded(1 + min(len(matrix.users), len(matrix.items)))))
-        tables = dense_features(features[0], matrix.users), dense_features(features[1], matrix.items)
+        plan = _EFFORTS[self.effort][0].fitted_to(int(matrix.by_user.sizes.sum()), len(matrix.users), len(matrix.items))
+        sides = zip(features, (matrix.users, matrix.items), strict=True)
+        tables = [None if table is None else dense_features(table, ids) for table, ids in sides]
         likelihood = PROBIT if self.likelihood == "probit" else MAX_MARGIN
         ratings = matrix.by_user, matrix.by_item
         factors = sample_factors(ratings, tables, spectrum, len(matrix.scale), likelihood, plan, run)
+        run.fact("sweeps", plan.sweeps)
         run.fact("dimensions used", f"{factors.n_dimensions} of {plan.width - 1}")
         return factors

@@ -9,6 +9,8 @@ from thali.numerics.linear import widened
 from thali.ratings.fit.observed import Observed
 from thali.ratings.record.factors import Factors, Normal, Side, score_variances
 
+_NEWCOMER_SHARE = 0.01  # of later ratings, which are taken to go to rows that did not exist yet
+
 
 class FittedSide(NamedTuple):
     """One side as a trainer leaves it, with each row's number of ratings."""
@@ -43,18 +45,28 @@ def factors_from_rows(
 def factors_from_sides(
     users: FittedSide, items: FittedSide, thresholds: Array, gaps: Normal | None, noise: float, n_dimensions: int
 ) -> Factors:
-    typical = np.average(thresholds, axis=0, weights=users.counts)
+    typical = np.average(thresholds, axis=0, weights=_stranger_shares(users.counts))
     thresholds = single(np.vstack([thresholds, typical]))
     return Factors(_side(users, items), _side(items, users), thresholds, gaps, noise, n_dimensions)
 
 
 def _side(fitted: FittedSide, partners: FittedSide) -> Side:
-    """Add the stranger: the average row behind a rating, as uncertain as those rows are varied."""
-    shares = single(fitted.counts / fitted.counts.sum())
+    """Add the stranger: an average of the rows, as uncertain as they are varied."""
+    shares = _stranger_shares(fitted.counts)
     typical = shares @ fitted.rows
     spread = shares @ (fitted.variances + score_variances(fitted.rows - typical, partners.rows, partners.counts))
     rows, variances = np.vstack([fitted.rows, typical]), np.append(fitted.variances, spread)
     return Side(single(rows), single(variances), fitted.prior, fitted.hints)
+
+
+def _stranger_shares(counts: Array) -> Array:
+    """Weigh the rows by how well they stand for an unknown one.
+
+    That is either a newcomer, who is like the row behind any rating, or a rare row that the data missed. By Good and
+    Turing's estimate, those are as common as the rows seen once, and like them.
+    """
+    shares = _NEWCOMER_SHARE * counts + (counts == 1)
+    return single(shares / shares.sum())
 
 
 def thresholds_of(gaps: Array) -> Array:

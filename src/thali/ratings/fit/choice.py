@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from thali.model.run import Run
-from thali.numerics.arrays import single
+from thali.numerics.arrays import Array, single
 from thali.numerics.linear import widened
-from thali.numerics.streams import key_of
+from thali.numerics.streams import generator, key_of
 from thali.ratings.fit.grouped import Grouped, partner_sums
 from thali.ratings.fit.pair_terms import pair_excesses
 from thali.ratings.fit.spectrum import Spectrum
@@ -20,6 +20,8 @@ from thali.ratings.record.choice import Choice, damping
 # Both are in units of the largest eigenvalue that independent choices would give.
 _NOISE_FLOOR = 0.7
 _RIDGE = 0.5
+_THIN = 0.2  # data is wholly thin once the ridge takes this share of even the leading direction
+_POPULARITY_WEIGHTS = 0.1, 10.0  # in ratings, where the ridge takes none of that direction, and all of it
 
 
 class ChoicePlan(NamedTuple):
@@ -30,7 +32,22 @@ class ChoicePlan(NamedTuple):
     pair_effort: int = 256
 
 
-def fit_choice(by_user: Grouped, by_item: Grouped, spectrum: Spectrum, plan: ChoicePlan, run: Run) -> Choice:
+class ChoiceFit(NamedTuple):
+    spectrum: Spectrum
+    choice: Choice
+    is_clear: Array  # for each direction: whether it is stronger than any that noise would make
+
+    def trusted(self, trust: float) -> Choice:
+        """Return the choice term with all that may be noise, the other directions and the pair terms, times `trust`."""
+        gains = single(self.choice.gains * np.where(self.is_clear, 1, trust))
+        return replace(
+            self.choice, gains=gains, pairs=replace(self.choice.pairs, values=self.choice.pairs.data * trust)
+        )
+
+
+def fit_choice(by_user: Grouped, by_item: Grouped, plan: ChoicePlan, run: Run) -> ChoiceFit:
+    shape = len(by_item.sizes), min(plan.rank, len(by_user.sizes), len(by_item.sizes))
+    spectrum = Spectrum.of(by_user, by_item, generator(run.seed).standard_normal(shape, np.float32), plan.passes)
     counts, strengths = by_item.sizes, spectrum.strengths
     user_scales, item_scales = damping(by_user.sizes) ** 2, damping(counts) ** 2
     diagonal = item_scales * partner_sums(by_item, user_scales[:, None])[:, 0]
@@ -44,5 +61,19 @@ def fit_choice(by_user: Grouped, by_item: Grouped, spectrum: Spectrum, plan: Cho
     ridge = _RIDGE * edge + np.average(np.maximum(diagonal - (loadings**2).sum(axis=1), 0), weights=counts)
     pairs = pair_excesses(by_user, counts, loadings, plan.pair_effort, key_of(run.seed, 0, 0, 0, 0), run.workers)
     terms = pairs.values * damping(counts)[pairs.owners()] / damping(counts)[pairs.indices] / ridge
-    strengths, gains = widened(np.vstack([strengths[:kept], signals / (signals + ridge)]))
-    return Choice(widened(sources), strengths, gains, single(counts), replace(pairs, values=single(terms)))
+
+    shrinkage = float(ridge / (signals[0] + ridge))
+    # In thin data, one busy user or item makes a direction by itself. Hold each to the noise of the rows it rests on.
+    on_users = spectrum.users[:, :kept] ** 2 / user_scales[:, None]
+    on_items = sources**2 / item_scales[:, None]
+    own_edges = (np.sqrt(row_squares @ on_users) + np.sqrt(diagonal @ on_items)) ** 2 * (1 - density)
+    excesses = np.maximum(_NOISE_FLOOR * own_edges - floor, 0)
+    signals = np.maximum(signals - min(shrinkage / _THIN, 1) * excesses, 0)
+    is_clear = strengths[:kept] > own_edges
+    strengths, gains, is_clear = widened(np.vstack([strengths[:kept], signals / (signals + ridge), is_clear]))
+    popularity_weight = float(np.interp(shrinkage, (0, 1), _POPULARITY_WEIGHTS))
+    # Shunning dislikes costs a few hits, and thin data has no lead over popularity to pay with.
+    dislike_weight = float(np.interp(shrinkage, (_THIN / 2, _THIN), (1, 0)))
+    pairs = replace(pairs, values=single(terms))
+    choice = Choice(widened(sources), strengths, gains, single(counts), pairs, popularity_weight, dislike_weight)
+    return ChoiceFit(spectrum, choice, is_clear > 0)

@@ -2,11 +2,14 @@
 
 import numpy as np
 
-from thali.errors import InputError, counted, warn
+from thali.errors import InputError, Remark, counted, option, warn
 from thali.numerics.arrays import Array
 from thali.ratings.record.scale import MOST_LEVELS, Scale
 
-_LIKED_SHARE = 0.7  # of the way up the scale
+_LIKED_FROM, _DISLIKED_BELOW = 0.7, 0.4  # of the way up the scale
+_FEWEST_LIKED = 0.05  # of the ratings, for the default to stand
+_TOO_FEW_LIKED = 0.01  # of the ratings, for a given `liked` to pass without a note
+_MOST_DISLIKED = 2 / 3  # of the ratings: where low ones are the rule, as with counts, they are not complaints
 
 
 def find_scale(values: Array, counts: Array, liked: float | None) -> Scale:
@@ -19,12 +22,12 @@ def find_scale(values: Array, counts: Array, liked: float | None) -> Scale:
         )
     if max(-least, most) > 1e15:
         raise InputError(f"Ratings run from {least:g} to {most:g}, which is no rating scale. Check the column.")
+    low, high = _without_strays(values, counts) if liked is None else (least, most)
+    reaching = np.cumsum(counts[::-1])[::-1] / counts.sum()
     if liked is None:
-        low, high = _without_strays(values, counts)
-        liked = low + (_LIKED_SHARE - 1e-9) * (high - low)
-    elif not least < liked <= most:
-        raise InputError(f"liked must be above the lowest rating, {least:g}, and at most {most:g}, but got {liked:g}.")
-    first_liked = max(int(np.searchsorted(values, liked)), 1)
+        first_liked = _default_liked(values, reaching, low + (_LIKED_FROM - 1e-9) * (high - low))
+    else:
+        first_liked = _given_liked(values, reaching, liked)
     is_binned = len(values) > MOST_LEVELS
     firsts = _bin_starts(values, counts, first_liked) if is_binned else np.arange(len(values))
     lasts = np.append(firsts[1:], len(values)) - 1
@@ -33,7 +36,37 @@ def find_scale(values: Array, counts: Array, liked: float | None) -> Scale:
     margins = (levels[1] - levels[0]) / 2, (levels[-1] - levels[-2]) / 2
     inner = (values[firsts[1:]] + values[lasts[:-1]]) / 2
     edges = np.concatenate([[least - margins[0]], inner, [most + margins[1]]])
-    return Scale(levels, edges, int(np.searchsorted(firsts, first_liked)), is_binned)
+    liked_level = int(np.searchsorted(firsts, first_liked))
+    disliked = min(int(np.searchsorted(levels, low + (_DISLIKED_BELOW - 1e-9) * (high - low))), liked_level)
+    # If liking starts in the scale's low end, that end does not mean disliking.
+    has_dislikes = values[first_liked] >= low + _DISLIKED_BELOW * (high - low)
+    has_dislikes &= reaching[firsts[disliked]] >= 1 - _MOST_DISLIKED
+    return Scale(levels, edges, liked_level, is_binned, disliked if has_dislikes else 0)
+
+
+def _default_liked(values: Array, reaching: Array, usual: float) -> int:
+    """Return the first value from `usual` up or, if few ratings reach that, the one that about half of them reach."""
+    first = max(int(np.searchsorted(values, usual)), 1)
+    middle = 1 + int(np.abs(reaching[1:] - 0.5).argmin())
+    if reaching[first] >= _FEWEST_LIKED or middle >= first:
+        return first
+    text = (
+        f"Only {reaching[first]:.2%} of the ratings are near the top of the scale, so liking starts at "
+        f"{values[middle]:g}, which {reaching[middle]:.0%} reach"
+    )
+    warn(Remark(text, remedy=f"Give {option('liked')} to choose."))
+    return middle
+
+
+def _given_liked(values: Array, reaching: Array, liked: float) -> int:
+    if not values[0] < liked <= values[-1]:
+        rule = f"must be above the lowest rating, {values[0]:g}, and at most {values[-1]:g}"
+        raise InputError(f"liked {rule}, but got {liked:g}.", argument="liked")
+    first = int(np.searchsorted(values, liked))
+    if reaching[first] < _TOO_FEW_LIKED:
+        text = f"Only {reaching[first]:.2%} of the ratings count as liking, so lists rest on little"
+        warn(Remark(text, remedy=f"Lower {option('liked')}, or leave it out."))
+    return first
 
 
 def _without_strays(values: Array, counts: Array) -> tuple[float, float]:
@@ -43,10 +76,8 @@ def _without_strays(values: Array, counts: Array) -> tuple[float, float]:
         gap = abs(values[end] - values[inner])
         if len(values) > 3 and gap >= (values[-1] - values[0]) / 2 and counts[end] < counts.sum() / 10:
             ends[end] = float(values[inner])
-            warn(
-                f"{counted(int(counts[end]), 'rating')} of {values[end]:g} far from all the others: kept, but not "
-                "used to decide what counts as liking. Blank them if they are a code for no rating."
-            )
+            text = f"{counted(int(counts[end]), 'rating')} of {values[end]:g} far from all the others: kept, but not "
+            warn(Remark(text + "used to decide what counts as liking", remedy="Blank them if they mean no rating."))
     return ends[0], ends[1]
 
 

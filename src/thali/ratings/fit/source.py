@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -12,11 +13,12 @@ import numpy as np
 from thali.data.containers import Ratings, Reading
 from thali.data.ids import Vocabulary
 from thali.data.ratings import read_ratings
-from thali.numerics.arrays import Array, joined
+from thali.numerics.arrays import Array, joined, starts_of
 from thali.numerics.rows import Rows
 from thali.numerics.threads import Workers
 from thali.ratings.fit.grouped import Grouped, Local, Step
 from thali.ratings.fit.observed import Observed
+from thali.ratings.fit.outliers import SetAside, find_set_aside, remaining
 from thali.ratings.fit.scale import find_scale
 from thali.ratings.record.scale import Scale
 
@@ -35,6 +37,7 @@ class RatingMatrix(NamedTuple):
     by_item: Grouped
     histories: Callable[[], Rows]
     observed: Observed | None  # None on a cluster
+    aside: SetAside | None  # what all the above leave out
 
     def traffic(self) -> dict[str, str]:
         """Describe a typical round on a cluster: half a sweep."""
@@ -78,24 +81,43 @@ def open_ratings(data: Any, cluster: str | None) -> Iterator[RatingSource]:
 
 
 def _locally(ratings: Ratings, liked: float | None, workers: Workers) -> RatingMatrix:
-    scale = find_scale(*np.unique(ratings.rating, return_counts=True), liked)
-    starts = np.searchsorted(ratings.user, np.arange(len(ratings.users) + 1, dtype=np.int32))
-    histories = Rows(starts, np.require(ratings.item, np.int32, ["C", "W"]), scale.encode(ratings.rating))
-    observed = Observed(histories, len(ratings.items), scale.levels)
-    by_user, by_item = (Local(histories, workers, by_user=True), Local(observed.by_item, workers, by_user=False))
-    return RatingMatrix(ratings.users, ratings.items, scale, by_user, by_item, lambda: histories, observed)
+    users, items, scale = (
+        ratings.users,
+        ratings.items,
+        find_scale(*np.unique(ratings.rating, return_counts=True), liked),
+    )
+    starts = np.searchsorted(ratings.user, np.arange(len(users) + 1, dtype=np.int32))
+    rows = Rows(starts, np.require(ratings.item, np.int32, ["C", "W"]), scale.encode(ratings.rating))
+    counts = np.bincount(rows.indices)
+    if aside := find_set_aside(lambda step, *arguments: [step(rows, 0, *arguments)], counts, users, items):
+        kept_items = np.flatnonzero(_less(counts, aside.item))
+        users, items = users.take(np.flatnonzero(_less(rows.sizes, aside.user))), items.take(kept_items)
+        rows = remaining(rows, 0, None, aside, kept_items)
+    observed = Observed(rows, len(items), scale.levels)
+    by_user, by_item = Local(rows, workers, by_user=True), Local(observed.by_item, workers, by_user=False)
+    return RatingMatrix(users, items, scale, by_user, by_item, lambda: rows, observed, aside)
+
+
+def _less(counts: Array, positions: Array) -> Array:
+    return counts - np.bincount(positions, minlength=len(counts))
 
 
 def _remotely(sharded: "Sharded", liked: float | None, _: Workers) -> RatingMatrix:
     values, counts = joined(sharded.rows.map(_shard_values))
     values, places = np.unique(values, return_inverse=True)
     scale = find_scale(values, np.bincount(places, counts), liked)
-    by_user = sharded.rows.transformed(_encoded, None, scale)
-    sizes = np.concatenate(by_user.map(_shard_sizes))
-    by_item = Remote(by_user.transposed(sharded.item_counts), sharded.item_counts, by_user=False)
-    return RatingMatrix(
-        sharded.users, sharded.items, scale, Remote(by_user, sizes, by_user=True), by_item, by_user.spooled, None
-    )
+    users, items, counts = sharded.users, sharded.items, sharded.item_counts
+    rows = sharded.rows.transformed(_encoded, None, scale)
+    sizes = np.concatenate(rows.map(_shard_sizes))
+    if aside := find_set_aside(rows.map, counts, users, items):
+        sizes, counts = _less(sizes, aside.user), _less(counts, aside.item)
+        rows = rows.transformed(remaining, None, aside, np.flatnonzero(counts))
+        bounds = starts_of(sizes > 0)[rows.bounds]
+        rows = replace(rows, references=list(compress(rows.references, np.diff(bounds))), bounds=np.unique(bounds))
+        users, items = users.take(np.flatnonzero(sizes)), items.take(np.flatnonzero(counts))
+        sizes, counts = sizes[sizes > 0], counts[counts > 0]
+    by_user, by_item = Remote(rows, sizes, by_user=True), Remote(rows.transposed(counts), counts, by_user=False)
+    return RatingMatrix(users, items, scale, by_user, by_item, rows.spooled, None, aside)
 
 
 def _shard_values(rows: Rows, *_: object) -> tuple[Array, Array]:

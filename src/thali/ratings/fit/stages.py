@@ -5,8 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from thali.model.run import Run
-from thali.numerics.streams import generator
 from thali.ratings.fit.choice import ChoicePlan, fit_choice
+from thali.ratings.fit.choice_check import checked_trust
+from thali.ratings.fit.outliers import SetAside
 from thali.ratings.fit.source import RatingMatrix, RatingSource
 from thali.ratings.fit.spectrum import Spectrum
 from thali.ratings.record.factors import Factors
@@ -23,20 +24,22 @@ def fit_record(
     plan: ChoicePlan,
     learn: Callable[[RatingMatrix, Spectrum], Factors],
     run: Run,
-) -> RatingRecord:
+) -> tuple[RatingRecord, SetAside | None]:
+    """Also return any ratings that the record has yet to take in."""
     n_users, n_items = len(source.users), len(source.items)
     rank = min(plan.rank, n_users, n_items)
     run.need(_RATING_BYTES * source.n_held + 4 * _ROW_COPIES * rank * (n_users + n_items))
     with run.stage("Learning who rates what"):
         matrix = source.lay_out(liked, run.workers)
-        start = generator(run.seed).standard_normal((n_items, rank), np.float32)
-        spectrum = Spectrum.of(matrix.by_user, matrix.by_item, start, plan.passes)
-        choice = fit_choice(matrix.by_user, matrix.by_item, spectrum, plan, run)
+        fit = fit_choice(matrix.by_user, matrix.by_item, plan, run)
+        choice = fit.trusted(checked_trust(matrix.observed, plan, run))
     scale = matrix.scale
     run.fact("levels", f"{len(scale)}{' bins' * scale.is_binned}")
     run.fact("liked from", float(scale.levels[scale.liked]))
-    factors = learn(matrix, spectrum)
+    if scale.disliked:
+        run.fact("disliked up to", float(scale.levels[scale.disliked - 1]))
+    factors = learn(matrix, fit.spectrum)
     for name, value in matrix.traffic().items():
         run.fact(name, value)
-    blank = Variety.of(np.zeros((n_items, 1)))
-    return RatingRecord(source.users, source.items, scale, matrix.histories(), factors, choice, blank)
+    blank = Variety.of(np.zeros((len(matrix.items), 1)))
+    return RatingRecord(matrix.users, matrix.items, scale, matrix.histories(), factors, choice, blank), matrix.aside

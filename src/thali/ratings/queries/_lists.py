@@ -1,4 +1,4 @@
-"""Scoring the whole catalogue for a block of users: log(chance of choosing x chance of liking)."""
+"""Scoring the whole catalogue for a block of users. `lists.appeals` states the formula."""
 
 from typing import NamedTuple
 
@@ -9,8 +9,10 @@ from thali.numerics.kernel import kernel
 from thali.numerics.normal import cdf
 from thali.numerics.row_solver import tile
 from thali.numerics.rows import Ragged
-from thali.numerics.simd import LANES, load, log, maximum, sqrt, store, where
+from thali.numerics.simd import LANES, load, log, maximum, splat, sqrt, store, where
 from thali.ratings.record.panels import ItemPanels
+
+DEMOTION = 1e-6  # the factor on an item that a user is likelier to dislike than to like
 
 
 class UserPanels(NamedTuple):
@@ -20,6 +22,8 @@ class UserPanels(NamedTuple):
     liking_panels: Array  # the first line holds ones, for the items' biases
     shares: Array  # of the choice term: 1 / the weight of the history
     variances: Array
+    gaps: Array  # from the threshold of disliking up to that of liking
+    dislike_weight: float
 
 
 @kernel
@@ -56,8 +60,11 @@ def score_catalogue(users: UserPanels, catalogue: ItemPanels, bars: Array, out: 
                 user = np.uint64(group * LANES + line)
                 pairs = load(out, user * np.uint64(width) + np.uint64(first))
                 choice = maximum(load(choices, line * LANES) + pairs, 0) + load(catalogue.popularity, first)
-                liking = cdf(
-                    load(margins, line * LANES) / sqrt(load(catalogue.variances, first) + users.variances[user])
-                )
-                score = log(maximum(choice * users.shares[user] * liking, 1e-36)) + load(bars, first)
+                spread = sqrt(load(catalogue.variances, first) + users.variances[user])
+                like_margin = load(margins, line * LANES) / spread
+                dislike_margin = like_margin + splat(users.gaps[user]) / spread
+                bearable = cdf(dislike_margin)
+                appeal = cdf(like_margin) * (bearable * bearable * users.dislike_weight + (1 - users.dislike_weight))
+                appeal = appeal * where(like_margin + dislike_margin < 0, DEMOTION, 1)
+                score = log(maximum(choice * users.shares[user] * appeal, 1e-36)) + load(bars, first)
                 store(out, user * np.uint64(width) + np.uint64(first), where(pairs > -np.inf, score, -np.inf))

@@ -26,19 +26,24 @@ def with_features(record: RatingRecord, user_features: Features | None, item_fea
     record = record.extended(users, items)
     factors, choice = record.factors, record.choice
     user_counts, item_counts = record.histories.sizes, record.item_counts()
-    if (table := dense_features(user_features, users)) is not None:
-        factors = replace(factors, users=_with_unrated(factors.users, table, user_counts, factors.items, item_counts))
-    if (table := dense_features(item_features, items)) is not None:
-        factors = replace(factors, items=_with_unrated(factors.items, table, item_counts, factors.users, user_counts))
-        choice = _choice_with_unrated(choice, table, item_counts)
+    if user_features is not None and len(cold := _cold(user_features, users, user_counts)):
+        table = dense_features(user_features, users)
+        factors = replace(factors, users=_placed(factors.users, cold, table, user_counts, factors.items, item_counts))
+    if item_features is not None and len(cold := _cold(item_features, items, item_counts)):
+        table = dense_features(item_features, items)
+        factors = replace(factors, items=_placed(factors.items, cold, table, item_counts, factors.users, user_counts))
+        choice = _placed_in_choice(choice, cold, table, item_counts)
     vectors = likeness_vectors(factors, choice, user_counts)
     return replace(record, factors=factors, choice=choice, variety=Variety.of(vectors, item_features, items))
 
 
-def dense_features(features: Features | None, ids: Vocabulary) -> Array | None:
+def _cold(features: Features, ids: Vocabulary, counts: Array) -> Array:
+    """Return the rows that have features but no ratings."""
+    return np.flatnonzero((counts == 0) & (ids.positions_in(features.ids) >= 0))
+
+
+def dense_features(features: Features, ids: Vocabulary) -> Array:
     """Return a row of numbers for each id. A wide table is cut to its leading singular directions."""
-    if features is None:
-        return None
     rows = features.aligned(ids)
     table = rows.matrix(len(features.columns), rows.data)
     if table.shape[1] <= _MOST_COLUMNS:
@@ -47,8 +52,8 @@ def dense_features(features: Features | None, ids: Vocabulary) -> Array | None:
     return single(table @ leading_subspace(lambda axes: table.T @ orthonormal(table @ axes), start, 3))
 
 
-def _regress(features: Array, targets: Array, counts: Array) -> tuple[Array, Array]:
-    """Predict the rows without ratings from those with, which are weighted by the root of their count.
+def _regress(features: Array, targets: Array, counts: Array, cold: Array) -> tuple[Array, Array]:
+    """Predict the `cold` rows from those with ratings, which are weighted by the root of their count.
 
     Each column of `targets` gets the ridge with the least leave-one-out error, so features that are noise are
     shrunk away. Also return those errors.
@@ -68,29 +73,25 @@ def _regress(features: Array, targets: Array, counts: Array) -> tuple[Array, Arr
         errors = (outputs - inputs @ trial) / np.maximum(1 - leverage[:, None], 1e-4)
         better = (errors**2).sum(axis=0) < (least**2).sum(axis=0)
         weights[:, better], least[:, better] = trial[:, better], errors[:, better]
-    return (features[~rated] - centre) @ (axes @ weights) + average, least / roots
+    return (features[cold] - centre) @ (axes @ weights) + average, least / roots
 
 
-def _with_unrated(side: Side, features: Array, counts: Array, partners: Side, partner_counts: Array) -> Side:
-    """Replace the rows that have no ratings by what their features suggest."""
-    if counts.all():
-        return side
-    rated, unrated = np.flatnonzero(counts), np.flatnonzero(counts == 0)
-    predicted, errors = _regress(features, side.rows[:-1], counts)
+def _placed(side: Side, cold: Array, features: Array, counts: Array, partners: Side, partner_counts: Array) -> Side:
+    """Replace the `cold` rows by what their features suggest."""
+    rated = np.flatnonzero(counts)
+    predicted, errors = _regress(features, side.rows[:-1], counts, cold)
     # Popular rows differ from the rest in ways that features miss, and most ratings go to them.
     shift = np.average(errors, axis=0, weights=counts[rated]).astype(np.float32)
     misses = score_variances(errors - shift, partners.rows[:-1], partner_counts)
     rows, variances = side.rows.copy(), side.variances.copy()
-    rows[unrated] = predicted + shift
-    variances[unrated] = np.average(side.variances[rated] + misses, weights=counts[rated])
+    rows[cold] = predicted + shift
+    variances[cold] = np.average(side.variances[rated] + misses, weights=counts[rated])
     return replace(side, rows=rows, variances=variances)
 
 
-def _choice_with_unrated(choice: Choice, features: Array, counts: Array) -> Choice:
-    if counts.all():
-        return choice
-    predicted, _ = _regress(features, np.column_stack([choice.sources, np.log(choice.counts)]), counts)
+def _placed_in_choice(choice: Choice, cold: Array, features: Array, counts: Array) -> Choice:
+    predicted, _ = _regress(features, np.column_stack([choice.sources, np.log(choice.counts)]), counts, cold)
     sources, estimates = choice.sources.copy(), choice.counts.copy()
-    sources[counts == 0] = predicted[:, :-1]
-    estimates[counts == 0] = np.exp(predicted[:, -1].clip(0, np.log(counts.max())))
+    sources[cold] = predicted[:, :-1]
+    estimates[cold] = np.exp(predicted[:, -1].clip(0, np.log(counts.max())))
     return replace(choice, sources=sources, counts=estimates)

@@ -5,6 +5,7 @@ import numpy as np
 from thali.numerics.arrays import Array
 from thali.numerics.normal import normal_cdf
 from thali.numerics.rows import Rows
+from thali.ratings.queries.lists import margins_of
 from thali.ratings.record.factors import as_partners
 from thali.ratings.record.fitted import RatingRecord
 
@@ -16,10 +17,7 @@ def contributions(record: RatingRecord, user: int, history: Rows, item: int) -> 
 
 def _choice_shares(record: RatingRecord, history: Rows, item: int) -> Array:
     choice = record.choice
-    pairs = choice.pairs.take(history.indices)
-    terms = np.bincount(pairs.owners(), pairs.values * (pairs.indices == item), len(pairs))
-    terms = terms + choice.sources[history.indices] @ choice.targets(np.array([item]))[0]
-    terms *= record.choice_weights(history)
+    terms = choice.terms_for(item)[history.indices] * record.choice_weights(history)
     # Where terms cancel, shares of their sum would blow up; a share of the positive ones cannot.
     return terms / (np.maximum(terms, 0).sum() + choice.popularity[item])
 
@@ -35,10 +33,9 @@ def _liking_effects(record: RatingRecord, user: int, history: Rows, item: int) -
         potentials += side.hints[rated] @ side.prior.precision / np.sqrt(len(rated))
     precision = side.prior.precision + partners.T @ (partners * weights[:, None])
     effects = potentials @ np.linalg.lstsq(precision, as_partners(items.rows[[item]])[0])[0]
-    spread = np.sqrt(side.variances[user] + items.variances[item])
-    margin = factors.scores(np.array([user]), np.array([item])) - factors.thresholds[user, record.scale.liked - 1]
-    margin = (margin / spread).clip(-8, 8)
-    return effects / spread * _density(margin) / normal_cdf(margin)
+    *margins, spread = margins_of(record, np.array([user]), item)
+    of_liking, of_not_disliking = (_density(margin) / normal_cdf(margin) for margin in np.clip(margins, -8, 8))
+    return effects / spread * (of_liking + 2 * record.choice.dislike_weight * of_not_disliking)
 
 
 def _noisy_scores(record: RatingRecord, user: int, history: Rows) -> Array:

@@ -1,9 +1,10 @@
-"""Taking in ratings without a refit."""
+"""Taking in ratings, and forgetting users, without a refit."""
 
 from dataclasses import replace
 
 import numpy as np
 
+from thali.data.ids import Vocabulary
 from thali.numerics.arrays import Array, single
 from thali.numerics.columns import transposed
 from thali.numerics.rows import Rows
@@ -42,8 +43,10 @@ def merged(histories: Rows, new: Rows) -> Rows:
     )
 
 
-def with_ratings(record: RatingRecord, new: Rows, workers: Workers) -> RatingRecord:
-    """Take in a row of new ratings for each of the record's users."""
+def with_ratings(record: RatingRecord, user: Array, item: Array, level: Array, workers: Workers) -> RatingRecord:
+    """Take in ratings of the record's users and items. Of two for one pair, the last stands."""
+    new = Rows.from_pairs(user, item, len(record.users), level)
+    new = new.where(np.append(np.diff(new.keys()) != 0, True))
     before = record.item_counts()
     record = replace(record, histories=merged(record.histories, new))
     users = np.flatnonzero(new.sizes)
@@ -68,6 +71,15 @@ def with_ratings(record: RatingRecord, new: Rows, workers: Workers) -> RatingRec
     return _with_users(replace(record, factors=factors, choice=choice, variety=variety), users, workers)
 
 
+def with_outliers(
+    record: RatingRecord, users: Vocabulary, items: Vocabulary, ratings: tuple[Array, Array, Array], workers: Workers
+) -> RatingRecord:
+    """Take in the ratings that a fit set aside, on positions in `users` and `items`. They make no item popular."""
+    record, (user, item, level) = record.extended(record.users.extended(users), record.items.extended(items)), ratings
+    user, item = users.positions_in(record.users)[user], items.positions_in(record.items)[item]
+    return replace(with_ratings(record, user, item, level, workers), choice=record.choice)
+
+
 def _category_squares(variety: Variety) -> Array:
     categories = variety.categories
     return np.bincount(categories.owners(), categories.data**2, len(categories))
@@ -87,3 +99,16 @@ def _replaced(side: Side, places: Array, folded: FoldedRows) -> Side:
     rows, variances = side.rows.copy(), side.variances.copy()
     rows[places], variances[places] = folded.rows, folded.variances
     return replace(side, rows=rows, variances=variances)
+
+
+def without_users(record: RatingRecord, users: Array) -> RatingRecord:
+    """Drop all that is kept for each of these users. Everyone else's answers stay as they were."""
+    kept, factors = np.setdiff1d(np.arange(len(record.users)), users), record.factors
+    rows, hints = np.append(kept, -1), factors.items.hints
+    factors = replace(
+        factors,
+        users=replace(factors.users, rows=factors.users.rows[rows], variances=factors.users.variances[rows]),
+        items=replace(factors.items, hints=None if hints is None else hints[kept]),
+        thresholds=factors.thresholds[rows],
+    )
+    return replace(record, users=record.users.take(kept), histories=record.histories.take(kept), factors=factors)

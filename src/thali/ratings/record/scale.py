@@ -1,4 +1,4 @@
-"""The rating scale: its levels, how any rating maps to one, and which of them count as liking."""
+"""The rating scale: its levels, how any rating maps to one, and which count as liking or disliking."""
 
 from dataclasses import dataclass
 
@@ -16,6 +16,7 @@ class Scale:
     edges: Array  # level r takes the ratings from edges[r] up to edges[r + 1]
     liked: int  # the lowest level that counts as liking
     is_binned: bool
+    disliked: int = 0  # how many of the lowest levels count as disliking
 
     def __len__(self) -> int:
         return len(self.levels)
@@ -43,3 +44,4 @@ class Scale:
         expect_array(self.levels, "the levels", np.float64, (None,))
         expect_array(self.edges, "the levels' edges", np.float64, (len(self) + 1,))
         expect(0 < self.liked < len(self) <= MOST_LEVELS and (np.diff(self.levels) > 0).all(), "the scale")
+        expect(0 <= self.disliked <= self.liked, "the scale")

@@ -10,6 +10,7 @@ from thali.numerics.linear import principal_axes
 
 _MEAN_WEIGHT = 0.01  # the hyperprior on the mean counts as this many points
 _START_PRECISION = 16.0  # of a row's coordinates, and the mean of that precision's own prior
+_BIAS_PRECISION = 4.0  # at the start
 
 
 def draw_normal_wishart(points: Array, rng: np.random.Generator, *, scatter: float = 1.0) -> tuple[Array, Array]:
@@ -73,7 +74,7 @@ class RowPrior:
         regressions = [
             FeatureWeights(np.zeros((size, width), np.float32), np.ones(size), np.ones(width)) for size in sizes
         ]
-        return cls(np.zeros(width), np.full(width, _START_PRECISION), regressions)
+        return cls(np.zeros(width), np.where(np.arange(width), _START_PRECISION, _BIAS_PRECISION), regressions)
 
     def redraw(self, rows: Array, groups: list[FeatureGroup], rng: np.random.Generator, *, learn: bool) -> Array:
         """Redraw the regressions and, if asked to `learn`, every precision. Return each row's prior mean."""

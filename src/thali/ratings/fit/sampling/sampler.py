@@ -8,6 +8,8 @@ import numpy as np
 from thali.model.run import Run
 from thali.numerics.arrays import Array, single
 from thali.numerics.normal import normal_cdf
+from thali.numerics.regression import ROW_COST
+from thali.numerics.simd import padded
 from thali.numerics.streams import generator, key_of
 from thali.ratings.fit.grouped import Block, Grouped, partner_sums
 from thali.ratings.fit.sampling.averages import Averages
@@ -17,7 +19,8 @@ from thali.ratings.fit.sampling.steps import FixedSide, Likelihood
 from thali.ratings.fit.spectrum import Spectrum
 from thali.ratings.record.factors import Factors, Normal, pair_scores
 
-_CALM_SWEEPS = 2  # at first, rows go to their conditional means and priors hold still
+_CALM_SWEEPS = 2  # at first, factors go to their conditional means and priors hold still
+_SPARE_WORK = 100_000_000  # ratings visited: about that of 80 sweeps over a million
 _WATCHED = 2000  # ratings on which the error is traced
 
 
@@ -25,6 +28,14 @@ class SweepPlan(NamedTuple):
     width: int  # of a row, with its bias
     sweeps: int
     burn_in: int
+    most_sweeps: int = 0  # that small data may get
+
+    def fitted_to(self, n_ratings: int, n_users: int, n_items: int) -> "SweepPlan":
+        """Narrow the rows to what the data can fill, and spend what a small fit saves on a longer chain."""
+        affordable = _SPARE_WORK // (n_ratings + ROW_COST * (n_users + n_items))
+        sweeps = max(self.sweeps, min(affordable, self.most_sweeps))
+        width = min(self.width, padded(1 + min(n_users, n_items)))
+        return SweepPlan(width, sweeps, self.burn_in * sweeps // self.sweeps)
 
 
 @dataclass
@@ -35,7 +46,7 @@ class SamplerState:
 
 def sample_factors(
     ratings: tuple[Grouped, Grouped],
-    features: tuple[Array | None, Array | None],
+    features: list[Array | None],
     spectrum: Spectrum,
     n_levels: int,
     likelihood: Likelihood,
@@ -104,6 +115,7 @@ def sweep(
         given = FixedSide.of(other.rows, other.extras, np.diag(precisions), chain.threshold_prior)
         given = given._replace(sweep=number, key=key_of(seed, number, at, 0))
         mean, rows, own.extras = ratings[at].apply(step, given, own.rows, shifts, own.extras)
-        own.rows = rows if learn else mean
+        # A mean varies less than a draw. From thin rows' means, the biases' prior would start too narrow, and stay so.
+        own.rows = rows if learn else np.column_stack([rows[:, 0], mean[:, 1:]])
         means.append(mean)
     return means
