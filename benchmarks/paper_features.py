@@ -24,7 +24,7 @@ MODELS = {
 PAPER_NMAE = {"M3F": (0.4156, 0.4397), "PMF": (0.4332, 0.4466), "BPMF": (0.4235, 0.4352), "IPM3F": (0.4031, 0.4211)}
 PAPER_AUC = {"LFRM": 0.9509, "MedLFRM": 0.9642}
 PAPER_FEATURES_PER_USER = 40
-TRUNCATIONS = (10, 20, 40, 70, 100, 150, 200)
+TRUNCATIONS = (5, 10, 20, 100, 300)
 
 
 @cache
@@ -87,13 +87,32 @@ def figures():
         show(f"Truncation {model.max_features}", nmae=score, features=model.n_features_, per_user=size)
     errors.plot(TRUNCATIONS, scores, "o-", label="thali, first partition")
     errors.axhline(PAPER_NMAE["IPM3F"][0], color="black", linestyle="--", label="the paper's table 1")
-    errors.set(title="Figure 2: error", xlabel="truncation", ylabel="NMAE", ylim=(0.38, 0.43))
+    errors.set(title="Figure 2: error", xlabel="truncation", xscale="log", ylabel="NMAE", ylim=(0.38, 0.43))
     errors.legend()
     counts.plot(TRUNCATIONS, [model.n_features_ for model in models], "o-", label="in use")
     counts.plot(TRUNCATIONS, sizes, "s-", label="per user")
-    counts.set(title="Figure 2: features inferred", xlabel="truncation", ylabel="features", ylim=(0, None))
+    counts.set(
+        title="Figure 2: features inferred", xlabel="truncation", xscale="log", ylabel="features", ylim=(0, None)
+    )
     counts.legend()
     figure.savefig(RESULTS / "paper-features.png", dpi=110)
+
+
+def planted_ratings(seed):
+    """Make up 40,000 ratings of 200 items by 500 users who hold 6 binary features, with noise of deviation 0.4."""
+    rng = np.random.default_rng(seed)
+    held, loadings = rng.random((500, 6)) < 0.4, rng.normal(0, 0.7, (6, 200))
+    user, item = np.divmod(rng.permutation(500 * 200)[:40_000], 200)
+    ratings = np.rint(3 + (held @ loadings)[user, item] + rng.normal(0, 0.4, len(user))).clip(1, 5)
+    return pl.DataFrame({"user": user, "item": item, "rating": ratings})
+
+
+def planted():
+    for method in ("variational", "gibbs"):
+        for settings in ({}, {"max_features": 300}, {"concentration": 0.001}, {"concentration": 30}):
+            seeds = range(1 if settings else 3)
+            counts = [IPM3F(method=method, **settings).fit(planted_ratings(100 + seed)).n_features_ for seed in seeds]
+            show(f"6 planted features, {method} {settings or ''}", found=counts)
 
 
 def cells_of(linked, pairs):
@@ -169,4 +188,4 @@ def speed():
     show("MedLFRM, AstroPh", auc=roc_auc_score(np.arange(len(scores)) < len(hidden), scores), seconds=seconds)
 
 
-PARTS = (table_1, figures, table_2, samplers, relations, speed)
+PARTS = (table_1, figures, planted, table_2, samplers, relations, speed)

@@ -61,18 +61,45 @@ def test_a_handful_of_ratings_is_enough_for_two_tastes(model):
 
 
 @pytest.mark.parametrize("method", ["variational", "gibbs"])
-def test_ipm3f_uses_more_features_when_more_are_planted_and_they_hold_the_planted_ones(method):
-    counts = []
-    for n_features in (1, 8):
-        train, _, held = planted(n_features=n_features, shape=(200, 100), density=0.9)
-        model = IPM3F(method=method).fit(train)
-        memberships, held = model.memberships_, held[list(model.users_)]
-        assert memberships.shape == (200, model.n_features_)
-        assert (np.diff(memberships.mean(axis=0)) < 1e-6).all()
-        basis = np.column_stack([memberships, np.ones(200)])
-        assert np.mean((basis @ np.linalg.lstsq(basis, held)[0] > 0.5) == held) > 0.97
-        counts.append(model.n_features_)
-    assert counts[0] < counts[1] < 50
+@pytest.mark.parametrize("n_features", [1, 8])
+def test_ipm3f_finds_the_planted_features_whatever_its_cap(method, n_features):
+    train, _, held = planted(n_features=n_features, shape=(300, 120), density=0.9)
+    model = IPM3F(method=method, iterations=12).fit(train)
+    memberships, held = model.memberships_, held[list(model.users_)]
+    assert memberships.shape == (300, model.n_features_)
+    assert (np.diff(memberships.mean(axis=0)) < 1e-6).all()
+    assert n_features <= model.n_features_ <= n_features + 2
+    assert (np.abs(np.corrcoef(held.T, memberships.T)[:n_features, n_features:]).max(axis=1) > 0.9).all()
+    assert n_features <= model.set_params(max_features=300).fit(train).n_features_ <= n_features + 2
+
+
+def test_the_learned_arrays_rebuild_the_predictions(model):
+    train, test, _ = planted()
+    model.set_params(iterations=8).fit(train)
+    user, item = np.searchsorted(model.users_, test["user"]), np.searchsorted(model.items_, test["item"])
+    scores = model.user_biases_[user] + model.item_biases_[item]
+    scores += (model.user_factors_[user] * model.item_factors_[item]).sum(axis=1)
+    levels = model.levels_[(scores[:, None] > model.thresholds_[user]).sum(axis=1)]
+    assert np.array_equal(levels, model.predict_level(test["user"], test["item"]))
+    assert model.item_factors_.shape == (60, getattr(model, "n_features_", 32))
+    if isinstance(model, PMF | BPMF):
+        assert scores.clip(1, 5) == pytest.approx(model.predict(test["user"], test["item"]), abs=1e-5)
+    trace = model.trace_
+    assert trace["measure"].str.starts_with("objective").all() and len(trace) >= 7
+    if not isinstance(model, BPMF) and getattr(model, "method", "") != "gibbs":
+        assert (trace["objective"].diff()[1:] < 0.002 * trace["objective"][-1]).all()  # the hinge's kink is rounded
+        assert trace["objective"][-1] < 0.99 * trace["objective"][0]
+
+
+def test_pmfs_objective_follows_from_its_arrays():
+    train = planted()[0]
+    model, (mean, scale) = PMF(penalty=3).fit(train), (train["rating"].mean(), train["rating"].std(ddof=0))
+    users, items = model.user_factors_ / scale, model.item_factors_
+    biases = model.user_biases_ / scale, (model.item_biases_ - mean) / scale
+    scores = (biases[0][:, None] + biases[1] + users @ items.T)[train["user"], train["item"]]
+    squares = np.sum(((train["rating"].to_numpy() - mean) / scale - scores) ** 2)
+    squares += 3 * (np.sum(users**2) + np.sum(items**2)) + 4 * np.sum(np.concatenate(biases) ** 2)
+    assert model.trace_["objective"][-1] == pytest.approx(squares / 2, rel=1e-4)
 
 
 @pytest.mark.parametrize("method", ["variational", "gibbs"])
@@ -105,7 +132,7 @@ def test_any_number_of_threads_and_a_resumed_fit_give_the_same_model(model, tmp_
     model.fit(train, checkpoint=tmp_path / "fit").save(tmp_path / "model.thali")
     resumed = thali.load(tmp_path / "model.thali")
     assert np.array_equal(whole.predict(test["user"], test["item"]), resumed.predict(test["user"], test["item"]))
-    assert whole.info().equals(resumed.info())
+    assert whole.info().equals(resumed.info()) and whole.trace_.equals(resumed.trace_)
     assert np.array_equal(getattr(whole, "memberships_", 0), getattr(resumed, "memberships_", 0))
 
 

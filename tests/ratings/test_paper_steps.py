@@ -13,10 +13,12 @@ from thali.model.run import Run
 from thali.numerics.row_solver import GaussianTerms
 from thali.numerics.rows import Rows
 from thali.numerics.threads import Workers
-from thali.ratings import BPMF, IPM3F, M3F, PMF, m3f
-from thali.ratings.fit.alternating import binary, loop, margins, squares
-from thali.ratings.fit.alternating._memberships import Buffet, draw_users, settle_users
+from thali.ratings import BPMF, IPM3F, M3F, PMF
+from thali.ratings.fit.alternating import loop, margins, squares
 from thali.ratings.fit.alternating.loop import RatingEstimate, blended_after_turning
+from thali.ratings.fit.binary import averages, steps
+from thali.ratings.fit.binary._memberships import Buffet, draw_users, settle_users
+from thali.ratings.fit.binary.moves import FeatureMoves
 from thali.ratings.fit.observed import Observed
 
 pytestmark = pytest.mark.filterwarnings("ignore::thali.errors.DataWarning")
@@ -90,7 +92,7 @@ def test_bpmf_samples_its_posterior(monkeypatch):
 
 def test_m3f_samples_its_posterior(monkeypatch):
     rng, hinge = np.random.default_rng(0), margins.Margins(THUMBS, None, 0.1, sampling=True)
-    scales = [hinge.bias_scale, *[(m3f.VARIANCE["gibbs"] * hinge.slack) ** 0.5] * 2]
+    scales = [hinge.bias_scale, *[hinge.factor_scale] * 2]
     users, items = (rng.normal(0, scales, (N_PRIOR, count, 3)) for count in (3, 2))
     chain = chain_of(M3F(method="gibbs", n_factors=2, cost=0.1, iterations=2600), above_thresholds, monkeypatch)
     assert_same_means(chain, *hinge_posterior(users, items, hinge, rng))
@@ -98,7 +100,8 @@ def test_m3f_samples_its_posterior(monkeypatch):
 
 def test_ipm3f_samples_its_posterior(monkeypatch):
     rng, hinge = np.random.default_rng(0), margins.Margins(THUMBS, None, 0.1, sampling=True)
-    scale, rows = binary.BinarySteps(hinge, 1.0).loading_scale, []
+    precisions = rng.gamma(steps.SCALE_SHAPE, 1 / steps.SCALE_SHAPE, (N_PRIOR, 1, 1))
+    scale, rows = steps.BinarySteps(hinge, 1.0).usual_scale * precisions**-0.5, []
     # Under the buffet, the number of features with each pattern of holders is Poisson, and their loadings add up.
     patterns = np.array(list(itertools.product([0, 1], repeat=3))[1:])
     counts = rng.poisson([1 / (held * math.comb(3, held)) for held in patterns.sum(axis=1)], (N_PRIOR, 7))
@@ -106,6 +109,7 @@ def test_ipm3f_samples_its_posterior(monkeypatch):
         biases = rng.normal(0, hinge.bias_scale, (N_PRIOR, count, 1))
         rows.append(np.concatenate([biases, np.broadcast_to(factors, (N_PRIOR, count, 7))], axis=2))
     model = IPM3F(method="gibbs", max_features=15, concentration=1, cost=0.1, iterations=2600)
+    monkeypatch.setattr(steps, "_MOST_MOVES", 1)
     chain = chain_of(model, above_thresholds, monkeypatch)
     assert_same_means(chain, *hinge_posterior(*rows, hinge, rng))
 
@@ -130,6 +134,62 @@ def test_the_buffet_sweep_finds_the_enumerated_number_of_features():
         found.append(np.bincount((held[0] + 2 * held[1]).astype(int), minlength=4)[1:])
     assert np.array_equal(buffet.holders[1:], users[:, 1:].sum(axis=0))
     assert np.mean(found, axis=0) == pytest.approx(truth, abs=0.04)
+
+
+def test_moves_on_whole_features_find_the_enumerated_posterior():
+    # Three users rate two items, so a state is the number of features with each of seven patterns of holders.
+    weights, targets = np.array([2, 1, 1.5, 2, 1], np.float32), np.array([2.5, -2, 2, -2.5, -1], np.float32)
+    scale, bias_scale, concentration, most = 1.1, 0.4, 1.0, 5
+    patterns = np.arange(1, 8)[:, None] >> np.arange(3) & 1
+    drawn = (each for size in range(most + 1) for each in itertools.combinations_with_replacement(range(7), size))
+    states = np.array([np.bincount(np.array(each, int), minlength=7) for each in drawn])
+    rates = [concentration / (held * math.comb(3, held)) for held in patterns.sum(axis=1)]
+    priors, likelihoods = stats.poisson.pmf(states, rates).prod(axis=1), []
+    for state in states:
+        shared = bias_scale**2 + scale**2 * (patterns.T * state) @ patterns
+        covariance = shared[USERS][:, USERS] * (ITEMS[:, None] == ITEMS) + np.diag(1 / weights)
+        likelihoods.append(stats.multivariate_normal.pdf(targets, cov=covariance))
+
+    moves = FeatureMoves(THUMBS.by_user, (weights, weights * targets), concentration, bias_scale, scale, Workers(1))
+    users, items, found = np.zeros((3, 1 + most), np.float32), np.zeros((2, 1 + most), np.float32), []
+    rng = np.random.default_rng(0)
+    for _ in range(10_000):
+        moves.make(users, items, rng)
+        found.append(np.bincount((users[:, 1:].T @ [1, 2, 4]).astype(int), minlength=8)[1:])
+    # The total is the sharpest figure: a wrong factor in one kind of move shifts every count the same way.
+    states, found = (np.column_stack([counts, np.sum(counts, axis=1)]) for counts in (states, found))
+    truth, errors = np.average(states, 0, priors * likelihoods), stats.sem(found.reshape(25, -1, 8).mean(axis=1))
+    assert (np.abs(found.mean(axis=0) - truth) < 4 * errors).all()
+    assert (np.abs(np.average(states, 0, priors) - truth) > 8 * errors).any(), "too loose to tell it from the prior"
+
+
+def test_moves_undo_copies_and_splits_and_find_a_missing_feature():
+    rng = np.random.default_rng(0)
+    planted, loadings = rng.random((120, 3)) < 0.4, rng.normal(size=(40, 3))
+    user, item = np.indices((120, 40)).reshape(2, -1)
+    targets = (planted @ loadings.T + rng.normal(0, 0.4, (120, 40))).ravel().astype(np.float32)
+    (first, second, _), half = planted.T, np.arange(120) < 60
+    users, items = np.zeros((120, 12), np.float32), np.zeros((40, 12), np.float32)
+    users[:, 1:6] = np.column_stack([first, first, second & half, second & ~half, rng.random(120) < 0.5])
+    items[:, 1:5] = loadings[:, [0, 0, 1, 1]] * [0.5, 0.5, 1, 1]
+    weights = np.full(len(targets), 0.4**-2, np.float32)
+    moves = FeatureMoves(Rows.from_pairs(user, item, 120), (weights, weights * targets), 1.0, 0.1, 1.0, Workers(1))
+    for _ in range(600):
+        moves.make(users, items, rng)
+    held = users[:, users.any(axis=0)]
+    assert 3 <= held.shape[1] <= 4
+    assert (np.abs(np.corrcoef(planted.T, held.T)[:3, 3:]).max(axis=1) > 0.9).all()
+
+
+def test_the_traced_objective_is_the_hinge_plus_the_penalties():
+    run, rng = Run(0, Workers(1)), np.random.default_rng(0)
+    hinge = margins.Margins(THUMBS, run, 0.1, sampling=False)
+    estimate = hinge.start(9 * rng.standard_normal((3, 3), np.float32), rng.standard_normal((2, 3), np.float32))
+    shortfalls = margins.MARGIN - np.where(LEVELS, 1, -1) * above_thresholds(estimate)[USERS, ITEMS]
+    rows = np.vstack([estimate.users, estimate.items]) / [hinge.bias_scale, *[hinge.factor_scale] * 2]
+    hinge.update_real(estimate, 0)
+    expected = 0.1 * np.maximum(shortfalls, 0).sum() + np.sum(rows**2) / 2
+    assert run.account.traces["objective: hinge plus KL"] == [(0, pytest.approx(expected, rel=1e-5))]
 
 
 def test_variational_memberships_minimise_the_objective():
@@ -187,6 +247,6 @@ def test_a_draw_with_its_features_in_other_columns_does_not_blur_the_mean():
     rng, order = np.random.default_rng(0), [0, 3, 1, 2]
     users, items = (rng.random((30, 4)) < 0.5).astype(np.float32), rng.standard_normal((7, 4), np.float32)
     draw = RatingEstimate(users[:, order], 3 * items[:, order], users, 1)
-    mean = binary.blended_after_matching(RatingEstimate(users, items, users, 1), draw, 0.5)
+    mean = averages.blended_after_matching(RatingEstimate(users, items, users, 1), draw, 0.5)
     assert np.array_equal(mean.users, users)
     assert mean.items == pytest.approx(2 * items, abs=1e-4)

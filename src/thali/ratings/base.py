@@ -75,7 +75,9 @@ class RatingBase(Model[RatingRecord]):
         """
         check_settings(self)
         if cluster is not None and not self._is_distributed:
-            raise InputError(f"{type(self).__name__} fits on one machine only. RatingModel fits on a cluster.")
+            raise InputError(
+                f"{type(self).__name__} fits on one machine only. RatingModel fits on a cluster.", argument="cluster"
+            )
         with open_ratings(data, cluster) as source:
             tables = {"user_features": (user_features, source.users), "item_features": (item_features, source.items)}
             with collect_notes() as notes:
@@ -121,6 +123,32 @@ class RatingBase(Model[RatingRecord]):
         """The lowest of `levels_` that counts as liking."""
         return float(self._record.scale.levels[self._record.scale.liked])
 
+    @property
+    def user_factors_(self) -> Array:
+        """A row for each of `users_`. A pair's score is the two biases plus the product of the two rows of factors."""
+        return self._record.factors.users.rows[:-1, 1 : 1 + self._n_factors].copy()
+
+    @property
+    def item_factors_(self) -> Array:
+        return self._record.factors.items.rows[:-1, 1 : 1 + self._n_factors].copy()
+
+    @property
+    def user_biases_(self) -> Array:
+        return self._record.factors.users.rows[:-1, 0].copy()
+
+    @property
+    def item_biases_(self) -> Array:
+        return self._record.factors.items.rows[:-1, 0].copy()
+
+    @property
+    def thresholds_(self) -> Array:
+        """For each of `users_`, the scores at which the predicted level passes from one of `levels_` to the next."""
+        return self._record.factors.thresholds[:-1].copy()
+
+    @property
+    def _n_factors(self) -> int:
+        return self._record.factors.n_dimensions
+
     def predict(self, users: Ids, items: Ids) -> Array:
         """Return each pair's expected rating. A lone user or item is paired with all of the other list.
 
@@ -149,10 +177,11 @@ class RatingBase(Model[RatingRecord]):
 
     def _pairs(self, users: Ids, items: Ids) -> tuple[Array, Array]:
         left = self._record.users.lookup(users, "user", "predicted as for a typical user")
-        right = self._record.items.lookup(items, "item", "predicted as for a typical item")
+        with blaming("items"):
+            right = self._record.items.lookup(items, "item", "predicted as for a typical item")
         if len(left) != len(right) and not (is_one(users) or is_one(items)):
             sizes = f"{counted(len(left), 'user')} and {counted(len(right), 'item')}"
-            raise InputError(f"users and items must be as long as each other, but got {sizes}.")
+            raise InputError(f"users and items must be as long as each other, but got {sizes}.", argument="items")
         left, right = np.broadcast_arrays(left, right)
         return left, right
 
@@ -222,7 +251,7 @@ class RatingBase(Model[RatingRecord]):
     def explain(
         self, user: Id, item: Id, *, unknown: Unknown = "error", **arguments: Unpack[ListArguments]
     ) -> pl.DataFrame:
-        """Return the user's rated items that raise this item's score, and by how much of its log: item, score."""
+        """Return the user's rated items that raise this item's score, and what each adds to its log: item, score."""
         record = self._record
         person = record.users.resolve_one(user, "user", unknown, "nothing to explain")
         with blaming("item"):

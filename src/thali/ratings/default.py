@@ -39,6 +39,10 @@ class RatingModel(RatingBase):
         """How many dimensions of taste the data used, beside the biases."""
         return self._record.factors.n_dimensions
 
+    @property
+    def _n_factors(self) -> int:
+        return self._record.factors.users.rows.shape[1] - 1
+
     def _choice_plan(self) -> ChoicePlan:
         return _EFFORTS[self.effort][1]
 

@@ -1,20 +1,22 @@
 """Infinite probabilistic max-margin matrix factorisation (Xu, Zhu and Zhang, 2012 and 2013)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
-from thali.errors import counted, warn
+from thali.errors import counted, option, warn
 from thali.model.run import Run
 from thali.model.settings import setting
 from thali.numerics.arrays import Array
 from thali.numerics.streams import generator
 from thali.ratings.base import RatingBase
 from thali.ratings.fit.alternating import loop
-from thali.ratings.fit.alternating.binary import COUNT, BinarySteps, blended_after_matching, pruned
 from thali.ratings.fit.alternating.loop import RatingEstimate
 from thali.ratings.fit.alternating.margins import Margins
+from thali.ratings.fit.binary.averages import blended_after_matching, pruned
+from thali.ratings.fit.binary.start import binary_start
+from thali.ratings.fit.binary.steps import COUNT, BinarySteps
 from thali.ratings.fit.observed import Observed
 from thali.ratings.record.factors import Factors
 
@@ -26,12 +28,13 @@ _WARM_UP = 10  # variational steps that start a chain
 class IPM3F(RatingBase):
     """Users hold binary features under the Indian buffet process, items load on them, and the loss is the hinge.
 
-    The number of features is inferred. Users and items also have biases, and each user has thresholds.
+    Both fits start with one feature for each dimension that stands out from the noise. Users and items also have
+    biases, and each user has thresholds.
 
     Args:
-        method: "variational" fits a truncated stick-breaking posterior. "gibbs" runs a chain in which users invent
-            and drop features.
-        max_features: The truncation or, for a chain, a cap that bounds time and memory. Reaching it is warned of.
+        method: "variational" fits a stick-breaking posterior to those features. "gibbs" runs a chain that also adds,
+            deletes, splits and merges them.
+        max_features: A cap that bounds time and memory. Reaching it is warned of.
         concentration: The number of features that a user is expected to hold before the data is seen.
         cost: The papers' C, at their margin of 9. None sets it from the rating scale: 0.05 for five stars. A higher
             cost brings more features.
@@ -57,21 +60,29 @@ class IPM3F(RatingBase):
     def _train(self, observed: Observed, run: Run) -> Factors:
         chain, iterations = self.method == "gibbs", self.iterations or _ITERATIONS[self.method]
         bounding, drawing = (
-            BinarySteps(Margins(observed, run, self.cost, sampling=sampling), float(self.concentration))
+            BinarySteps(
+                Margins(observed, run, self.cost, sampling=sampling), float(self.concentration), sampling == chain
+            )
             for sampling in (False, True)
         )
+
+        def start() -> RatingEstimate:
+            with run.stage("Finding features"):
+                found = binary_start(bounding.margins, self.max_features)
+            spare = (0, 0), (0, chain * (1 + self.max_features - found.users.shape[1]))
+            return replace(found, users=np.pad(found.users, spare), items=np.pad(found.items, spare))
 
         def update(estimate: RatingEstimate, step: int) -> None:
             if chain and step == _WARM_UP:
                 chances = estimate.users[:, 1:]
                 chances[:] = generator(run.seed, step, 3).random(chances.shape) < chances
-            (drawing if chain and step >= _WARM_UP else bounding).update(estimate, step)
+            (drawing.draw if chain and step >= _WARM_UP else bounding.settle)(estimate, step)
 
         averaged = iterations - iterations // 4 if chain else 1
         estimate = loop.alternate(
             observed,
             run,
-            lambda: bounding.start(self.max_features),
+            start,
             update,
             width=self.max_features,
             steps=iterations + chain * _WARM_UP,
@@ -81,7 +92,7 @@ class IPM3F(RatingBase):
         if any(count == self.max_features for _, count in run.account.traces[COUNT][-averaged:]):
             warn(
                 f"IPM3F reached its cap of {counted(self.max_features, 'feature')}, so the data did not decide their "
-                "number. Raise max_features, or lower the cost."
+                f"number. Raise {option('max_features')}, or lower {option('cost')}."
             )
         estimate = pruned(estimate)
         run.fact(COUNT, estimate.users.shape[1] - 1)

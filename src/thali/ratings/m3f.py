@@ -7,13 +7,9 @@ from thali.model.run import Run
 from thali.model.settings import setting
 from thali.ratings.base import RatingBase
 from thali.ratings.fit.alternating import loop
-from thali.ratings.fit.alternating.loop import RatingEstimate
 from thali.ratings.fit.alternating.margins import Margins
 from thali.ratings.fit.observed import Observed
 from thali.ratings.record.factors import Factors
-
-# A factor's prior variance for each unit of slack. A mode overfits where an average does not, so it is held tighter.
-VARIANCE = {"mode": 16.0, "gibbs": 28.0}
 
 
 @dataclass(kw_only=True, eq=False)
@@ -35,18 +31,11 @@ class M3F(RatingBase):
     def _train(self, observed: Observed, run: Run) -> Factors:
         sampling = self.method == "gibbs"
         margins = Margins(observed, run, self.cost, sampling=sampling)
-        scale = (VARIANCE[self.method] * margins.slack) ** 0.5
-        prior = loop.independent(margins.bias_scale, scale, self.n_factors)
-
-        def update(estimate: RatingEstimate, step: int) -> None:
-            terms = margins.collapse(estimate, step)
-            loop.update_both(observed, run, estimate, terms, (prior, prior), step if sampling else None)
-
         estimate = loop.alternate(
             observed,
             run,
-            lambda: margins.start(*loop.random_rows(observed, self.n_factors, scale / 2, run.seed)),
-            update,
+            lambda: margins.start_real(self.n_factors),
+            margins.update_real,
             width=self.n_factors,
             steps=self.iterations,
             averaged=self.iterations - self.iterations // 4 if sampling else 1,

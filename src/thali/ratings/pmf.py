@@ -13,6 +13,8 @@ from thali.ratings.record.factors import Factors
 
 _PENALTY = 0.55  # for each unit of crowding
 _WARM_UP = 4  # steps of PMF that start BPMF's chain
+_PMF_OBJECTIVE = "objective: squared error plus penalty"
+_BPMF_OBJECTIVE = "objective: minus the log density of a draw"
 
 
 @dataclass(kw_only=True, eq=False)
@@ -38,7 +40,7 @@ class PMF(RatingBase):
             observed,
             run,
             lambda: squares.start(self.n_factors),
-            lambda estimate, step: squares.descend(estimate, step, penalty),
+            lambda estimate, step: run.trace(_PMF_OBJECTIVE, step, squares.descend(estimate, step, penalty)),
             width=self.n_factors,
             steps=self.iterations,
         )
@@ -66,7 +68,7 @@ class BPMF(RatingBase):
             if step < _WARM_UP:
                 squares.descend(estimate, step, penalty)
             else:
-                squares.draw(estimate, step)
+                run.trace(_BPMF_OBJECTIVE, step - _WARM_UP, squares.draw(estimate, step))
 
         estimate = loop.alternate(
             observed,

@@ -44,9 +44,12 @@ def _precision(hinge: Hinge, shortfall: Any, deviate: Any, chance: Any) -> Any:
 
 
 @kernel
-def collapse_users(block: ScoredRatings, thresholds: Array, hinge: Hinge, key: int, first_row: int) -> None:
-    """Update the thresholds (float32) of a block of users, and write their ratings' weights and potentials."""
-    longest = 0
+def collapse_users(block: ScoredRatings, thresholds: Array, hinge: Hinge, key: int, first_row: int) -> float:
+    """Update the thresholds (float32) of a block of users, and write their ratings' weights and potentials.
+
+    Return the sum of the shortfalls before the update.
+    """
+    longest, loss = 0, 0.0
     for user in range(len(thresholds)):
         longest = max(longest, block.starts[user + 1] - block.starts[user])
     deviates, chances = np.empty(longest, np.float32), np.empty(longest, np.float32)
@@ -63,13 +66,15 @@ def collapse_users(block: ScoredRatings, thresholds: Array, hinge: Hinge, key: i
         for cut in range(thresholds.shape[1]):
             for entry in range(len(level) if hinge.sampling else 0):
                 deviates[entry], chances[entry] = normal(stream), uniform(stream)
-            threshold, summed, force = thresholds[user, cut], np.float32(0), np.float32(0)
+            threshold, summed, force, missed = thresholds[user, cut], np.float32(0), np.float32(0), np.float32(0)
             for entry in range(len(level)):
                 side = np.float32(1 if level[entry] <= cut else -1)
                 shortfall = margin - side * (threshold - score[entry])
                 precision = precisions[entry] = _precision(hinge, shortfall, deviates[entry], chances[entry])
                 summed += precision
                 force += precision * (score[entry] + side * margin) + half * side
+                missed += max(shortfall, np.float32(0))
+            loss += missed
             total = summed + hinge.prior_precision[cut, cut]
             centre = force + hinge.prior_precision[cut, cut] * threshold
             for other in range(thresholds.shape[1]):
@@ -80,6 +85,7 @@ def collapse_users(block: ScoredRatings, thresholds: Array, hinge: Hinge, key: i
                 side = np.float32(1 if level[entry] <= cut else -1)
                 weight[entry] += precisions[entry]
                 potential[entry] += precisions[entry] * (threshold - side * margin) - half * side
+    return loss
 
 
 @kernel

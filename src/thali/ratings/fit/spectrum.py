@@ -14,7 +14,8 @@ from thali.ratings.record.choice import damping
 
 @dataclass(frozen=True, eq=False)
 class Spectrum:
-    """Singular vectors of the damped matrix, each row multiplied by its damping once more, as sums over them need."""
+    """Singular vectors of the damped matrix. Each row is stored times its damping, so that a plain sum over a
+    history projects that history."""
 
     users: Array
     items: Array

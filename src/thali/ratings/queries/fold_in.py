@@ -20,7 +20,7 @@ _STEPS = 6  # enough to come within a fraction of a nat, even for a long history
 class FoldedRows(NamedTuple):
     rows: Array
     variances: Array
-    thresholds: Array  # only a user's mean anything
+    thresholds: Array  # unused for items
 
 
 def prior_means(side: Side, ratings: Rows) -> Array:

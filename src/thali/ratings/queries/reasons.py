@@ -23,7 +23,7 @@ def _choice_shares(record: RatingRecord, history: Rows, item: int) -> Array:
 
 
 def _liking_effects(record: RatingRecord, user: int, history: Rows, item: int) -> Array:
-    """The user's row is a ridge regression on the noisy scores behind their ratings, so it is a sum over them."""
+    """Split the user's row into a term for each rating: it is a ridge regression on the scores behind them."""
     factors, rated = record.factors, history.indices
     side, items = factors.users, factors.items
     partners, weights = as_partners(items.rows[rated]).astype(np.float64), 1 / items.variances[rated]

@@ -65,7 +65,7 @@ def with_ratings(record: RatingRecord, user: Array, item: Array, level: Array, w
     factors = replace(record.factors, items=_replaced(side, items, folded))
     choice = record.choice.refitted(items, raters, record.histories)
     fresh = Variety.of(likeness_vectors(factors, choice, record.histories.sizes)).vectors
-    # An item's vector keeps the length that its categories leave it.
+    # An item's vector and its categories have length 1 together.
     lengths = np.sqrt(np.maximum(1 - _category_squares(record.variety), 0))
     variety = replace(record.variety, vectors=single(fresh * lengths[:, None]))
     return _with_users(replace(record, factors=factors, choice=choice, variety=variety), users, workers)

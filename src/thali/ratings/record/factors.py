@@ -50,13 +50,13 @@ class Normal:
 
 
 def second_moments(partners: Array, counts: Array) -> Array:
-    """Return the mean of partner partner' over the ratings."""
+    """Return the mean outer product of the other side's rows, each counted once for each of its ratings."""
     weighted = as_partners(partners) * single(np.sqrt(counts / counts.sum()))[:, None]
     return weighted.T @ weighted
 
 
 def score_variances(errors: Array, partners: Array, counts: Array) -> Array:
-    """Return the mean square of the change in a score that each error in a row makes."""
+    """For each row of `errors`, return the mean squared change in the scores of a row that is off by that much."""
     return np.maximum(np.einsum("ij,ij->i", errors @ second_moments(partners, counts), errors), 0)
 
 
@@ -67,7 +67,9 @@ class Side:
     rows: Array
     variances: Array  # what each row adds to the variance of a score; an item's includes its noise
     prior: Normal  # of a new row
-    hints: Array | None  # a row for each partner: a new row's prior mean moves by their sum / sqrt(their number)
+    # The weights of the implicit features, a row for each of the other side. A new row's prior mean moves by the sum
+    # of those that it has ratings with, over the root of their number.
+    hints: Array | None
 
     def __len__(self) -> int:
         return len(self.rows) - 1

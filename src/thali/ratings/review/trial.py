@@ -52,6 +52,7 @@ class RatingTrial(Trial):
         if seen.any():
             warn(f"Left out {counted(int(seen.sum()), 'held-out rating')} of pairs that are in the training data.")
         self._user, self._item, self._rating = user[~seen], item[~seen], test.rating[~seen]
+        self.used = f"{counted(len(self._user), 'rating')} by {counted(len(np.unique(self._user)), 'user')}"
         self._liked = self._is_liked(self._rating)
         self._asked = np.sort(rng.permutation(np.unique(self._user[self._liked]))[:_MOST_LISTS])
         liked = Rows.from_pairs(self._user[self._liked], self._item[self._liked], len(self._users))

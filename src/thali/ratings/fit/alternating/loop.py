@@ -101,6 +101,11 @@ def independent(bias_scale: float, factor_scale: float, n_factors: int) -> Norma
     return Normal(np.zeros(1 + n_factors), np.diag([bias_scale**-2] + [factor_scale**-2] * n_factors))
 
 
+def penalty(values: Array, scale: float) -> float:
+    """Return minus the log density, less its constant, of independent normals of this standard deviation."""
+    return float(np.sum(np.square(values), dtype=np.float64) / (2 * scale**2))
+
+
 def update_side(
     ratings: Rows, partners: Array, terms: Terms, prior: Normal, key: int | None, workers: Workers
 ) -> Array:

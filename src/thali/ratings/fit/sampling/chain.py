@@ -16,7 +16,7 @@ from thali.ratings.record.factors import Normal
 
 _SCORE_SPREAD = 1.25  # the usual deviation of score + noise, in units of the noise
 _FACTOR_SPREAD = 0.3
-_SHRINKAGE = 20  # ratings' worth of the whole data's habits in a row's start
+_SHRINKAGE = 20  # a row's start counts the overall histogram as this many ratings
 
 
 @dataclass

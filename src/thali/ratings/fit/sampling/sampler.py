@@ -88,7 +88,7 @@ def _error(chain: Chain, users: Array, items: Array, levels: Array) -> float:
 
 
 def _feature_groups(ratings: Grouped, basis: Array, features: Array | None) -> list[FeatureGroup]:
-    """Describe each row by whom or what it has ratings with, and by its side table."""
+    """Return a side's implicit features, which say what it has ratings with, and those of its side table."""
     implicit = partner_sums(ratings, basis) / single(np.sqrt(ratings.sizes))[:, None]
     return [FeatureGroup.of(table) for table in (implicit, features) if table is not None]
 

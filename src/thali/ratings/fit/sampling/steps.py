@@ -13,7 +13,7 @@ from thali.ratings.fit.sampling import _probit
 from thali.ratings.record.factors import Normal, as_partners
 
 _OVERSHOOT = 0.5  # a row lands this far beyond its conditional mean, which speeds mixing (Adler's over-relaxation)
-# In units in which the hinge's predictions have the probit's noise.
+# Scaled so that a score's error has a deviation of 1, as under the probit.
 _HINGE_MARGIN, _HINGE_COST = 0.84, 0.64
 
 
