@@ -70,7 +70,7 @@ _ROWS = (
         main_query="recommend",
         queries=(
             *("recommend", "recommend_for", "predict", "predict_level", "predict_proba", "similar", "explain"),
-            "audience",
+            *("audience", "item_vectors"),
         ),
         explains=("USER", "ITEM"),
         pair=("user", "item"),
