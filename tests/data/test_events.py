@@ -161,3 +161,63 @@ def test_links_keep_every_dated_contact():
     assert links._before(datetime(2026, 1, 5)).contacts.link.tolist() == [0, 1]
     kept = links._subset(np.array([0, 2])).contacts
     assert (kept.link.tolist(), kept.time.dt.day().to_list()) == ([0, 0, 1], [3, 9, 5])
+
+
+def log_of(tmp_path, header, row):
+    rows = (row.format(user=at % 7, item=at % 11, day=at // 2 + 1, hour=at % 2, at=at) for at in range(40))
+    return thali.read_events(write(tmp_path, "\n".join([header, *rows])))
+
+
+@pytest.mark.parametrize("name", ["last_watch_dt", "viewed_at", "start_date"])
+def test_a_time_with_an_unusual_name_is_used_unless_it_dates_the_user(tmp_path, name):
+    with pytest.warns(DataWarning, match="times from column 4"):
+        log = log_of(tmp_path, f"user,item,signup_date,{name}", "{user},{item},2020-01-1{user},2026-01-{day:02}")
+    assert log.time.max() == datetime(2026, 1, 20)
+    with pytest.warns(DataWarning, match="2 columns may hold them"):
+        assert log_of(tmp_path, f"user,item,sent_at,{name}", "{user},{item}" + ",2026-01-{day:02}" * 2).time is None
+
+
+@pytest.mark.parametrize(
+    ("header", "cell"),
+    [
+        ("date,time", "0{hour}:30"),
+        ("event_date,time", "0{hour}:30:00"),
+        ("date,event_time", "2026-01-{day:02} 0{hour}:30"),
+    ],
+)
+def test_the_time_of_day_beside_a_date_is_kept(tmp_path, header, cell):
+    log = log_of(tmp_path, f"user,item,{header}", "{user},{item},2026-01-{day:02}," + cell)
+    assert log.time.max() == datetime(2026, 1, 20, 1, 30)
+
+
+@pytest.mark.filterwarnings("ignore:.*by position:thali.DataWarning")
+def test_without_a_header_a_unix_time_is_never_an_id(tmp_path):
+    with pytest.raises(InputError, match="cannot tell which column"):
+        log_of(tmp_path, "", "u{user},16000000{at:02},{item}")
+    assert log_of(tmp_path, "", "u{user},i{item},16000000{at:02}000000").time.max() == 1600000039000000
+
+
+def test_kinds_are_known_by_their_words_and_a_lost_kind_is_named():
+    frame = pl.DataFrame({"user": [1, 1, 2], "item": list("aba"), "type": ["views", "Add to cart", "views"]})
+    with pytest.warns(DataWarning, match="kinds of event from column 3"):
+        assert len(thali.read_events(frame).kinds) == 2
+    assert thali.read_events(frame.with_columns(type=pl.Series(["film", "play", "film"]))).kinds is None
+    with pytest.warns(DataWarning) as notes:
+        thali.read_events(frame.with_columns(quantity=pl.Series([0, 1, 0])), event="type")
+    assert "('views'). To keep them, pass weight=False" in str(notes[-1].message)
+
+
+@pytest.mark.parametrize("none", [0, -1, "NULL"])
+def test_a_placeholder_for_no_order_makes_no_basket(none):
+    rows = [(user, step, step, none if step < 3 else type(none)(100 + user)) for user in range(5) for step in range(5)]
+    frame = pl.DataFrame(rows, ["user", "item", "time", "order_id"], orient="row")
+    with pytest.warns(DataWarning, match="to mean that there is none"):
+        assert np.diff(thali.read_events(frame)._steps()).tolist() == [1, 1, 1, 2] * 5
+    assert thali.read_events(frame.with_columns(order_id=pl.col("time") // 3)).basket.min() == 0
+
+
+@pytest.mark.parametrize("visit", ["session_id", "anonymous_id"])
+def test_guests_views_are_kept_beside_a_column_of_orders(visit):
+    columns = {"user": [7, None, None], visit: [1, 2, 2], "order_id": [None, None, 2], "item": list("abc")}
+    log = thali.read_events(pl.DataFrame(columns | {"time": [1, 2, 3]}))
+    assert log.to_frame()["basket"].to_list() == ["session 2", "2", None]

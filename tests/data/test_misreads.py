@@ -18,6 +18,7 @@ import xlsxwriter
 
 import thali
 from thali import DataWarning, InputError
+from thali.data.pairs import read_subjects_and_items
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:.*(read as undirected|no source is a target|so every row is a link):thali.DataWarning"
@@ -350,3 +351,38 @@ def test_a_forked_child_reads_or_refuses_at_once(write):
     """
     first, second = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout.splitlines()
     assert (first, "spawn" in second) == (str(len(LINES)), True)
+
+
+@pytest.mark.parametrize("other", ["content", "artist", "artist_id", "household_id"])
+@pytest.mark.parametrize("item", ["title", "product_name"])
+def test_a_side_column_does_not_displace_the_item_or_the_user(other, item):
+    ratings = thali.read_ratings({other: ["x", "y"], "customer": [1, 2], item: ["a", "b"], "rating": [1, 2]})
+    assert (ratings.users.ids, ratings.items.ids, ratings.items.names) == ((1, 2), ("a", "b"), None)
+
+
+@pytest.mark.filterwarnings("ignore:.*(by position|merged):thali.DataWarning")
+def test_spare_columns_do_not_hide_an_unmistakable_shape(write):
+    rows = [(order, f"p{order % 29}", order % 5, food, "fine") for order, food in LINES[::3]]
+    for header in "", "userID,placeID,rating,dish,service\n":
+        assert thali.read_ratings(write(header + text(rows))).to_frame().row(0) == ("101", "p14", 1)
+    assert len(thali.read_ratings(write("user,place,rating,comment\n" + text(row[:4] for row in rows))).items) == 29
+    with pytest.raises(InputError, match="cannot tell which column"):
+        thali.read_ratings(write("user,visit_id,rating,dish\n" + text((row[1], row[0], *row[2:4]) for row in rows)))
+    assert len(thali.read_links(write(text((*edge, f"met{at}") for at, edge in enumerate(GRAPH.edges))))) == 24
+    edges = [(*edge, 2.5, "road", "open") for edge in GRAPH.edges]
+    assert pairs(thali.read_links(write("a,b,km,type,state\n" + text(edges)))) == set(map(frozenset, GRAPH.edges))
+
+
+def test_meals_of_one_size_are_baskets_with_a_note():
+    meals = [[f"main {at % 7}", f"side {at % 11}"] for at in range(60)]
+    with pytest.warns(DataWarning, match="read each list as a basket"):
+        assert sets(meals) == meals
+    with pytest.raises(InputError, match="order-lines"):
+        sets(list(map(list, LINES)))
+
+
+@pytest.mark.parametrize("labels", [("user", "item"), ("item", "partner")])
+@pytest.mark.parametrize("form", [dict, pl.DataFrame])
+def test_columns_of_pairs_are_not_taken_for_subjects_or_swapped(labels, form):
+    found = read_subjects_and_items(form(dict(zip(labels, (["a"], ["b"]), strict=True))), "exclude_pairs")
+    assert (found.subjects.ids, found.items.ids) == (("a",), ("b",))

@@ -7,16 +7,14 @@ import numpy as np
 import polars as pl
 
 from thali.data.containers import Events, Reading
-from thali.data.ids import Ids
+from thali.data.event_columns import open_log, settle_baskets
+from thali.data.ids import Ids, Vocabulary
 from thali.data.names import ignored, item_ids, name_role, named_by_column, with_names
 from thali.data.tables import headers
-from thali.data.tables.roles import Column, Columns, Role, Roles, locate, match_roles
-from thali.data.tables.sheet import Sheet
+from thali.data.tables.roles import Column, Columns, Role
 from thali.data.tables.sources import open_sheet
 from thali.data.tables.table import Table
-from thali.data.tables.values import parse_numbers
-from thali.errors import InputError, NoDataError, Remark, Tally, collect_notes, option, shown, warn
-from thali.numerics.arrays import Array
+from thali.errors import NoDataError, Remark, Tally, collect_notes, counted, examples, option, shown, warn
 from thali.numerics.sorting import dense_ranks, sort_keys
 
 
@@ -53,8 +51,8 @@ def read_events(
             log = data
         else:
             roles = {
-                "user": Role(user, (*headers.USER, *headers.SESSION), required=True),
-                "item": Role(item, headers.ITEM, required=True),
+                "user": Role(user, headers.ACTOR, required=True),
+                "item": Role(item, headers.EVENT_ITEM, required=True),
                 "time": Role(time, headers.TIME),
                 "basket": Role(False if basket is not None and basket == position else basket, headers.ORDER),
                 "position": Role(position, headers.POSITION),
@@ -63,7 +61,7 @@ def read_events(
                 "names": name_role(names),
             }
             sheet = open_sheet(data, roles=roles, sep=sep, encoding=encoding, query=query, merge_case=merge_case)
-            table = _open_table(sheet, roles, header)
+            table = open_log(sheet, roles, header)
             log = _from_table(table, day_first)
             log = replace(log, reading=Reading.of(data, table.facts()))
             del sheet, table
@@ -78,40 +76,11 @@ def read_events(
     return replace(log, reading=log.reading.finding(repr(log)[1:-1], log.time).noting(notes, data, names))
 
 
-def _open_table(sheet: Sheet, roles: Roles, header: bool | None) -> Table:
-    labels, first = locate(sheet, roles, header)
-    found = match_roles(labels or [], roles)
-    if "basket" in found and "user" not in found and roles["user"].given is None:
-        raise InputError(
-            f"{sheet.name} has orders, but no column of users or sessions. Name it with {option('user')}, or read the "
-            "orders as baskets."
-        )
-    table = Table(sheet, roles, (labels, first))
-    for role in ("position", "weight"):  # a job's position, or a parcel's weight in "oz", only shares the name
-        is_guess = role in table and roles[role].given is None
-        if is_guess and np.isnan(parse_numbers(table[role].drop_nulls().head(1000))[0]).all():
-            del table.found[role]
-    return table
-
-
-def _sessions(table: Table, user: Array) -> None:
-    """Take sessions for baskets where nothing else groups the rows: for guests, and in a log with no order."""
-    spare = ["" if at in table.found.values() else label for at, label in enumerate(table.labels)]
-    at = match_roles(spare, {"session": Role(None, headers.SESSION)}).get("session")
-    if at is None or "basket" in table or table.roles["basket"].given is not None:
-        return
-    if "time" in table or "position" in table:
-        if user.min() >= 0:
-            return
-        table.columns[at] = table.columns[at].set(pl.Series(user >= 0), None)
-    table.found["basket"] = at
-
-
 def _from_table(table: Table, day_first: bool | None) -> Events:
     """Return the usable rows, in the table's order."""
     (users, user), (items, item) = table.ids("user"), item_ids(table)
     time = table.times(day_first, needed=True)
-    _sessions(table, user)
+    settle_baskets(table, user)
     orders, basket = table.ids("basket") if "basket" in table else (None, None)
     kinds, event = table.ids("event") if "event" in table else (None, None)
     remedy = f"Correct it, or pass {option('position', False)}"
@@ -130,6 +99,8 @@ def _from_table(table: Table, day_first: bool | None) -> Events:
             warn(Tally(f"{table.name}: gave a weight of 1 to", len(blank), "row", " with none", table.example(blank)))
             weight[blank] = 1
         table.leave_out(np.flatnonzero(keep & (weight <= 0)), "whose weight is 0 or less, such as returns", ["weight"])
+        if kinds is not None and event is not None:
+            _note_lost_kinds(table, kinds.take(np.setdiff1d(event[keep & (weight == 0)], event[keep & (weight > 0)])))
         keep &= weight > 0
     table.note_outcomes("weight")
     if not (keep & (user >= 0)).any():
@@ -153,6 +124,13 @@ def _from_table(table: Table, day_first: bool | None) -> Events:
     if time is None and position is None and table.roles["position"].given is None:
         log = _with_basket_numbers(log, table)
     return log if keep.all() else log._subset(np.flatnonzero(keep))
+
+
+def _note_lost_kinds(table: Table, kinds: Vocabulary) -> None:
+    """A quantity may be 0 for every view, and a duration for every purchase."""
+    if len(kinds):
+        text = f"{table.name}: lost every row of {counted(len(kinds), 'kind')} of event to a weight of 0"
+        warn(Remark(text, examples(kinds), f"To keep them, pass {option('weight', False)}."))
 
 
 def _with_basket_numbers(log: Events, table: Table) -> Events:

@@ -1,6 +1,6 @@
 """Tables of pairs: those to be scored, to be kept out of lists, or that are someone else's lists."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,12 +8,13 @@ import polars as pl
 
 from thali.data.ids import Vocabulary, as_list, is_one, spelling
 from thali.data.tables import headers
-from thali.data.tables.roles import Column, Role, locate
+from thali.data.tables.roles import Column, Role, Roles, locate, match_roles
 from thali.data.tables.sources import open_sheet
 from thali.data.tables.table import Table
 from thali.errors import InputError, NoDataError, option, shown
 from thali.numerics.arrays import Array
 
+_MOST_COLUMNS = 20  # a mapping with more keys is one from subjects
 _USUAL = {
     "user": headers.USER,
     "item": headers.ITEM,
@@ -58,18 +59,25 @@ def read_subjects_and_items(data: Any, argument: str) -> Pairs:
     """Read a table, a list of pairs, or a mapping from subjects to their items. There may be none."""
     if isinstance(data, Pairs):
         return data
-    if isinstance(data, Mapping):
+    roles = {
+        "user": Role(None, (*headers.USER, *headers.SOURCE, *headers.BASKET, "subject", "node"), required=True),
+        "item": Role(None, (*headers.ITEM, *headers.TARGET), required=True),
+    }
+    partners = {"user": Role(None, headers.ITEM, required=True), "item": Role(None, ("partner",), required=True)}
+
+    def has(labels: Iterable[Any], wanted: Roles) -> bool:
+        return len(match_roles(list(map(str, labels)), wanted)) == 2
+
+    if isinstance(data, Mapping) and not (len(data) <= _MOST_COLUMNS and (has(data, roles) or has(data, partners))):
         data = [(subject, item) for subject, items in data.items() for item in as_list(items)]
     if isinstance(data, list | tuple | set | Iterator):
         data = list(data)
         if not any(isinstance(row, Mapping) for row in data):
             return _listed_pairs(data, argument)
-    roles = {
-        "user": Role(None, (*headers.USER, *headers.SOURCE, *headers.BASKET, "subject", "node"), required=True),
-        "item": Role(None, (*headers.ITEM, *headers.TARGET), required=True),
-    }
     try:
         sheet = open_sheet(data, name=option(argument))
+        if has(sheet.header or next(iter(sheet.head), ()), partners):  # as `together` lists them
+            roles = partners
         columns = _complete_rows(Table(sheet, roles, locate(sheet, roles, None)), roles)
     except NoDataError:
         return _listed_pairs([], argument)

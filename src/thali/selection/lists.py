@@ -36,7 +36,8 @@ def pick(scores: Array, options: ListOptions, variety: Variety, *, linear: bool 
     if any(rule is not None for rule in (options.allowed, options.boosts, options.quotas, options.barred)):
         allowed = np.zeros(0, bool) if options.allowed is None else options.allowed
         boosts = np.zeros(0, np.float32) if options.boosts is None else options.boosts
-        adjust(merits, allowed[:width], boosts[:width], merits := np.empty_like(merits))
+        given, merits = merits, np.empty_like(merits)
+        adjust(given, allowed[:width], boosts[:width], merits)
         if options.barred is not None:
             merits[options.barred.owners(), options.barred.indices] = -np.inf
     starts = np.arange(len(scores) + 1) * width

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from itertools import groupby
 
 import numpy as np
 import polars as pl
@@ -9,19 +10,29 @@ import polars as pl
 from thali.data.layouts.entries import Entries, note_empty
 from thali.data.tables import headers
 from thali.data.tables.roles import Role, filled, is_number, looks_like_header, match_roles
-from thali.data.tables.sheet import Sheet
+from thali.data.tables.sheet import ListSheet, Sheet
 from thali.data.tables.values import factorize
 from thali.errors import InputError, Remark, counted, examples, option, shown, warn
 from thali.numerics.arrays import Array, starts_of
 
 
-def from_lists(sheet: Sheet) -> Entries:
-    """Read Python lists as baskets, unless they are many short, distinct rows, such as a cursor's (order, item)."""
+def from_lists(sheet: ListSheet) -> Entries:
+    """Read Python lists as baskets, unless they are many short, distinct rows, such as a cursor's (order, item).
+
+    Baskets of one size, such as a main dish and a side, can look the same. So lists whose first cells do not come in
+    runs, as orders' do, get only a note.
+    """
     sizes, cells = sheet.cells(0)
     entries = _from_cells(sheet, sizes, cells, None)
     firsts, rows = {row[0] for row in sheet.head if row}, set(map(tuple, sheet.head))
     if 5 <= len(firsts) < len(rows) >= max(20, 0.8 * len(sheet.head)) and sizes.min() == sizes.max() <= 4:
-        _refuse_if_ambiguous(sheet, entries)
+        try:
+            _refuse_if_ambiguous(sheet, entries)
+        except InputError:
+            if sheet.has_tuples or len(list(groupby(row[0] for row in sheet.head))) == len(firsts):
+                raise
+            text = f"{sheet.name}: read each list as a basket, though its first item is never elsewhere in one"
+            warn(Remark(text, remedy=f"If that is an order's id, pass {option('layout', 'order-lines')}."))
     return entries
 
 

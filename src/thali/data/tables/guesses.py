@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from thali.data.tables.roles import is_number
-from thali.data.tables.times import looks_like_times
+from thali.data.tables.times import looks_like_times, looks_like_unix_times
 from thali.data.tables.values import parse_number
 from thali.errors import InputError, option
 
@@ -30,11 +30,29 @@ def guess_columns(source: str, missing: list[str], free: Mapping[int, Cells], mo
         first, second, third = (set(free[at]) for at in list(free)[:3])
         if missing == ["source", "target"] and len(spare) == 1 and first & third and not first & second:
             return dict(zip(("source", "relation", "target"), free, strict=False))
-        if missing == ["source", "target"] or 2 * len(second) < len(third):
+        is_remark = first & second and not first & third  # the third column only describes each link
+        if not is_remark and (missing == ["source", "target"] or 2 * len(second) < len(third)):
             return None
     alternatives = [at for at in spare if any(_fits(role, free[at]) for role in missing)]
     fit = len(taken) == len(missing) and all(_fits(role, free[at]) for role, at in taken.items())
-    return taken if fit and len(alternatives) <= most_spare else None
+    if missing == ["user", "item"] and alternatives and any(looks_like_unix_times(free[at]) for at in taken.values()):
+        return None
+    columns = {role: free[at] for role, at in taken.items()}
+    is_clear = fit and (len(alternatives) <= most_spare or _is_unmistakable(columns, [free[at] for at in spare]))
+    return taken if is_clear else None
+
+
+def _is_unmistakable(taken: Mapping[str, Cells], spare: list[Cells]) -> bool:
+    """Whatever follows them, two columns of the same nodes are links, and two of ids before the only scale, ratings."""
+    if list(taken) == ["source", "target"]:
+        sources, targets = map(set, taken.values())
+        shared, elsewhere = len(sources & targets), max(len(sources.intersection(cells)) for cells in spare)
+        return 2 * shared > max(len(sources), len(targets), 10, 2 * elsewhere)
+    if list(taken) != ["user", "item", "rating"]:
+        return False
+    users, items, levels = (len(set(cells)) for cells in taken.values())
+    has_other_scale = any(len(set(cells)) <= _MOST_LEVELS and _fits("rating", cells) for cells in spare)
+    return 1 < levels <= _MOST_LEVELS < max(users, items) and min(users, items) > 3 and not has_other_scale
 
 
 def _fits(role: str, cells: Cells) -> bool:

@@ -32,21 +32,25 @@ def _names(nouns: str) -> tuple[str, ...]:
     return tuple(noun + suffix for noun in nouns.split() for suffix in ("name", "title", "description"))
 
 
-_PEOPLE = "user customer member reviewer rater client account visitor profile shopper household buyer listener"
-_THINGS = (
-    "item product movie book article film anime song track game recipe joke business lineitem content video artist"
-)
+_PEOPLE = "user customer member reviewer rater client account visitor profile shopper"
+_THINGS = "item product movie book article film anime song track game recipe joke business lineitem"
+# These come last, since they often stand beside a better column: a song's artist, or the content of a review.
+_OTHER_PEOPLE, _OTHER_THINGS = "household buyer listener", "video artist content"
 _OCCASIONS = ("event", "transaction", "order", "purchase", "visit", "click", "view")
 
-USER = (*_ids(_PEOPLE), "uid", *_names(_PEOPLE))
-NAME = (*_names(_THINGS), "name", "title", "description", *_THINGS.split())
+USER = (*_ids(_PEOPLE), "uid", *_names(_PEOPLE), *_ids(_OTHER_PEOPLE), *_names(_OTHER_PEOPLE))
+NAME = (*_names(_THINGS), "name", "title", "description", *_THINGS.split(), *_names(_OTHER_THINGS))
 ITEM = (
     *_ids(_THINGS)[: -len(_THINGS.split())],
     *("stockcode", "sku", "lineitemsku", "asin", "isbn", "ean", "upc", "barcode", "iid", "itemsku", "productsku"),
     *(*_THINGS.split(), *_names(_THINGS), "items", "products", "title", "description"),
+    *(*_ids(_OTHER_THINGS), *_names(_OTHER_THINGS)),
 )
+EVENT_ITEM = (*ITEM[: ITEM.index("title")], "videoid", "contentid", *ITEM[ITEM.index("title") :])
 ORDER = (*_ids("basket order invoice transaction receipt cart bill ticket"), "tid")
 SESSION = (*_ids("session visit playlist"), "usersession")
+DEVICE = ("userpseudoid", "anonymousid", "distinctid", "cookieid", "deviceid")  # analytics tools' ids for strangers
+ACTOR = (*USER, "personid", "person", "customeremail", "useremail", "email", *DEVICE, *SESSION)
 BASKET = (*_ids("basket order invoice transaction receipt cart bill ticket session playlist"), "tid", *USER)
 QUANTITY = (
     *("quantity", "qty", "lineitemquantity", "quantityordered", "qtyordered", "orderquantity", "quantitypurchased"),
@@ -57,11 +61,11 @@ WEIGHT = (*QUANTITY, "weight", *COUNT, "duration", "watchtime", "playtime", "dwe
 POSITION = ("position", "pos", "step", "sequence", "seq", "sequencenumber", "ordernumber")
 EVENT = ("event", "eventtype", "eventname", "action", "actiontype", "behavior", "behaviortype", "interactiontype")
 RATING = ("rating", "ratings", "stars", "starrating", "bookrating", "userrating", "overall", "score", "rate", "vote")
-TIME = (  # "time" is last because, beside a date, it is the time of day
+TIME = (  # "time" follows the dates because, beside one, it is the time of day
     *("timestamp", "datetime", "date", "invoicedate", "orderdate", "transactiondate", "purchasedate", "saledate"),
-    *("ratingdate", "reviewdate", "ratedat", "createdat", "unixreviewtime", "ts"),
-    *(noun + word for word in ("timestamp", "datetime", "date") for noun in _OCCASIONS),
-    *("occurredat", "orderedat", "purchasedat", "playedat", "tdat", *(noun + "time" for noun in _OCCASIONS), "time"),
+    *("ratingdate", "reviewdate", "ratedat", "createdat", "unixreviewtime", "ts", "time"),
+    *(noun + word for word in ("timestamp", "datetime", "date", "time", "ts") for noun in _OCCASIONS),
+    *("occurredat", "orderedat", "purchasedat", "playedat", "tdat"),
 )
 
 _ENDS = [
@@ -78,6 +82,8 @@ RELATION = ("relation", "relationship", "relationtype", "edgetype", "linktype", 
 VALUE = ("value",)
 OUTCOME = ("label", "target", "click", "clicked", "purchased", "bought", "like", "liked", "converted", *RATING)
 PRODUCT_NAME = tuple(noun + word for noun in ("item", "product", "lineitem") for word in ("name", "title"))
+COMMENTS = ("comment", "comments", "review", "reviewtext", "text", "note", "notes", "summary")
+IS_ID = re.compile(r"(?<=[a-z])I[Dd]$|[\W_](?i:id)$")  # on a label as it is typed: placeID, place_id
 NUMBERED = re.compile(r"(item|product|column|col|v)?\d+")
 TOTALS = ("total", "totals", "grandtotal", "sum")
 ROW_NUMBERS = ("", "index", "unnamed0")

@@ -129,6 +129,7 @@ class ListSheet(Sheet):
     def __init__(self, rows: Iterable[Any], name: str, form: str, *, is_file: bool = False) -> None:
         self.name, self.form, self.is_file = name, form, is_file
         self._rows = list(rows)
+        self.has_tuples = any(not isinstance(row, list | set | frozenset) for row in self._rows[:HEAD])  # or records
         if set(map(type, self._rows)) - {list, tuple}:
             self._rows = [self._as_row(number, row) for number, row in enumerate(self._rows)]
         self.head = [list(map(_text, row)) for row in self._rows[:HEAD]]

@@ -151,7 +151,7 @@ class Table:
             return {}
         is_open_ended = len(required) == len(self.roles)  # a table of pairs, with any number of columns about them
         is_partly_named = any(name in self and type(self.roles[name].given) is not int for name in required)
-        free = {at: self.sample(at) for at in self.spare()}
+        free = {at: self.sample(at) for at in (self._likeliest(missing) if is_partly_named else self.spare())}
         guess = guess_columns(self.name, missing, free, len(free) if is_open_ended else int(not is_partly_named))
         row = examples(self.labels if self.has_header else self.sheet.head[self._first], 12)
         if guess is None or any(self.roles.get(name, Role(False, ())).given is not None for name in guess):
@@ -171,6 +171,13 @@ class Table:
             remedy = "" if self.has_header else f"If it is a header, pass {option('header', True)}."
             warn(Remark(f"{self.name}: took {taken}, by position, and read the first row as {seen_as}", row, remedy))
         return guess
+
+    def _likeliest(self, missing: list[str]) -> list[int]:
+        """Narrow the spare columns by their labels: comments are never ids, and a leading `placeID` that recurs is."""
+        free = [at for at in self.spare() if headers.plain(self.labels[at]) not in headers.COMMENTS] or self.spare()
+        ids = [at for at in free if headers.IS_ID.search(self.labels[at])]
+        is_settled = len(missing) == 1 and missing != ["rating"] and ids and ids == free[:1]
+        return ids if is_settled and self.text(ids[0]).n_unique() < len(self) else free
 
     def _blank_repeated_headers(self, header: list[str] | None) -> None:
         """Files that were joined end to end keep their headers."""
@@ -214,8 +221,8 @@ class Table:
         columns = ", ".join(f"{name} = {label}" for name, label in labels.items())
         return {"format": self.sheet.form} | ({"columns": columns} if columns else {})
 
-    def ids(self, *roles: str) -> tuple[Vocabulary, Array]:
-        return self.sheet.ids(*(self[role] for role in roles))
+    def ids(self, *roles: str, noting: bool = True) -> tuple[Vocabulary, Array]:
+        return self.sheet.ids(*(self[role] for role in roles), noting=noting)
 
     def numbers(self, role: str, remedy: str = "Correct it or leave it blank") -> Array:
         """Return a column as float64, with NaN where it is blank."""

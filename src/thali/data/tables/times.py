@@ -35,7 +35,14 @@ def looks_like_times(cells: Sequence[str]) -> bool:
     return bool(stated) and (
         all(re.search(r"\d[-/. ]\w+[-/. ,]+\d", cell) for cell in stated)
         or all(_UNIX_TIMES[0] <= (parse_number(cell) or 0) <= _UNIX_TIMES[1] for cell in stated)
+        or looks_like_unix_times(stated)
     )
+
+
+def looks_like_unix_times(cells: Sequence[str]) -> bool:
+    """A narrower test, which ids seldom pass: all lie between 1995 and 2036, in seconds or a finer unit."""
+    numbers = [parse_number(cell) or 0 for cell in cells if cell]
+    return bool(numbers) and any(all(8e8 < number / unit < 2.1e9 for number in numbers) for unit in (1, 1e3, 1e6, 1e9))
 
 
 def parse_times(column: pl.Series, day_first: bool | None) -> pl.Series:
