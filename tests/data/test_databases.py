@@ -135,3 +135,9 @@ def test_other_urls_are_refused_unquoted(url):
         with pytest.raises(InputError, match="database's") as caught:
             thali.read_ratings(url, **options)
         assert "kumquat" not in str(caught.value)
+
+
+@pytest.mark.parametrize("url", ["postgresql://ann:hunter2@db/shop", "mysql:/ann:hunter2@db/shop"])
+def test_a_url_in_place_of_a_file_is_not_quoted(url):
+    with pytest.raises(thali.InputError, match=r"^Expected a file's path here, but got a URL\.$"):
+        thali.load(url)

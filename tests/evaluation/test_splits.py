@@ -71,3 +71,10 @@ def test_split_gives_the_parts_that_evaluate_uses_and_own_lists_are_measured_lik
     assert found["ours"] == pytest.approx(found["RatingModel"]) and found["ours"] > found["worst first"]
     with pytest.raises(InputError, match="result of a reader"):
         thali.split(samples.made_up_ratings(5))
+
+
+@pytest.mark.filterwarnings("ignore:.*as dates:thali.DataWarning")
+def test_a_cutoff_may_be_spelled_like_the_numbered_dates_of_the_data():
+    days = [20260101, 20260102, 20260103]
+    ratings = thali.read_ratings({"user": [1, 2, 3], "item": [1, 2, 1], "rating": [1, 2, 1], "time": days})
+    assert [len(part) for part in thali.split(ratings, cutoff=20260103)] == [2, 1]

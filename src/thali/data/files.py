@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 import secrets
 import shutil
 import sys
@@ -19,6 +20,8 @@ def open_input(path: PathLike) -> BinaryIO:
     try:
         return Path(path).expanduser().open("rb")
     except OSError as error:
+        if re.search(r"\w\w:/.*(@|password=)", os.fspath(path)):  # a URL, which may hold a password
+            raise InputError("Expected a file's path here, but got a URL.") from None
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
 
 

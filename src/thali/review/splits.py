@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 import polars as pl
 
-from thali.data.tables.times import TimeError, parse_times
+from thali.data.tables.times import TimeError, numbered_dates, parse_times
 from thali.errors import InputError, counted, option, shown, warn
 from thali.model.settings import check_value
 from thali.numerics.arrays import Array
@@ -127,6 +127,8 @@ def _cutoff(cutoff: Any, time: pl.Series) -> float:
         given = parse_times(pl.Series([cutoff if isinstance(cutoff, datetime.date) else str(cutoff)]), None)
     except TimeError as error:
         raise InputError(f"cutoff must be a date such as '2026-01-31', but {error}.", argument="cutoff") from None
+    if _has_dates(time) and (date := numbered_dates(given, False)) is not None:  # 20260131, as the data may spell it
+        given = date
     unit = _second(time) if _has_dates(given) else None if _has_dates(time) else 1.0
     if unit is None or given.has_nulls():
         wanted = "a date such as '2026-01-31'" if _has_dates(time) else f"a number like the times ({time.max()!s})"

@@ -76,7 +76,8 @@ def log_boosts(items: Vocabulary, table: SideTable | None, boost: Any, noun: str
         return None
     if isinstance(boost, Mapping):
         for item, factor in boost.items():
-            if not isinstance(factor, Real) or not 0 <= float(factor) < np.inf:
+            is_vast = isinstance(factor, int) and factor.bit_length() > 1023  # too large for a float
+            if is_vast or not isinstance(factor, Real) or not 0 <= float(factor) < np.inf:
                 problem = f"boost must give factors of 0 or more, but got {shown(factor)} for {shown(item)}."
                 raise InputError(problem, argument="boost")
         with blaming("boost"):
