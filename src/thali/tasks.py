@@ -125,5 +125,5 @@ def task_of_data(data: object) -> Task:
     kind = type(data)
     if not kind.__module__.startswith("thali.") or kind.__name__.lower() not in TASKS:
         readers = ", ".join(f"thali.read_{name}" for name in TASKS)
-        raise InputError(f"Expected the result of a reader ({readers}), but got {shown(data)}.")
+        raise InputError(f"Expected the result of a reader ({readers}), but got a {kind.__name__}.")
     return TASKS[kind.__name__.lower()]

@@ -16,11 +16,11 @@ from thali.selection.options import ListOptions
 from thali.selection.top import top_n
 from thali.selection.variety import Variety
 
-SHOP = """id,aisle,tags,price,in_stock,added,margin,code
-tea,Drinks,hot|leaf,$2.50,yes,2026-01-05,1.5,7
-wine,Drinks,cold,"$1,299.99",no,2026-03-01,3,7
-soap,Home,,$4,yes,,0,8
-rice,,leaf,,yes,2025-12-31,,9
+SHOP = """id,aisle,tags,price,in_stock,added,margin,code,organic
+tea,Drinks,hot|leaf,$2.50,yes,2026-01-05 09:30,1.5,7,Y
+wine,Drinks,cold,"$1,299.99",no,2026-03-01,3,7,N
+soap,Home,,$4,yes,,0,8,N
+rice,,leaf,,yes,2025-12-31,,9,Y
 """
 ITEMS = Vocabulary(("tea", "wine", "soap", "rice", "unlisted"))
 
@@ -54,6 +54,10 @@ def listed(write):
         ({"in_stock": "no"}, "wine"),
         ({"added": {">=": "2026-01-05"}}, "tea wine"),
         ({"added": {"<": datetime.date(2026, 1, 5)}}, "rice"),
+        ({"added": "2026-01-05"}, "tea"),
+        ({"added": {"<=": "2026-01-05"}}, "tea rice"),
+        ({"added": {"<=": "2026-01-05 09:00"}}, "rice"),
+        ({"organic": True}, "tea rice"),
         ({"code": 7}, "tea wine"),
     ],
 )
@@ -83,6 +87,7 @@ def test_quotas_and_boosts(listed):
         ({"at_most": {"aisle": 1.5}}, "whole number"),
         ({"boost": "aisle"}, "needs numbers"),
         ({"boost": {"tea": -1}}, "0 or more"),
+        ({"boost": {"tea": 10**400}}, "0 or more"),
     ],
 )
 def test_rules_that_cannot_apply_are_named(listed, arguments, message):

@@ -18,10 +18,12 @@ from thali.numerics.arrays import Array, starts_of
 from thali.numerics.rows import Rows
 from thali.selection._rules import Quotas
 
-ORDERINGS = {"<=": operator.le, ">=": operator.ge, "<": operator.lt, ">": operator.gt}
+_ORDERINGS = {"<=": operator.le, ">=": operator.ge, "<": operator.lt, ">": operator.gt}
 _LEAST_FACTOR = 1e-30  # a factor of 0 sends an item to the end of the list
 _MOST_LAYERS = 8
 _REMEMBERED = 8  # arrays worked out from columns: a shop asks with the same few rules again and again
+_TRUTHS = {"true": ("true", "yes", "y", "t"), "false": ("false", "no", "n", "f")}
+_DAY = 86_400
 _HOLDS = {"text": "text", "number": "numbers", "date": "dates"}
 
 
@@ -140,10 +142,12 @@ def _equal(column: SideColumn, wanted: Any) -> Array:
     if any(value is None or not is_one(value) for value in values):
         raise InputError(f"{shown(wanted)} is not a value or a list of values")
     if column.kind != "text":
-        return np.isin(column.numbers, [_number(column, value) for value in values])
+        is_daily = all(_is_day(column, value) for value in values)
+        return np.isin(_comparable(column, is_daily), [_number(column, value) for value in values])
     chosen, absent = np.zeros(column.n_values, bool), []
     for text in map(spelling, values):
-        found = column.positions_of_text.get(text.casefold(), [])
+        spellings = _TRUTHS.get(text.casefold(), [text.casefold()])
+        found = [at for each in spellings for at in column.positions_of_text.get(each, [])]
         chosen[[at for at in found if column.texts[at] == text] or found] = True
         absent += [] if found else [text]
     if absent:
@@ -152,11 +156,20 @@ def _equal(column: SideColumn, wanted: Any) -> Array:
 
 
 def _ordered(column: SideColumn, sign: Any, value: Any) -> Array:
-    if sign not in ORDERINGS:
+    if sign not in _ORDERINGS:
         raise InputError(f"{shown(sign)} is not one of <, <=, >, >= and !=")
     if column.kind == "text":
         raise InputError(f"{sign} compares numbers or dates, and it holds text")
-    return ORDERINGS[sign](column.numbers, _number(column, value))
+    return _ORDERINGS[sign](_comparable(column, _is_day(column, value)), _number(column, value))
+
+
+def _is_day(column: SideColumn, value: Any) -> bool:
+    return column.kind == "date" and ":" not in str(value)
+
+
+def _comparable(column: SideColumn, is_daily: bool) -> Array:
+    """A date with no time of day stands for the whole day."""
+    return column.numbers // _DAY * _DAY if is_daily else column.numbers
 
 
 def _number(column: SideColumn, value: Any) -> float:
