@@ -56,7 +56,7 @@ _ROWS = (
         main_query="complete",
         queries=(
             *("complete", "complete_many", "substitutes", "complements", "similar", "together", "explain"),
-            *("best_set", "sample", "marginals", "log_prob"),
+            *("best_set", "sample", "marginals", "log_prob", "item_vectors"),
         ),
         explains=("BASKET_ITEM...", "ITEM"),
         reader_options=("basket", "item", "quantity", "layout"),
@@ -98,7 +98,7 @@ _ROWS = (
         name="events",
         models=("EventModel",),
         main_query="recommend",
-        queries=("recommend", "recommend_for", "trending", "similar", "explain", "audience"),
+        queries=("recommend", "recommend_for", "trending", "similar", "explain", "audience", "item_vectors"),
         explains=("USER", "ITEM"),
         reader_options=("user", "item", "position", "basket", "event", "weight", "ignore"),
         fit_options=("item_features", "new_items"),

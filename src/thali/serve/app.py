@@ -16,7 +16,7 @@ import thali
 from thali.serve.answers import Answer, endpoint, invalid
 from thali.serve.browsing import browsing_routes, page
 from thali.serve.guards import Guards, Origins, refusal
-from thali.serve.metrics import Metrics, Metered
+from thali.serve.metrics import Metered, Metrics
 from thali.serve.options import Options
 from thali.serve.routes import routes
 from thali.serve.watched import Served
