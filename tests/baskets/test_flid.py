@@ -60,7 +60,8 @@ def test_almost_nothing_is_left_to_the_empty_set():
 @pytest.mark.parametrize(("optimizer", "usual"), [("adagrad", 1), ("sgd", 0.01)])
 def test_the_step_size_is_the_papers_unless_it_is_set(optimizer, usual):
     default, same, tiny = (
-        FLID(epochs=2, optimizer=optimizer, step_size=step).fit(grouped_sets(0)) for step in (None, usual, 1e-9)
+        FLID(n_dimensions=3, epochs=2, optimizer=optimizer, step_size=step).fit(grouped_sets(0))
+        for step in (None, usual, 1e-9)
     )
     np.testing.assert_array_equal(default.weights_, same.weights_)
     assert np.ptp(tiny.weights_, axis=0).max() < 0.01 < np.ptp(default.weights_, axis=0).max()

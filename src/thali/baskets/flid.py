@@ -17,7 +17,8 @@ class FLID(SetModel):
     """Items have a utility, and a set is penalised where its items share a latent dimension.
 
     It is trained to tell the data from `noise_ratio` times as many sets of independent items, for `epochs` passes
-    over both. `step_size` is the optimizer's first step, by default the paper's: 1 for AdaGrad and 0.01 for SGD.
+    over both. `step_size` is the optimizer's first step. The paper's is 0.01 for SGD and 1 for AdaGrad. Those are the
+    defaults, but AdaGrad's falls to 0.5 from five to ten dimensions.
 
     It can push items apart but not draw them together, so `BasketModel` completes baskets better.
     """

@@ -83,14 +83,12 @@ class Corpus:
     @cached_property
     def largest(self) -> int:
         """The size above which a basket is outsized: it is of another kind than the rest, and would outweigh them."""
-        sizes = self.census.sizes
-        usual = 2 + np.searchsorted(sizes[2:].cumsum(), _USUAL_SHARE * sizes[2:].sum() - 1)
-        largest = max(_OUTSIZED * int(usual), LONGEST_PIECE)
-        if count := int(sizes[largest + 1 :].sum()):
-            problem = f"Learned nothing about what goes together from {counted(count, 'outsized basket')}"
-            found = f"up to {np.flatnonzero(sizes)[-1]:,} items, where nearly all the others have {usual:,} or fewer"
-            warn(Remark(problem, found, "To learn from wholesale orders, fit them on their own."))
-        return largest
+        return max(_OUTSIZED * self._usual_size, LONGEST_PIECE)
+
+    @property
+    def _usual_size(self) -> int:
+        sizes = self.census.sizes[2:]
+        return 2 + int(np.searchsorted(sizes.cumsum(), _USUAL_SHARE * sizes.sum() - 1))
 
     @cached_property
     def pieces(self) -> list[Any]:
@@ -104,6 +102,14 @@ class Corpus:
     @cached_property
     def partners(self) -> Partners:
         return find_partners(self.pieces, self.n_items, self.executor, self.run)
+
+    def noting_outsized(self) -> Self:
+        sizes = self.census.sizes
+        if count := int(sizes[self.largest + 1 :].sum()):
+            problem = f"Learned nothing about what goes together from {counted(count, 'outsized basket')}"
+            found = f"up to {np.flatnonzero(sizes)[-1]:,} items, where nearly all have {self._usual_size:,} or fewer"
+            warn(Remark(problem, found, "To learn from wholesale orders, fit them on their own."))
+        return self
 
     def note_lone_items(self) -> None:
         """Warn of best sellers that are nearly always bought alone, such as petrol, where most other items are not."""
@@ -130,7 +136,10 @@ def open_baskets(data: Any, cluster: str | None) -> Iterator[BasketSource]:
         baskets = read_baskets(data)
         sets, items = baskets.sets, baskets.items
         yield BasketSource(
-            items, baskets.reading, (sets, items), lambda run: Corpus.of(sets, len(items), run, items.ids)
+            items,
+            baskets.reading,
+            (sets, items),
+            lambda run: Corpus.of(sets, len(items), run, items.ids).noting_outsized(),
         )
         return
     from thali.cluster.connection import connect
@@ -141,7 +150,10 @@ def open_baskets(data: Any, cluster: str | None) -> Iterator[BasketSource]:
         shards, items = sharded.rows.references, sharded.items
         inputs = (sharded.fingerprint, items, executor.count)
         yield BasketSource(
-            items, sharded.reading, inputs, lambda run: Corpus(shards, len(items), executor, run, ids=items.ids)
+            items,
+            sharded.reading,
+            inputs,
+            lambda run: Corpus(shards, len(items), executor, run, ids=items.ids).noting_outsized(),
         )
 
 

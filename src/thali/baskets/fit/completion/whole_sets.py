@@ -18,7 +18,9 @@ def with_law(flic: Flic, corpus: Corpus, counts: Array) -> Flic:
     sizes = corpus.census.sizes * (np.arange(corpus.n_items + 1) <= corpus.largest)
     flic = replace(flic, log_size_law=log_size_law(sizes), log_alone=log_alone(corpus.census.alone, counts))
     shared = corpus.executor.share(flic)
-    usage = summed(corpus.executor, usage_in, [(shard, corpus.largest, shared) for shard in corpus.shards])
+    n_parts = -(-min(corpus.executor.count, 8) // len(corpus.shards))
+    parts = [(shard, slice(part, None, n_parts)) for shard in corpus.shards for part in range(n_parts)]
+    usage = summed(corpus.executor, usage_in, [(*part, corpus.largest, shared) for part in parts])
     return replace(flic, usage=usage if usage.any() else None)
 
 
@@ -42,12 +44,12 @@ def log_alone(alone: Array, counts: Array) -> Array:
     return np.log(smoothed / smoothed.sum()).astype(np.float32)
 
 
-def usage_in(sets: Rows, largest: int, flic: Flic) -> Array:
+def usage_in(shard: Rows, part: slice, largest: int, flic: Flic) -> Array:
     """Add up over each item's baskets of two or more (3 x items): one, the size's rank, and its pair gain.
 
     The pair gain is what pair terms add to its gain, on average, when the basket's items come in a random order.
     """
-    sets = sized(sets, 2, largest)
+    sets = sized(shard.take(np.arange(len(shard))[part]), 2, largest)
     usage, sizes = np.zeros((3, len(flic.utilities))), sets.sizes
     ranks, scales = flic.size_ranks()[sizes], flic.pair_scale(sizes) / 2
     for part in balanced_blocks(sets.starts, 500_000):

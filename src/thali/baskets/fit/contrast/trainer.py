@@ -18,7 +18,7 @@ from thali.numerics.threads import blocks
 # Vectors that a replica updates between merges: enough to pay for copying it, and few enough for Ctrl-C.
 _LEAST_ROUND_WORK, _MOST_ROUND_WORK = 8_000_000, 80_000_000
 _MOST_REPLICAS = 4
-_ADAGRAD_STEP, _SGD_STEP = 1.0, 0.01  # the paper's
+_SGD_STEP = 0.01
 _EMPTY_CHANCE = 0.001  # the most that is left to the empty set
 _RESTARTS = 6  # times, in the first half of a fit, that twin dimensions are restarted
 _LEAST_WIDTH = 16  # that half trains at least this many dimensions, so that every group of items finds one
@@ -72,8 +72,10 @@ class FlidTrainer:
     def _step(self, taken: float, n_steps: int) -> float:
         if self.optimizer == "sgd":
             return (self.step_size or _SGD_STEP) / taken**0.1
+        # Few dimensions need the paper's step of 1 to find their groups. With many, it overfits.
+        usual = min(max(5 / self.n_dimensions, 0.5), 1.0)
         # A full step to the end would leave the utilities noisy.
-        return (self.step_size or _ADAGRAD_STEP) * min(1.0, 2 * (1 - taken / n_steps)) ** 2
+        return (self.step_size or usual) * min(1.0, 2 * (1 - taken / n_steps)) ** 2
 
     def _rounds(self, mean_size: float, width: int) -> list[list[slice]]:
         """Cut the steps into rounds, with a stretch of steps for each replica."""
