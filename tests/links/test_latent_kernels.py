@@ -5,12 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy.special import expit, log_expit, logit
+from scipy.special import beta, expit, log_expit, logit
 from sklearn.svm import LinearSVC
 
 from thali.links.fit.latent import gibbs
 from thali.links.fit.latent._kernels import Bilinear, Machine, move_features, separate
+from thali.links.fit.latent.births import birth_or_death
 from thali.links.fit.latent.cells import Cells
+from thali.links.fit.latent.state import LatentState
 from thali.links.record.latent import Attributes, LatentFeatures
 from thali.links.record.pair_table import PairTable
 from thali.model.run import Run
@@ -147,3 +149,24 @@ def test_the_sampler_matches_a_posterior_found_by_weighting_the_prior(symmetric,
     assert expit(latent.score_rows(np.arange(5), 0)) == pytest.approx(truth, abs=0.04)
     n_held = np.average(held.sum(axis=2), axis=0, weights=likelihoods)
     assert latent.memberships.sum(axis=1) == pytest.approx(n_held, abs=0.1)
+
+
+@pytest.mark.parametrize("symmetric", [False, True])
+def test_births_and_deaths_alone_reach_the_enumerated_posterior(symmetric):
+    """One column of three nodes moves beside a fixed one. Its eight states' weights are integrated out by sampling."""
+    rng, share = np.random.default_rng(0), 0.7
+    cells = cells_of(3, [(0, 1, 0), (0, 2, 0), (1, 2, 0)] * 2, [1, 0, 0] * 2, symmetric=symmetric)
+    state = LatentState.start(cells, np.array([[1, 0], [0, 0], [1, 0]], np.float32), 4.0)
+    state.weights[0, 0, 0], batch = 0.5, cells.sample(99, rng)
+    weights = rng.normal(0, 2, (40_000, 2, 2))
+    weights[:, 0, 0], weights[:, 1, 0] = 0.5, weights[:, 0, 1] if symmetric else weights[:, 1, 0]
+    truth = []
+    for column in itertools.product((0, 1), repeat=3):
+        held = np.column_stack([state.features[:, 0], column])
+        scores = (held @ weights @ held.T)[:, batch.sources, batch.targets]
+        truth.append(beta(sum(column) + share, 4 - sum(column)) * expit(scores * batch.signs).prod(axis=1).mean())
+    visits = np.zeros(8)
+    for _ in range(6000):
+        birth_or_death(state, cells, batch, 1, share, rng)
+        visits[int(state.features[:, 1] @ [4, 2, 1])] += 1
+    assert visits / 6000 == pytest.approx(truth / np.sum(truth), abs=0.035)

@@ -17,7 +17,7 @@ class LFRM(LatentLinkModel):
     It scores pairs as MedLFRM does, and `predict` gives the log-odds of a link, averaged over the posterior.
 
     Args:
-        max_features: Where the buffet is truncated.
+        max_features: The most features that there can be. With several relations, about all are used.
         concentration: The number of features that a node is expected to hold before the data is seen.
         sweeps: The length of the chain. Its first quarter is discarded.
     """

@@ -19,7 +19,7 @@ class MedLFRM(LatentLinkModel):
     features. A graph with too many pairs to list is fitted by stochastic updates, at a cost that follows its links.
 
     Args:
-        max_features: Where the buffet is truncated.
+        max_features: The most features that there can be. About all are used.
         concentration: The number of features that a node is expected to hold before the data is seen.
         cost: The paper's C, for a link; non-links cost less, by how much commoner they are. None gives the Bayesian
             form, which learns the weights' prior variance instead.

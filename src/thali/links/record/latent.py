@@ -94,6 +94,13 @@ class LatentFeatures:
         """The chance that each node holds each feature."""
         return self.features.mean(axis=0)
 
+    def mean_weights(self) -> Array:
+        """Return the weights with which the mean memberships come closest to the draws' mean scores."""
+        mean = self.memberships.astype(np.float64)
+        gram = mean.T @ mean + np.eye(mean.shape[1])  # the ridge keeps a feature that is barely held from blowing up
+        mixes = [np.linalg.solve(gram, mean.T @ draw + np.eye(len(gram))) for draw in self.features]
+        return np.mean([mix @ weights @ mix.T for mix, weights in zip(mixes, self.weights, strict=True)], axis=0)
+
     def score(self, sources: Array, targets: Array, relations: Array) -> Array:
         """Return the log-odds of each pair's link."""
         scores = np.empty(len(sources), np.float32)

@@ -1,4 +1,4 @@
-"""The labelled cells of a graph that latent feature models learn from, and unbiased samples of them."""
+"""A graph's cells, each a pair in one relation that is known to be linked or not, and unbiased samples of them."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property

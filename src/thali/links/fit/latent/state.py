@@ -1,4 +1,4 @@
-"""What the variational fit and the sampler of latent features share: the start, the state and the kept draws."""
+"""What the variational fit and the sampler of latent features share: the state and the kept draws."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -11,14 +11,11 @@ from thali.links.fit.latent.cells import Batch, Cells
 from thali.links.record.latent import LatentFeatures
 from thali.model.run import Run
 from thali.numerics.arrays import Array, aligned_zeros, starts_of
-from thali.numerics.linear import leading_subspace, orthonormal
 from thali.numerics.simd import padded
 from thali.numerics.threads import balanced_blocks, blocks
 
 _KEPT_NUMBERS = 1 << 25  # in all the draws that a model keeps
 _CALL_WORK = 1 << 28  # multiplications in one kernel call
-_POWER_STEPS = 6
-_CLUSTER_STEPS = 8
 
 
 @dataclass(eq=False)
@@ -99,34 +96,3 @@ def node_batches(cells: Cells, state: LatentState, rng: np.random.Generator, mos
     starts = starts_of(cells.visit_sizes()[nodes] + 1)
     batches = balanced_blocks(starts, cells_per_call(state))
     return [nodes[batch] for batch in batches if starts[batch.start] < most_cells]
-
-
-def clustered(cells: Cells, n_features: int, rng: np.random.Generator) -> Array:
-    """Return one feature for each node: its cluster among nodes that have like partners in like relations.
-
-    From noise, both fits end in dense features that mean little and predict worse.
-    """
-    from scipy.sparse import csr_array, diags_array
-
-    links = slice(None) if cells.linked is None else cells.linked
-    sources, targets, roles = cells.sources[links], cells.targets[links], 2 * cells.relations[links].astype(np.int64)
-    partners = [roles * cells.n_nodes + targets, (roles + (not cells.symmetric)) * cells.n_nodes + sources]
-    columns = np.unique(np.concatenate(partners), return_inverse=True)[1]
-    entries = np.ones(len(columns), np.float32), (np.concatenate([sources, targets]), columns)
-    matrix = csr_array(entries, shape=(cells.n_nodes, columns.max() + 1))
-    # Adding the mean degree keeps small components from taking the leading directions.
-    left, right = (diags_array((degrees + degrees.mean()) ** -0.5) for degrees in (matrix.sum(1), matrix.sum(0)))
-    matrix = left @ matrix @ right
-    count = min(n_features, cells.n_nodes)
-    start = orthonormal(rng.standard_normal((cells.n_nodes, count), np.float32))
-    basis = leading_subspace(lambda points: matrix @ (matrix.T @ points), start, _POWER_STEPS - 1)
-    points = _unit(matrix @ (matrix.T @ basis))
-    centres, features = points[rng.permutation(cells.n_nodes)[:count]], np.eye(n_features, dtype=np.float32)
-    for _ in range(_CLUSTER_STEPS):
-        held = features[np.argmax(points @ centres.T, axis=1)]
-        centres = _unit(held[:, :count].T @ points)
-    return held
-
-
-def _unit(rows: Array) -> Array:
-    return rows / (np.linalg.norm(rows, axis=1, keepdims=True) + np.float32(1e-20))

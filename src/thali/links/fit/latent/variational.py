@@ -10,7 +10,8 @@ import numpy as np
 
 from thali.links.fit.latent._kernels import Machine, move_features, separate
 from thali.links.fit.latent.cells import Batch, Cells
-from thali.links.fit.latent.state import LatentState, cells_per_call, clustered, is_kept, node_batches, prepare
+from thali.links.fit.latent.start import clustered
+from thali.links.fit.latent.state import LatentState, cells_per_call, is_kept, node_batches, prepare
 from thali.links.record.latent import LatentFeatures
 from thali.model.run import Run
 from thali.numerics.arrays import Array, aligned_zeros
@@ -48,7 +49,8 @@ def fit_latent(cells: Cells, run: Run, plan: MarginPlan) -> LatentFeatures:
         rng = generator(run.seed, step)
         if step:
             _update_features(state, cells, costs, plan, rng)
-        run.trace("hinge loss", step, _update_weights(state, cells, cells.sample(n_sampled, rng), costs, step, rng))
+        hinge = _update_weights(state, cells, cells.sample(n_sampled, rng), costs, step, rng)
+        run.trace("objective: hinge plus KL", step, hinge + _divergence(state, plan))
         if plan.cost is None:
             state.prior_variance = _learned_variance(state, cells.symmetric, plan)
         if is_kept(state, step, plan.rounds // 3, plan.rounds, _DRAWS):
@@ -83,7 +85,7 @@ def _update_features(
 def _update_weights(
     state: LatentState, cells: Cells, batch: Batch, costs: Array, step: int, rng: np.random.Generator
 ) -> float:
-    """Solve the support vector machines on a batch and blend them into the weights. Return their mean hinge loss."""
+    """Solve the support vector machines on a batch and blend them into the weights. Return the loss then."""
     count = len(batch.signs)
     attributes = cells.attributes.columns(batch.sources, batch.targets, cells.symmetric)
     machine = Machine(
@@ -104,12 +106,27 @@ def _update_weights(
     rate = (1 + step) ** -0.5
     state.weights += rate * (solved - state.weights)
     state.linear += rate * (machine.linear - state.linear)
-    return float(np.average(np.maximum(machine.shortfalls, 0), weights=machine.bounds))
+
+    nothing = np.zeros(count, np.float32)  # with no room for duals, a pass only measures the shortfalls
+    machine = machine._replace(bounds=nothing, duals=nothing, weights=state.weights, linear=state.linear)
+    for block in blocks(count, cells_per_call(state)):
+        separate(machine, state.features, np.arange(block.start, block.stop))
+    return float(np.sum(_cell_costs(batch, costs) * np.maximum(machine.shortfalls, 0), dtype=np.float64))
+
+
+def _divergence(state: LatentState, plan: MarginPlan) -> float:
+    """Return the posterior's divergence from the prior. The weights' posterior has the prior's variance."""
+    memberships = state.features[:, : plan.max_features]
+    buffet = Sticks.given(memberships, plan.concentration).penalty(memberships)
+    return buffet + _squares(state) / (2 * state.prior_variance)
+
+
+def _squares(state: LatentState) -> float:
+    return float(np.sum(state.weights**2, dtype=np.float64) + np.sum(state.linear**2, dtype=np.float64))
 
 
 def _learned_variance(state: LatentState, symmetric: bool, plan: MarginPlan) -> float:
     """Take a mean-field step for the weights' variance, under a gamma prior on its inverse worth two weights."""
     pairs = plan.max_features * (plan.max_features + 1) // 2 if symmetric else plan.max_features**2
     count = len(state.weights) * pairs + state.linear.size
-    squares = np.sum(state.weights**2, dtype=np.float64) + np.sum(state.linear**2, dtype=np.float64)
-    return float(2 * plan.margin**-2 + squares + count * state.prior_variance) / (count + 2)
+    return float(2 * plan.margin**-2 + _squares(state) + count * state.prior_variance) / (count + 2)
