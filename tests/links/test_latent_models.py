@@ -56,6 +56,29 @@ def test_each_planted_group_is_some_feature(make):
         assert max(roc_auc_score(group == GROUPS, column) for column in memberships.T) > 0.95
 
 
+def test_the_samplers_count_of_features_does_not_follow_its_cap():
+    links = drawn(ALIKE, directed=False)[0]
+    for cap in 12, 40:
+        assert 2 <= ((LFRM(max_features=cap, sweeps=60).fit(links).memberships_ > 0.5).any(axis=0)).sum() <= 6
+
+
+@pytest.mark.parametrize("make", MODELS)
+def test_the_learned_arrays_rebuild_the_predictions(make):
+    close = np.random.default_rng(1).random((90, 90)) < 0.3
+    source, target = np.nonzero(~np.eye(90, dtype=bool))
+    pairs = pl.DataFrame({"source": source, "target": target, "close": close[source, target] * 1})
+    model = make(max_features=8).fit(drawn(ALIKE + 0.2 * close, NEXT, directed=True)[0], pair_features=pairs)
+    for relation in 0, 1:
+        bias, weight = model.attribute_weights_[relation]
+        rebuilt = (model.memberships_ @ model.weights_[relation] @ model.memberships_.T + bias + weight * close)[
+            source, target
+        ]
+        predicted = model.predict(source, target, relation)
+        assert np.sqrt(np.mean((rebuilt - predicted) ** 2)) < 0.2 * predicted.std()
+    objective = model.trace_["objective"]
+    assert model.trace_["measure"][0].startswith("objective") and objective[-1] < objective[0]
+
+
 def test_a_fixed_cost_works_and_the_bayesian_form_moves_the_variance():
     links, test = drawn(ALIKE, directed=False)
     fixed, learned = MedLFRM(cost=0.5).fit(links), MedLFRM().fit(links)

@@ -4,6 +4,7 @@ Times are numbers in any unit. Every span is a multiple of the log's own `period
 """
 
 import numpy as np
+import polars as pl
 
 from thali.numerics.arrays import Array
 
@@ -31,3 +32,12 @@ def moments(times: Array, count: int, share: float) -> Array:
 def decay(ages: Array, half_life: float) -> Array:
     """Return what events of these ages still count for, as float32. None falls to a subnormal number, which is slow."""
     return np.exp2(np.maximum(np.asarray(ages / -half_life, np.float32), -60))
+
+
+def as_numbers(times: pl.Series) -> Array:
+    """Return dates as seconds since 1970, and numbers as they are."""
+    return times.dt.epoch("us").to_numpy() / 1e6 if has_dates(times) else times.to_physical().cast(pl.Float64).to_numpy()
+
+
+def has_dates(times: pl.Series) -> bool:
+    return times.dtype in (pl.Date, pl.Datetime)

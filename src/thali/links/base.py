@@ -2,17 +2,20 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, ClassVar, Self, Unpack
 
 import numpy as np
 import polars as pl
 
 from thali.data.files import PathLike
-from thali.data.ids import Id, Ids, Unknown, Vocabulary
+from thali.data.ids import Id, Ids, Unknown, Vocabulary, as_list, is_one
 from thali.data.links import read_links
 from thali.errors import InputError, blaming, collect_notes, counted, examples, option, warn
 from thali.links.fit.inputs import GraphData
 from thali.links.fit.latent.cells import Cells
+from thali.links.queries.changes import table_without, with_links, without_nodes
+from thali.links.queries.growth import with_newcomer
 from thali.links.queries.lists import pair_scores, suggestions
 from thali.links.queries.reasons import node_reasons, strongest
 from thali.links.record.graph import IN, OUT, Graph
@@ -29,6 +32,7 @@ from thali.selection.options import BatchArguments, ListArguments, ListOptions, 
 from thali.selection.variety import Variety
 
 _BYTES_FOR_LINK, _BYTES_FOR_NODE = 100, 900  # at the peak of a fit
+_ADDED = "links added since the fit"
 
 
 @dataclass(kw_only=True, eq=False)
@@ -156,9 +160,31 @@ class LinkBase(Model[LinkRecord]):
         )
 
     @list_query
+    def suggest_for(
+        self,
+        neighbours: Ids,
+        *,
+        relation: Id | None = None,
+        unknown: Unknown = "error",
+        **arguments: Unpack[ListArguments],
+    ) -> pl.DataFrame:
+        """Return the likeliest further links of a node that the graph lacks, given those it has: target, score.
+
+        Its links go out to `neighbours`, are of this `relation` and, in a dated graph, are new. Unknown neighbours are
+        left out with a warning. With none, it gets the best linked nodes. `explain(neighbours, target)` gives reasons.
+        """
+        kind = self._relation(relation)
+        record, node, way, offered = self._with_newcomer(neighbours, kind, unknown)
+        options = self._options(offered, arguments).shifted(offered.first, record.graph.n_nodes)
+        best = suggestions(record, np.array([node], np.int32), way, kind, options, 1)
+        partners = best.indices - offered.first
+        columns = {"target": offered.ids.decode(partners), "score": best.data.astype(np.float64)}
+        return pl.DataFrame(columns | offered.ids.name_column(partners))
+
+    @list_query
     def explain(
         self,
-        source: Id,
+        source: Ids,
         target: Id,
         *,
         relation: Id | None = None,
@@ -169,19 +195,29 @@ class LinkBase(Model[LinkRecord]):
 
         A reason is a shared "neighbour"; where there is none, a "path" of three steps that starts at the source's
         neighbour `node`; a "reverse link" from the target; or a "feature", numbered as in `features()`.
+        A list as the `source` stands for a new node with those neighbours, as in `suggest_for`.
         `candidates` are the only nodes that may be reasons, and `diversity` reorders the nodes among the reasons.
         """
         record = self._record
         check_value("unknown", unknown, Unknown)
         check_value("n", n := arguments.get("n", 10), int, least=0)
-        if unknown == "fallback" and min(map(min, record.sides.pairs([source], [target], "nothing to explain"))) < 0:
+        kind = self._relation(relation)
+        if is_one(source):
+            ends = record.sides.pairs(source, [target], "nothing to explain") if unknown == "fallback" else ()
+            first, second = (
+                (-1, -1) if min(map(min, ends), default=0) < 0 else record.sides.pair(as_list(source)[0], target)
+            )
+            side = record.sides.named("target" if first < len(record.nodes) else "source")
+        else:
+            record, first, _, side = self._with_newcomer(source, kind, unknown)
+            with blaming("target"):
+                second = int(side.nodes(np.array(side.ids.resolve_one(target, "node", unknown, "nothing to explain"))))
+        if min(first, second) < 0:
             return self.explain(self.nodes_[0], self.targets_[-1], relation=relation, n=0)
-        first, second = record.sides.pair(source, target)
-        side = record.sides.named("target" if first < len(record.nodes) else "source")
         options = self._options(side, arguments).shifted(side.first, record.graph.n_nodes)
         reasons, nodes, weights = node_reasons(record.graph, first, second)
-        ends = sorted((first, second)) if record.graph.bipartite else (first, second)
-        features, support = record.scorer.feature_support(record.graph, ends[0], ends[1], self._relation(relation))
+        pair = sorted((first, second)) if record.graph.bipartite else (first, second)
+        features, support = record.scorer.feature_support(record.graph, pair[0], pair[1], kind)
 
         scores = np.concatenate([weights, support * (arguments.get("candidates") is None)])
         best = strongest(scores, nodes, options, record.variety)[:n]
@@ -220,6 +256,51 @@ class LinkBase(Model[LinkRecord]):
             }
         )
 
+    def updated(self, new_links: Any) -> Self:
+        """Return a new model that also holds these links and any new nodes, with no refit.
+
+        It takes what `fit` takes. The new links count at once, and in a dated graph they move its clock on.
+        """
+        with blaming("new_links"):
+            record = with_links(self._record, new_links)
+        added = record.graph.n_links - self._record.graph.n_links + int(self._account.facts.get(_ADDED, 0))
+        return self._with_record(record, tables=None, forgotten=None, **{_ADDED: str(added)})
+
+    def without(self, nodes: Ids) -> Self:
+        """Return a new model that has forgotten these nodes: their ids, names, links and rows of the side tables.
+
+        What it learned with their help stays until a refit. An id on both sides of a bipartite graph means the source.
+        """
+        record, tables = self._record, self._require_fit().tables
+        every = reduce(Vocabulary.extended, [*self._ids.values(), *(table.ids for table in tables.values())])
+        with blaming("nodes"):
+            found = every.resolve(_reusable(nodes), "node", "error", "nothing to forget")
+        gone = every.take(np.unique(found[found >= 0]))
+        numbers, targets = gone.positions_in(record.nodes), record.sides.named("target")
+        numbers = np.where(numbers < 0, targets.nodes(gone.positions_in(targets.ids)), numbers)
+        left = without_nodes(record, numbers[numbers >= 0])
+        kept = {"sources": left.nodes, "items": left.targets or left.nodes}
+        cleared = {
+            name: table_without(table, gone.take(np.flatnonzero(gone.positions_in(kept[name]) < 0)), every)
+            for name, table in tables.items()
+        }
+        return self._with_record(left, tables=cleared, forgotten=gone)
+
+    def _with_newcomer(
+        self, neighbours: Ids, relation: int, unknown: Unknown
+    ) -> tuple[LinkRecord, int, int, NodeRange]:
+        """Return a record with one more node, its number (-1 if it has no link), its links' way, and their side."""
+        record, neighbours = self._record, as_list(neighbours)
+        side = record.sides.holding(neighbours, "target")
+        if record.targets is not None and side is record.sides.joint:
+            raise InputError("The neighbours are on both sides of a bipartite graph. Give those of one.")
+        found = side.ids.resolve_set(neighbours, "node", unknown, "left out")
+        way = IN if record.targets is not None and not side.first else OUT
+        if not (found >= 0).any():
+            return record, -1, way, side
+        record, node, numbers = with_newcomer(record, side.nodes(found[found >= 0]), way, relation)
+        return record, node, way, side._replace(first=int(numbers[side.first]))
+
     def _options(self, side: NodeRange, arguments: ListArguments) -> ListOptions:
         """Check the options of a list of one side's nodes."""
         is_sources = side.ids is self._record.nodes and self._record.targets is not None
@@ -248,6 +329,28 @@ class LinkBase(Model[LinkRecord]):
 @dataclass(kw_only=True, eq=False)
 class LatentLinkModel(LinkBase):
     """A model of binary latent features. A subclass only trains them, in `_train`."""
+
+    @property
+    def memberships_(self) -> Array:
+        """Nodes x features: the chance that a node holds a feature. Rows are `nodes_`, then a bipartite `targets_`."""
+        return self._latent.memberships.astype(np.float64)
+
+    @property
+    def weights_(self) -> Array:
+        """Relations x features x features: what a source's feature and a target's add to a pair's score."""
+        return self._latent.mean_weights()
+
+    @property
+    def attribute_weights_(self) -> Array:
+        """Relations x terms: the bias, then the weights of the source's attributes, the target's, their products and
+        the pair's own."""
+        return np.dstack([self._latent.biases, self._latent.attribute_weights]).mean(axis=0, dtype=np.float64)
+
+    @property
+    def _latent(self) -> LatentFeatures:
+        scorer = self._record.scorer
+        assert isinstance(scorer, LatentScorer)
+        return scorer.latent
 
     def _train(self, cells: Cells, run: Run) -> LatentFeatures:
         raise NotImplementedError

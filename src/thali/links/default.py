@@ -10,6 +10,7 @@ from thali.links.fit.relational import fit_relations
 from thali.links.record.graph import Graph
 from thali.links.record.pair_table import PairTable
 from thali.links.record.scorers import Scorer
+from thali.links.record.timeline import ContactLog
 from thali.model.run import Run
 from thali.numerics.arrays import Array
 
@@ -22,8 +23,9 @@ class LinkModel(LinkBase):
     """Suggests links in any graph, with nothing to tune.
 
     It hides some links and learns which evidence finds them in this graph: short paths, degrees, side tables and,
-    where validation shows that they help, latent features. Several relations get binary latent features that they
-    share. A graph that is too small to learn from gets a plain formula, and a warning.
+    where validation shows that they help, latent features. Given times, it also learns which links form next.
+    Several relations get binary latent features that they share. A graph that is too small to learn from gets a plain
+    formula, and a warning.
 
     A fitted model, and so its file, holds every link of the graph.
     """
@@ -35,7 +37,7 @@ class LinkModel(LinkBase):
             return latent_scorer(fit_latent(inputs.cells(), run, MarginPlan()))
         table = inputs.pair_features
         pairs = None if table is None else PairTable.of(table, graph.n_nodes, graph.symmetric, _MOST_PAIR_COLUMNS)
-        scorer = learn(graph, inputs.graph(-1), inputs.node_features, pairs, run)
+        scorer = learn(graph, inputs.graph(-1), inputs.node_features, pairs, ContactLog.of(inputs.links), run)
         run.fact("communities", len(scorer.evidence.communities.volumes))
         vectors = likeness(graph, scorer.evidence.communities, run)
         return fit_relations(scorer, graph, inputs.cells(), run) if by_relation else scorer, vectors

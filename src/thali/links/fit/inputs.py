@@ -15,6 +15,7 @@ from thali.links.fit.latent.cells import Cells
 from thali.links.record.graph import BOTH, IN, NON_LINK, OUT, RELATION, Graph
 from thali.links.record.latent import Attributes
 from thali.links.record.sides import Sides
+from thali.links.record.timeline import ContactLog
 from thali.numerics.arrays import Array, joined
 from thali.numerics.rows import Rows
 
@@ -64,7 +65,7 @@ class GraphData:
     def fingerprint(self) -> object:
         """Return everything that a fit depends on, for a checkpoint to be matched against."""
         links = self.links
-        cells = (links.source, links.target, links.relation, links.value)
+        cells = (links.source, links.target, links.relation, links.value, ContactLog.of(links))
         return (*cells, links.n_nodes, self.n_sources, links.directed, self.node_features, self.pair_features)
 
     def graph(self, value: int = 1) -> Graph:

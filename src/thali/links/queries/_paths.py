@@ -17,7 +17,8 @@ from thali.numerics.simd import LANES, load, splat, store
 
 HUB = 2048  # a node with more neighbours than this is a hub
 
-# The columns that `weigh_paths` fills. TURNS is four wide; LONG and its parts, by last step, are LANES wide.
+# The columns that `weigh_paths` fills. WAY is how the pair itself is linked. TURNS are four: two-step paths by their
+# steps' directions. LONG holds the three-step paths in LANES weightings, and LONG_OUT and LONG_IN those by last step.
 COMMON, ADAMIC_ADAR, ALLOCATION, WAY, TURNS, LONG, LONG_OUT, LONG_IN, WIDTH = 0, 1, 2, 3, 4, 8, 16, 24, 32
 
 

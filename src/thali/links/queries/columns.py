@@ -4,6 +4,7 @@ import numpy as np
 
 from thali.links.queries._paths import ADAMIC_ADAR, ALLOCATION, COMMON, LONG, LONG_IN, LONG_OUT, TURNS, WAY
 from thali.links.queries.paths import path_sums
+from thali.links.queries.recency import recency_columns
 from thali.links.record.evidence import Evidence
 from thali.links.record.graph import IN, OUT, Graph
 from thali.numerics.arrays import Array
@@ -31,6 +32,8 @@ def pair_columns(evidence: Evidence, graph: Graph, origins: Array, ends: Array, 
             evidence.communities.affinity(sources, targets).sum(axis=1),
             *evidence.factors.scores(sources, targets).T,
         ]
+    if evidence.timeline is not None:
+        columns += recency_columns(evidence.timeline, graph, origins, ends, backwards)
     return np.stack(columns, axis=1, dtype=np.float32)
 
 

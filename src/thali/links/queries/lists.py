@@ -136,7 +136,7 @@ def _scored_candidates(scorer: Scorer, graph: Graph, search: PartnerSearch, alwa
 def _ranked(scorer: NeighbourhoodScorer, graph: Graph, origins: Array, ends: Array, way: int | Array) -> Array:
     if isinstance(scorer.ranker, str):
         return formula_scores(graph, scorer.ranker, *np.where(way == OUT, (origins, ends), (ends, origins)))
-    return scorer.ranker.scores(pair_columns(scorer.evidence, graph, origins, ends, way))
+    return scorer.weighed(pair_columns(scorer.evidence, graph, origins, ends, way))
 
 
 def _in_relation(

@@ -17,6 +17,7 @@ from thali.selection.top import top_n
 _REACH = 100  # candidates from each length of path
 _LEAST = 200  # popular nodes fill a shortlist up to this
 _ALL = 1500  # with no more allowed nodes than this, every one is scored
+_ACTIVE = 100  # the nodes of a dated graph that are candidates for everyone
 _MOST_HINTS = 200  # from one source of hints
 _DENSE_BLOCK = 1 << 22  # scores held at once when every node is scored
 
@@ -61,12 +62,11 @@ def candidates(evidence: Evidence, graph: Graph, search: PartnerSearch, always: 
     hints = [neighbours.where(~np.isin(neighbours.keys(), search.barred.keys()))]
     hints += [evidence.communities.hints(search.nodes)]
     if always is not None:
-        hints += [Rows(np.arange(len(search.nodes) + 1) * len(always), np.tile(always, len(search.nodes)))]
+        hints += [_for_each(search, always)]
     if evidence.traits is not None:
         hints += [evidence.traits.hints(search.nodes, search.way)]
     if evidence.pairs is not None:
         hints += [evidence.pairs.partners(search.nodes, search.way)]
-    hinted = reduce(Rows.beside, (Rows(part.starts, part.indices).head(_MOST_HINTS) for part in hints))
 
     reach, n_allowed = max(_REACH, search.depth), int(np.count_nonzero(search.allowed))
     least = n_allowed if n_allowed <= _ALL else max(_LEAST, search.depth)
@@ -74,6 +74,9 @@ def candidates(evidence: Evidence, graph: Graph, search: PartnerSearch, always: 
     head = evidence.popular[: 16 * n_reserves]  # which spares most queries a pass over all nodes
     if len(reserves := head[search.allowed[head]]) < n_reserves:
         reserves = evidence.popular[search.allowed[evidence.popular]]
+    if evidence.timeline is not None:
+        hints += [_for_each(search, reserves[:_ACTIVE])]
+    hinted = reduce(Rows.beside, (Rows(part.starts, part.indices).head(_MOST_HINTS) for part in hints))
     barred = search.barred
     request = Request(
         search.nodes, search.allowed, barred.starts, barred.indices, hinted.starts, hinted.indices, reserves
@@ -83,3 +86,7 @@ def candidates(evidence: Evidence, graph: Graph, search: PartnerSearch, always: 
     find_shortlists(graph.adjacency, request, reach, least, found, places)
     listed = found >= 0
     return Rows(starts_of(listed.sum(axis=1)), found[listed], places[listed])
+
+
+def _for_each(search: PartnerSearch, nodes: Array) -> Rows:
+    return Rows(np.arange(len(search.nodes) + 1) * len(nodes), np.tile(nodes, len(search.nodes)))

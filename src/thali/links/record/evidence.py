@@ -8,12 +8,14 @@ import numpy as np
 from thali.learning._dense import WIDE
 from thali.links.record.graph import OUT, Graph
 from thali.links.record.pair_table import PairTable
+from thali.links.record.timeline import HALF_LIVES, Timeline
 from thali.numerics.arrays import Array, expect, expect_array, starts_of
 from thali.numerics.keys import find
 from thali.numerics.rows import Rows
+from thali.numerics.simd import LANES
 
 BANDS = (0, 4, 12)  # where each group of components starts; the ranker weighs each group's score by itself
-N_LATENT = 1 + len(BANDS)  # the last columns of the evidence, where latent features are used
+N_LATENT = 1 + len(BANDS)  # columns of the evidence, last but for those of a timeline
 SLOTS = 4  # the most communities that one node belongs to
 LEAST_SHARE = 0.05  # of a node's links, for it to belong to a community
 LEADERS = 32  # the best linked members of a group, which are candidates for all the others
@@ -121,16 +123,17 @@ class Evidence:
     """All that describes a pair to the ranker, with the graph itself."""
 
     communities: Communities
-    popular: Array  # all nodes, by falling degree
+    popular: Array  # all nodes, by falling degree or, with a timeline, recent activity
     factors: PairFactors | None = None  # None: neither they nor the communities count as evidence
     traits: Traits | None = None
     pairs: PairTable | None = None
+    timeline: Timeline | None = None
 
     def width(self, graph: Graph) -> int:
         """Return the number of columns that describe a pair."""
         paths = 30 if graph.directed else 11 if graph.bipartite else 17
         tables = (self.traits is not None) * (len(BANDS) + 1) + (self.pairs.values.shape[1] + 1 if self.pairs else 0)
-        return paths + tables + (self.factors is not None) * N_LATENT
+        return paths + tables + (self.factors is not None) * N_LATENT + (self.timeline is not None) * n_dated(graph)
 
     def check(self, graph: Graph) -> None:
         self.communities.check(graph.n_nodes)
@@ -138,10 +141,27 @@ class Evidence:
         for part in (self.factors, self.traits, self.pairs):
             if part is not None:
                 part.check(graph.n_nodes)
+        if self.timeline is not None:
+            self.timeline.check(graph)
 
 
-def by_popularity(graph: Graph) -> Array:
-    return np.argsort(-graph.neighbours.sizes, kind="stable").astype(np.int32)
+def degree_scales(degrees: Array) -> Array:
+    """Return what normalises each node's links for the spectral factors.
+
+    Adding the mean degree to each degree keeps the vectors from settling on small detached pieces.
+    """
+    return ((degrees + degrees.sum() / np.count_nonzero(degrees)) ** -0.5).astype(np.float32)
+
+
+def n_dated(graph: Graph) -> int:
+    """Return how many columns a timeline adds: for paths, for each end, and for a link the other way."""
+    return LANES + 2 * (3 * len(HALF_LIVES) + 3) + 2 * graph.directed
+
+
+def by_popularity(graph: Graph, timeline: Timeline | None = None) -> Array:
+    return np.argsort(
+        -(graph.neighbours.sizes if timeline is None else timeline.recent_activity()), kind="stable"
+    ).astype(np.int32)
 
 
 def heaviest(groups: Array, nodes: Array, weights: Array, n_groups: int, most: int) -> Rows:

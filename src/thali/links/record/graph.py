@@ -56,6 +56,10 @@ class Graph:
             keys, ways = keys[first], np.bitwise_or.reduceat(ways, np.flatnonzero(first))
         return cls(Rows.from_keys(keys, n_nodes, ways), directed, n_sources)
 
+    def with_only(self, sources: Array, targets: Array) -> Self:
+        """Return a graph of this kind, on these nodes, with other links."""
+        return self.of(sources, targets, self.n_nodes, directed=self.directed, n_sources=self.n_sources)
+
     @property
     def n_nodes(self) -> int:
         return len(self.neighbours)
@@ -101,14 +105,23 @@ class Graph:
             mask[slice(self.n_sources) if way == OUT else slice(self.n_sources, None)] = False
         return mask
 
-    def has_links(self, sources: Array, targets: Array) -> Array:
-        """Return whether each source links to its target."""
-        starts, nodes, ways = self.adjacency
-        found, end = starts[sources], starts[sources + 1]
+    def entries(self, nodes: Array, others: Array) -> Array:
+        """Return where each of `others` stands among its node's neighbours, or would stand if it were one."""
+        starts, neighbours, _ = self.adjacency
+        found, end = starts[nodes], starts[nodes + 1]
         for power in reversed(range(int((end - found).max(initial=0)).bit_length())):  # all rows bisect at once
             probe = found + (1 << power)
-            found = np.where((probe < end) & (nodes.take(probe, mode="clip") <= targets), probe, found)
-        return (found < end) & (nodes.take(found, mode="clip") == targets) & (ways.take(found, mode="clip") & OUT > 0)
+            found = np.where((probe <= end) & (neighbours.take(probe - 1, mode="clip") < others), probe, found)
+        return found
+
+    def ways(self, nodes: Array, others: Array) -> Array:
+        """Return the way in which each node is linked to the other of its pair, or 0."""
+        (starts, neighbours, ways), at = self.adjacency, self.entries(nodes, others)
+        return ways.take(at, mode="clip") * ((at < starts[nodes + 1]) & (neighbours.take(at, mode="clip") == others))
+
+    def has_links(self, sources: Array, targets: Array) -> Array:
+        """Return whether each source links to its target."""
+        return self.ways(sources, targets) & OUT > 0
 
     def one_way(self, way: int) -> Rows:
         """Return the neighbours that each node links to (OUT) or is linked from (IN)."""

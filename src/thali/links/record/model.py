@@ -8,8 +8,9 @@ import numpy as np
 from thali.data.containers import Links
 from thali.data.ids import Vocabulary
 from thali.links.record.graph import NON_LINK, OUT, RELATION, Graph
-from thali.links.record.scorers import Scorer
+from thali.links.record.scorers import LatentScorer, RelationalScorer, Scorer
 from thali.links.record.sides import Sides
+from thali.links.record.timeline import Timeline
 from thali.numerics.arrays import expect, expect_array
 from thali.numerics.rows import Rows
 from thali.selection.variety import Variety
@@ -33,6 +34,11 @@ class LinkRecord:
     @property
     def known_cells(self) -> Rows:
         return self.graph.neighbours if self.known is None else self.known
+
+    @property
+    def timeline(self) -> Timeline | None:
+        scorer = self.scorer.any_link if isinstance(self.scorer, RelationalScorer) else self.scorer
+        return None if isinstance(scorer, LatentScorer) else scorer.evidence.timeline
 
     def cells(self) -> Links:
         """Return the links and known non-links that the model was fitted to."""

@@ -1,6 +1,6 @@
 """The three kinds of fitted link model. The graph that they were fitted to is stored beside them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -22,6 +22,16 @@ class NeighbourhoodScorer:
 
     evidence: Evidence
     ranker: Ranker | str  # or one of FORMULAS
+    forecaster: Ranker | None = None  # of a dated graph's next links; it alone reads the timeline's columns
+    time_share: float = 0.0  # the forecaster's part of a score
+
+    def weighed(self, columns: Array) -> Array:
+        """Turn pairs' evidence into their log-odds."""
+        assert isinstance(self.ranker, Ranker)
+        scores = self.ranker.scores(columns[:, : len(self.ranker.floors)])
+        if self.forecaster is not None:
+            scores += np.float32(self.time_share) * (self.forecaster.scores(columns) - scores)
+        return scores
 
     def memberships(self) -> Rows:
         return self.evidence.communities.memberships()
@@ -36,7 +46,13 @@ class NeighbourhoodScorer:
         if isinstance(self.ranker, str):
             expect(self.ranker in FORMULAS, "the formula")
         else:
-            self.ranker.check(self.evidence.width(graph))
+            self.ranker.check(replace(self.evidence, timeline=None).width(graph))
+        expect(
+            (self.forecaster is None) == (self.evidence.timeline is None) and 0 <= self.time_share <= 1,
+            "the forecaster",
+        )
+        if self.forecaster is not None:
+            self.forecaster.check(self.evidence.width(graph))
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +81,7 @@ class RelationalScorer:
 
     any_link: NeighbourhoodScorer
     kinds: LatentFeatures
-    again: float  # stands for the first term where the pair already has a link
+    again: float  # the log-odds of a further relation, which replaces the first term for a pair that has a link
     usual: Rows  # the commonest targets of each relation, then its commonest sources
 
     def memberships(self) -> Rows:

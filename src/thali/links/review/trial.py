@@ -1,23 +1,27 @@
 """A trial of link models: held-out links against non-links, and within each node's suggestions."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
 from thali.data.containers import Links
 from thali.data.pairs import Pairs
-from thali.errors import InputError, counted, warn
+from thali.errors import InputError, Remark, counted, option, warn
 from thali.links.fit.inputs import GraphData
+from thali.links.fit.neighbourhood.forecast import History
 from thali.links.queries.formulas import formula_lists, formula_scores
 from thali.links.queries.search import PartnerSearch, best_eligible, dense_blocks
 from thali.links.record.graph import OUT, Graph
 from thali.links.record.scorers import FORMULAS
+from thali.links.record.timeline import ContactLog
 from thali.numerics.arrays import Array, starts_of
 from thali.numerics.rows import Rows
 from thali.numerics.streams import generator
 from thali.review import metrics
 from thali.review.metrics import Estimate, Scores
+from thali.review.splits import SplitPlan
 from thali.review.trial import Trial, given_lists
 from thali.selection.options import ListOptions
 
@@ -36,10 +40,27 @@ class LinkTrial(Trial):
     would give that link away. Their held-out cells are counted as fallbacks."""
 
     headlines = ("auc", "mrr@10")
+    _activity: Array | None = None  # of each node, at the end of dated training data
 
     @classmethod
     def of(cls, model: Any, train: Links | None, test: Links, n: int, rng: np.random.Generator) -> Self:
-        return cls(train or model._record.cells(), test, n, rng)
+        trial = cls(train or model._record.cells(), test, n, rng)
+        log = train and ContactLog.of(train)
+        timeline = model._record.timeline if train is None else None
+        if log:
+            timeline = History.of(trial._graph, log).timeline(trial._graph)
+        trial._activity = timeline and timeline.recent_activity()
+        return trial
+
+    @classmethod
+    def parts(cls, data: Links, plan: SplitPlan, rng: np.random.Generator) -> Iterator[tuple[Links, Links]]:
+        """A split by time also cuts off the training links' later contacts. A random one leaves all times out."""
+        if plan.split != "time" and data.contacts is not None:
+            remedy = f"To measure how well the next links are found, pass {option('split', 'time')}."
+            warn(Remark("A random split asks which links are missing, so the times were not used", remedy=remedy))
+            data = replace(data, contacts=None)
+        for train, test in super().parts(data, plan, rng):
+            yield train._before(test.time.min()) if plan.split == "time" else train, test
 
     @classmethod
     def groups(cls, data: Links) -> Array:
@@ -67,6 +88,7 @@ class LinkTrial(Trial):
         self._warm = np.zeros(train.n_nodes, bool)
         self._warm[inputs.links.source] = self._warm[inputs.links.target] = True
         cells, linked = self._held_out(test, may_be_seen)
+        self.used = counted(int(linked.sum()), "link")
         self._queries, self._relevant = self._to_list(cells[:, linked])
         if linked.all():
             absent = self._non_links(cells)
@@ -154,8 +176,14 @@ class LinkTrial(Trial):
 
     def baselines(self) -> Iterator[tuple[str, Scores]]:
         source, target, relation = self._cells
+        if (activity := self._activity) is not None:
+            yield (
+                "recently active",
+                self._scores(activity[source] * activity[target], self._for_all(lambda _: activity)),
+            )
         if len(self._train.relations or ()) > 1:
-            yield "degree product", self._scores(self._degree_products(source, target, relation), self._most_linked())
+            lists = self._for_all(lambda kind: self._degrees(kind)[1])
+            yield "degree product", self._scores(self._degree_products(source, target, relation), lists)
             return
         # In a bipartite graph, no link has a common neighbour.
         for name in FORMULAS[-2:] if self._graph.bipartite else FORMULAS:
@@ -176,12 +204,12 @@ class LinkTrial(Trial):
             scores[own] = sent[source[own]] * received[target[own]] / sent.sum()
         return scores
 
-    def _most_linked(self) -> Rows:
-        assert self._known is not None
-        found = []
+    def _for_all(self, merits: Callable[[int], Array]) -> Rows:
+        """Offer every node the same partners, in the order of their merits in its relation, less its own."""
+        found, known = [], self._graph.neighbours if self._known is None else self._known
         for relation, nodes in self._by_relation():
-            search = PartnerSearch.of(self._graph, self._known, nodes, OUT, relation, ListOptions(self._n, self._warm))
-            received = self._degrees(relation)[1].astype(np.float32)
+            search = PartnerSearch.of(self._graph, known, nodes, OUT, relation, ListOptions(self._n, self._warm))
+            received = merits(relation).astype(np.float32)
             for block in dense_blocks(len(nodes), len(received)):
                 found.append(best_eligible(np.tile(received, (len(nodes[block]), 1)), search, block))
         return Rows.stacked(found)

@@ -14,6 +14,7 @@ from thali.links.queries.paths import NODES_IN_BLOCK
 from thali.links.queries.search import PartnerSearch, candidates
 from thali.links.record.evidence import Evidence
 from thali.links.record.graph import IN, OUT, Graph
+from thali.links.record.timeline import Timeline
 from thali.numerics.arrays import Array, joined
 from thali.numerics.keys import pack, unpack
 from thali.numerics.rows import Rows
@@ -34,15 +35,13 @@ class Fold:
     visible: Graph
     hidden: Graph
     non_links: Graph | None  # the known ones; None if every unlisted pair is one
+    present: Array | None = None  # a mask of the nodes that take part; None: all
 
     @classmethod
     def of(cls, graph: Graph, hide: Array, non_links: Graph | None) -> Self:
         """Hide the links that a mask over `graph.links()` marks."""
         sources, targets = graph.links()
-        visible, hidden = (
-            Graph.of(sources[part], targets[part], graph.n_nodes, directed=graph.directed, n_sources=graph.n_sources)
-            for part in (~hide, hide)
-        )
+        visible, hidden = (graph.with_only(sources[part], targets[part]) for part in (~hide, hide))
         return cls(graph, visible, hidden, non_links)
 
     def examples(self, evidence: Evidence, most_nodes: int, rng: np.random.Generator, workers: Workers) -> Examples:
@@ -50,7 +49,7 @@ class Fold:
         every = np.arange(self.whole.n_nodes)
         has_lost = self.hidden.degrees(every, OUT) > 0
         if self.non_links is None:
-            chances = self._chance_of_loss(has_lost)
+            chances = self._chance_of_loss(has_lost, evidence.timeline)
         else:
             has_lost |= self.non_links.degrees(every, OUT) > 0
             chances = np.ones(len(every))
@@ -66,15 +65,18 @@ class Fold:
         )
         return joined(parts)
 
-    def _chance_of_loss(self, has_lost: Array) -> Array:
-        """Return how often nodes of each one's side and visible degree lost a link, and so had their non-links seen."""
+    def _chance_of_loss(self, has_lost: Array, timeline: Timeline | None) -> Array:
+        """Return how often nodes of each one's side and degree, or activity, lost a link and so gave examples."""
         every = np.arange(len(has_lost))
-        groups = 2 * np.round(2 * np.log2(self.visible.degrees(every, OUT) + 1)).astype(int)
+        if timeline is None:
+            groups = 2 * np.round(2 * np.log2(self.visible.degrees(every, OUT) + 1)).astype(int)
+        else:
+            groups = 2 * np.ceil(np.log2(16 * timeline.recent_activity() + 1)).astype(int)
         groups += every >= (self.whole.n_sources or 0)
         return (np.bincount(groups, has_lost) / np.maximum(np.bincount(groups), 1))[groups]
 
     def _around(self, evidence: Evidence, nodes: Array, way: int, chances: Array, rng: np.random.Generator) -> Examples:
-        search = PartnerSearch.of(self.visible, self.visible.neighbours, nodes, way, 0, ListOptions(1))
+        search = PartnerSearch.of(self.visible, self.visible.neighbours, nodes, way, 0, ListOptions(1, self.present))
         links, link_rates = _thinned(_row_keys(self.hidden, nodes, way), len(nodes), _MOST_LINKS, rng)
         if self.non_links is not None:
             others, rates = _thinned(_row_keys(self.non_links, nodes, way), len(nodes), _MOST_NON_LINKS, rng)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from thali.learning._dense import WIDE
-from thali.links.record.evidence import PairFactors
+from thali.links.record.evidence import PairFactors, degree_scales
 from thali.links.record.graph import IN, OUT, Graph
 from thali.numerics.arrays import Array, aligned_zeros
 from thali.numerics.linear import leading_subspace, sum_rows
@@ -15,15 +15,9 @@ _ITERATIONS = 4
 
 
 def spectral_factors(graph: Graph, rng: np.random.Generator, workers: Workers) -> PairFactors:
-    """Approximate the normalised links, less what degrees alone explain, by subspace iteration.
-
-    Adding the mean degree to each degree keeps the vectors from settling on small detached pieces.
-    """
+    """Approximate the normalised links, less what degrees alone explain, by subspace iteration."""
     outgoing, incoming = graph.one_way(OUT), graph.one_way(IN)
-    out_scale, in_scale = (
-        ((rows.sizes + len(rows.indices) / np.count_nonzero(rows.sizes)) ** -0.5).astype(np.float32)[:, None]
-        for rows in (outgoing, incoming)
-    )
+    out_scale, in_scale = (degree_scales(rows.sizes)[:, None] for rows in (outgoing, incoming))
     out_degrees, in_degrees = (rows.sizes.astype(np.float32) for rows in (outgoing, incoming))
     scaled = aligned_zeros((graph.n_nodes, WIDE))
 

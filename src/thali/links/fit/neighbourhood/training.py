@@ -1,6 +1,7 @@
 """LinkModel's fit of one relation: train a ranker to find hidden links, then describe the whole graph."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -10,12 +11,14 @@ from thali.learning._dense import WIDE
 from thali.learning.ranker import Examples, Ranker
 from thali.links.fit.neighbourhood.communities import find_communities
 from thali.links.fit.neighbourhood.examples import Fold
+from thali.links.fit.neighbourhood.forecast import with_forecaster
 from thali.links.fit.neighbourhood.spectral import neighbour_sums, spectral_factors
 from thali.links.fit.neighbourhood.traits import find_traits
 from thali.links.record.evidence import N_LATENT, Communities, Evidence, by_popularity
 from thali.links.record.graph import Graph
 from thali.links.record.pair_table import PairTable
 from thali.links.record.scorers import NeighbourhoodScorer
+from thali.links.record.timeline import ContactLog
 from thali.model.run import Run
 from thali.numerics.arrays import Array, joined
 from thali.numerics.streams import generator
@@ -29,7 +32,7 @@ _SPLIT, _EVIDENCE, _EXAMPLES, _RANKER, _VARIETY = range(5)  # labels of random s
 
 
 def learn(
-    graph: Graph, non_links: Graph, features: Features | None, pairs: PairTable | None, run: Run
+    graph: Graph, non_links: Graph, features: Features | None, pairs: PairTable | None, log: ContactLog | None, run: Run
 ) -> NeighbourhoodScorer:
     has_tables = features is not None or pairs is not None
 
@@ -57,7 +60,10 @@ def learn(
     ranker = run.once("Weighing the evidence", Ranker, lambda: _choose_ranker(examples, run))
     latent = len(ranker.floors) == examples.columns.shape[1]
     evidence = run.once("Finding communities", Evidence, lambda: describe(graph, _FOLDS, latent))
-    return NeighbourhoodScorer(evidence, ranker)
+    scorer = NeighbourhoodScorer(evidence, ranker)
+    if log is None or known is not None:  # listed non-links ask which pairs are links, not which come next
+        return scorer
+    return with_forecaster(scorer, graph, log, partial(describe, latent=latent), run)
 
 
 def likeness(graph: Graph, communities: Communities, run: Run) -> Array:

@@ -1,0 +1,123 @@
+"""Graphs that grow: the next links of dated graphs, newcomers, updates, and the features that are planted."""
+
+from itertools import islice
+
+import numpy as np
+import polars as pl
+
+import thali
+from benchmarks.common import clock, data_path, main, show
+from thali.links import LFRM, LinkModel, MedLFRM
+from thali.links.review.trial import LinkTrial
+from thali.review.splits import SplitPlan
+
+DATED = {"CollegeMsg": "collegemsg", "Bitcoin Alpha": "bitcoin-alpha", "MathOverflow": "mathoverflow"}
+
+
+def rows(name):
+    if name == "GrQc":
+        return thali.read_links(data_path("ca-grqc/ca-GrQc.txt")).to_frame()
+    log = pl.read_parquet(data_path(f"timed-links/{DATED[name]}.parquet"), columns=["source", "target", "time"])
+    return log.filter(pl.col("source") != pl.col("target"))
+
+
+def read(frame):
+    return thali.read_links(frame, directed=False, bipartite=False)
+
+
+def fit(frame):
+    return LinkModel().fit(read(frame))
+
+
+def mrr(model, train, test):
+    return LinkTrial.of(None, train, test, 10, np.random.default_rng(0)).measure(model)["mrr@10"]
+
+
+def latest_tenth(links):
+    return next(LinkTrial.parts(links, SplitPlan("time", test_size=0.1), np.random.default_rng(0)))
+
+
+def forward():
+    """Fitted without its times, the model is that of the first release."""
+    ratios = []
+    for name in DATED:
+        train, test = latest_tenth(read(log := rows(name)))
+        past = log.filter(pl.col("time") < test.time.min())
+        model = fit(past)
+        ours, undated = mrr(model, train, test), mrr(fit(past.drop("time")), train, test).value
+        ratios.append(ours.value / undated)
+        share = dict(model.info().rows())["share of time in the scores"]
+        show(f"{name}: MRR@10", dated=ours.value, error=ours[1], undated=undated, ratio=ratios[-1], share=share)
+        for label, scores in islice(LinkTrial.of(None, train, test, 10, np.random.default_rng(0)).baselines(), 4):
+            show(f"  {label}", mrr=scores["mrr@10"].value)
+    show("Geometric mean", ratio=float(np.exp(np.log(ratios).mean())))
+
+
+def newcomers():
+    """Withhold a tenth of the nodes. Each shows three quarters of its links to the others; the rest are to be found."""
+    for name in "GrQc", "CollegeMsg", "Bitcoin Alpha":
+        edges, rng = read(rows(name)).to_frame()[:, :2], np.random.default_rng(0)
+        nodes = np.unique(edges.to_numpy())
+        new = rng.choice(nodes, len(nodes) // 10, replace=False).tolist()
+        both = pl.concat([edges, edges.select(source="target", target="source")])
+        rest = edges.filter(~pl.col("source").is_in(new), ~pl.col("target").is_in(new))
+        outside = fit(rest)
+        theirs = both.filter(pl.col("source").is_in(new), pl.col("target").is_in(outside.nodes_))
+        shown = theirs.filter(is_shown := rng.random(len(theirs)) < 0.75)
+        inside, ranks = fit(pl.concat([rest, shown])), []
+        for (node,), hidden in theirs.filter(~is_shown).group_by("source", maintain_order=True):
+            if len(neighbours := shown.filter(source=node)["target"]):
+                lists = outside.suggest_for(neighbours), inside.suggest(node, candidates=outside.nodes_)
+                ranks.append([max(np.isin(each["target"], hidden["target"]) / np.arange(1, 11)) for each in lists])
+        ours, theirs = np.mean(ranks, axis=0)
+        show(f"{name}, {len(ranks)} newcomers: MRR@10", suggest_for=ours, inside=theirs, ratio=ours / theirs)
+
+
+def before_and_after(name):
+    """Return older rows, 5% more links, and the trial's data: all those links, and the held-out tenth."""
+    if name in DATED:
+        train, test = latest_tenth(read(log := rows(name)))
+        known, moment = log.filter(pl.col("time") < test.time.min()), train.time.quantile(1 / 1.05, "nearest")
+        return known.filter(pl.col("time") < moment), known.filter(pl.col("time") >= moment), train, test
+    edges = rows(name).sample(fraction=1, shuffle=True, seed=0)
+    known, count = edges[len(edges) // 10 :], int(0.9 * len(edges) / 1.05)
+    return known[:count], known[count:], read(known), read(edges[: len(edges) // 10])
+
+
+def updates():
+    for name in "GrQc", "CollegeMsg", "Bitcoin Alpha":
+        old, new, train, test = before_and_after(name)
+        stale, refitted = fit(old), fit(pl.concat([old, new]))
+        ours, refit = (mrr(model, train, test).value for model in (stale.updated(new), refitted))
+        show(f"{name}: MRR@10", updated=ours, refit=refit, ratio=ours / refit)
+
+
+def speed():
+    fit(rows("Bitcoin Alpha")[:3000]).updated([(1, 2)]).suggest_for([1, 2])  # compiles the kernels
+    for name in "GrQc", "MathOverflow":
+        old, new, *_ = before_and_after(name)
+        model, fitting = clock(lambda: fit(old))  # noqa: B023
+        updating = clock(lambda: model.updated(new), 3)[1]  # noqa: B023
+        asking = clock(lambda: model.suggest_for(model.nodes_[100:103]), 20)[1]  # noqa: B023
+        show(name, fit=fitting, updated=updating, share=updating / fitting, suggest_for_ms=1000 * asking)
+
+
+def planted():
+    """150 nodes hold each of 6 features with chance 0.3. A fifth of the pairs is held out."""
+    from sklearn.metrics import roc_auc_score
+
+    for seed in range(3, 6):
+        rng, (source, target) = np.random.default_rng(seed), np.triu_indices(150, 1)
+        held, across = rng.random((150, 6)) < 0.3, np.triu(rng.normal(size=(6, 6)), 1)
+        odds = (held @ (across + across.T + 4 * np.eye(6)) @ held.T - 3.5)[source, target]
+        linked, is_test = rng.logistic(size=len(odds)) < odds, rng.random(len(odds)) < 0.2
+        links = read(pl.DataFrame({"source": source, "target": target, "value": linked * 1}).filter(~is_test))
+        show(f"Graph {seed}: the truth", auc=roc_auc_score(linked[is_test], odds[is_test]))
+        for model in (kind(max_features=cap) for kind in (LFRM, MedLFRM) for cap in (16, 48)):
+            auc = roc_auc_score(linked[is_test], model.fit(links).predict(source[is_test], target[is_test]))
+            features = dict(model.info().rows())["features in use"]
+            show(f"  {type(model).__name__}, cap {model.max_features}", features=features, auc=auc)
+
+
+if __name__ == "__main__":
+    main(forward, newcomers, updates, speed, planted)

@@ -1,0 +1,111 @@
+"""From new data, or ids to forget, to a changed record."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from thali.data.containers import Links
+from thali.data.ids import Vocabulary
+from thali.data.items import SideColumn, SideTable
+from thali.data.links import read_links
+from thali.errors import InputError, counted, examples, option
+from thali.links.queries.growth import NewCells, as_candidates, with_cells
+from thali.links.queries.renumbering import Renumbering, renumbered
+from thali.links.record.graph import NON_LINK, OUT, RELATION
+from thali.links.record.model import LinkRecord
+from thali.links.record.timeline import ContactLog
+from thali.numerics.arrays import Array
+
+
+def with_links(record: LinkRecord, data: Any) -> LinkRecord:
+    """Take in more links and non-links, and the nodes that are new among them."""
+    graph = record.graph
+    links = (
+        read_links(data)
+        if isinstance(data, Links)
+        else read_links(data, directed=graph.directed, bipartite=graph.bipartite)
+    )
+    if not graph.symmetric and not links.directed and not links.bipartite:
+        kind = option("directed" if graph.directed else "bipartite", True)
+        raise InputError(f"The new links were read without a direction, which this graph needs. Read them with {kind}.")
+    if links.value is not None:
+        links = links._subset(np.flatnonzero(links.value))
+    relations = _relations(record, links)
+
+    if record.targets is None:
+        given = links.nodes if links.targets is None else links.nodes.extended(links.targets)
+        nodes, targets = record.nodes.extended(given), None
+    else:
+        nodes = record.nodes.extended(links.nodes if links.bipartite else links.nodes.take(np.unique(links.source)))
+        targets = record.targets.extended(links.targets or links.nodes.take(np.unique(links.target)))
+    change = Renumbering.adding(graph, len(nodes) - len(record.nodes), len(targets or ()) - len(record.targets or ()))
+    record = replace(renumbered(record, change), nodes=nodes, targets=targets)
+
+    of_sources = links.nodes.positions_in(nodes)
+    of_targets = (links.targets or links.nodes).positions_in(targets or nodes) + np.int32(change.n_sources or 0)
+    ends = of_sources[links.source], of_targets[links.target - len(links.nodes) * links.bipartite]
+    links = replace(links, source=ends[0], target=ends[1])
+    links = links._subset(rows := np.flatnonzero(ends[0] != ends[1]))  # read as two sides, an id may be on both
+    is_link = np.ones(len(links), bool) if links.value is None else links.value > 0
+    cells = NewCells(links.source, links.target, relations[rows], is_link, _log(record, links))
+    _refuse_unlinking(record, cells)
+    return as_candidates(with_cells(record, cells))
+
+
+def without_nodes(record: LinkRecord, nodes: Array) -> LinkRecord:
+    change, count = Renumbering.removing(record.graph, nodes), len(record.nodes)
+    targets = None if record.targets is None else record.targets.take(change.old[change.old >= count] - count)
+    record = replace(
+        renumbered(record, change), nodes=record.nodes.take(change.old[change.old < count]), targets=targets
+    )
+    if not record.graph.n_links:
+        raise InputError("Without these nodes the graph has no link. Delete the model instead.")
+    return record
+
+
+def table_without(table: SideTable, gone: Vocabulary, every: Vocabulary) -> SideTable:
+    """Leave out some nodes' rows, and their ids in any column that mostly holds nodes' ids, such as a manager's."""
+
+    def cleared(column: SideColumn) -> SideColumn:
+        if 2 * np.count_nonzero(every.positions(column.texts) >= 0) <= len(column.texts):
+            return column
+        return replace(column, cells=column.cells.where((gone.positions(column.texts) < 0)[column.cells.indices]))
+
+    return SideTable(table.ids, tuple(map(cleared, table.columns))).without(gone)
+
+
+def _relations(record: LinkRecord, links: Links) -> Array:
+    if links.relations is None or links.relation is None:
+        if len(record.relations or ()) > 1:
+            raise InputError(f"This model has several relations, so the new links need a column {option('relation')}.")
+        return np.zeros(len(links), np.int32)
+    if record.relations is None:
+        raise InputError(f"This model's data had no relations. Read the new links with {option('relation', False)}.")
+    relations = links.relations.positions_in(record.relations)[links.relation]
+    if (relations < 0).any():
+        unknown = examples(links.relations.take(np.unique(links.relation[relations < 0])))
+        raise InputError(f"A relation that the model has not learned ({unknown}) needs a new fit.")
+    return relations
+
+
+def _log(record: LinkRecord, links: Links) -> ContactLog | None:
+    timeline, log = record.timeline, ContactLog.of(links)
+    if timeline is not None and log is not None and log.has_dates != timeline.has_dates:
+        raise InputError(
+            f"The new links' times must be {'dates' if timeline.has_dates else 'numbers'}, as the graph's are."
+        )
+    return log
+
+
+def _refuse_unlinking(record: LinkRecord, cells: NewCells) -> None:
+    sources, targets, relations = (column[~cells.is_link] for column in cells[:3])
+    known = record.known_cells.take(sources)
+    cell = known.owners()
+    is_same = (known.indices == targets[cell]) & (known.data // RELATION == relations[cell])
+    if len(clashes := cell[is_same & (known.data & (OUT | NON_LINK) == OUT)]):
+        first = record.nodes.label(sources[clashes[0]])
+        raise InputError(
+            f"The new data denies {counted(len(clashes), 'link')} that the model has (the first is from {first}). "
+            "Removing a link needs a new fit."
+        )

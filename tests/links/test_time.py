@@ -1,0 +1,129 @@
+"""Dated graphs: the timeline and its paths against plain sums, and what the forecaster learns."""
+
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+import thali
+from thali import DataWarning, InputError, LinkModel, read_links
+from thali.links.queries import recency
+from thali.links.queries.recency import recency_columns
+from thali.links.record.evidence import n_dated
+from thali.links.record.graph import Graph
+from thali.links.record.timeline import COUNT, HALF_LIVES, SENT, ContactLog, Timeline
+from thali.links.review.trial import LinkTrial
+from thali.review.splits import SplitPlan
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(read as|already listed|self-loop):thali.DataWarning")
+
+
+def bursts(seed=0):
+    """Each week, 15 of 200 nodes wake up for four weeks. Those that are awake link at random."""
+    rng = np.random.default_rng(seed)
+    weeks = [rng.choice(200, 15, replace=False) for _ in range(33)]
+    ends = np.hstack([rng.choice(np.concatenate(weeks[week : week + 4]), (2, 100)) for week in range(30)])
+    return pl.DataFrame({"source": ends[0], "target": ends[1], "time": np.arange(3000) / 100})
+
+
+@pytest.fixture(scope="module")
+def dated():
+    return LinkModel().fit(bursts()[:2800])
+
+
+def random_log(directed):
+    rng = np.random.default_rng(0)
+    sources = rng.integers(20, size=150)
+    log = ContactLog(sources, (sources + rng.integers(1, 20, 150)) % 20, 10 * rng.random(150), False)
+    return Graph.of(log.sources, log.targets, 20, directed=directed), log
+
+
+@pytest.mark.parametrize("directed", [False, True])
+def test_a_timeline_sums_its_contacts_however_they_arrive(directed):
+    graph, log = random_log(directed)
+    whole, ages = Timeline.of(graph, log, 2.0), (log.times.max() - log.times) / 2
+    for place, half_life in enumerate(HALF_LIVES):
+        expected = np.bincount(log.sources, 0.5 ** (ages / half_life))
+        np.testing.assert_allclose(whole.activity[:, SENT, place], expected, rtol=1e-4, atol=1e-9)
+    for node, other, spans in zip(graph.neighbours.owners(), graph.neighbours.indices, whole.links, strict=True):
+        own = ages[np.isin(log.sources, (node, other)) & np.isin(log.targets, (node, other))]
+        assert spans == pytest.approx([own.max(), own.min(), len(own)], abs=1e-5)
+    stepwise = Timeline.of(graph, log.where(log.times < 6), 2.0).with_contacts(graph, log.where(log.times >= 6))
+    for part in "activity", "nodes", "links":
+        np.testing.assert_allclose(getattr(stepwise, part), getattr(whole, part), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("directed", [False, True])
+def test_recent_paths_are_matrix_products_from_either_end(directed):
+    graph, log = random_log(directed)
+    timeline, (sources, targets) = Timeline.of(graph, log, 2.0), np.indices((20, 20)).reshape(2, -1)
+    columns = recency_columns(timeline, graph, sources, targets, sources < 0)
+    assert len(columns) == n_dated(graph)
+    np.testing.assert_allclose(columns, recency_columns(timeline, graph, targets, sources, sources >= 0), rtol=1e-5)
+    for column, (age, span, steps, by_count) in zip(columns, recency._LANES, strict=False):
+        weights = timeline.links[:, COUNT] ** (by_count / 2) / (1 + timeline.links[:, age] / span) ** 2
+        near, far = (graph.neighbours.matrix(20, weights if step in steps else None).toarray() for step in (0, 1))
+        np.testing.assert_allclose(column, (near / np.sqrt(graph.neighbours.sizes) @ far).ravel(), rtol=1e-4)
+
+
+def test_time_finds_the_next_links_that_the_graph_alone_cannot(dated):
+    log = bursts()
+    assert dated.score(log[2800:2900]) > 0.76 > 0.68 > LinkModel().fit(log[:2800].drop("time")).score(log[2800:2900])
+    found = dated.suggest(dated.nodes_[:20])
+    np.testing.assert_allclose(dated.predict(found["target"], found["source"]), found["score"], atol=1e-3)
+
+
+def test_neither_the_unit_of_time_nor_saving_matters(dated, tmp_path):
+    days = pl.datetime(2020, 1, 1) + pl.duration(days=(pl.col("time") * 100).round().cast(pl.Int64))
+    LinkModel().fit(bursts()[:2800].with_columns(time=days)).save(tmp_path / "model.thali")
+    loaded, pairs = thali.load(tmp_path / "model.thali"), np.array(dated.nodes_)[np.array(np.triu_indices(60, 1))]
+    assert np.corrcoef(loaded.predict(*pairs), dated.predict(*pairs))[0, 1] > 0.97
+    with pytest.raises(InputError, match="must be dates"):
+        loaded.updated(bursts()[2800:])
+
+
+def test_one_time_for_all_links_is_no_time():
+    log = bursts()[:600]
+    assert_frame_equal(
+        LinkModel().fit(log.with_columns(time=5)).suggest(7), LinkModel().fit(log.drop("time")).suggest(7)
+    )
+
+
+def test_an_update_moves_the_clock(dated):
+    log = bursts()
+    updated = dated.updated(log[2800:2950])
+    updated._check()
+    ends = (updated._record.nodes.encode(log[end][:2950]) for end in ("source", "target"))
+    contacts = ContactLog(*ends, log["time"][:2950].to_numpy(), False)
+    contacts = contacts.where(contacts.sources != contacts.targets)
+    expected = Timeline.of(updated._record.graph, contacts, dated._record.timeline.period)
+    for part in "activity", "nodes", "links":
+        np.testing.assert_allclose(
+            getattr(updated._record.timeline, part), getattr(expected, part), rtol=1e-3, atol=1e-4
+        )
+    assert updated.score(log[2950:]) > dated.score(log[2950:]) + 0.05
+    assert dated.updated([(0, 500)])._record.timeline.now == dated._record.timeline.now
+
+
+def test_forgetting_keeps_each_link_with_its_times(dated):
+    def spans(model):
+        rows, ids = model._record.graph.neighbours, np.array(model.nodes_)
+        return dict(
+            zip(
+                zip(ids[rows.owners()], ids[rows.indices], strict=True),
+                model._record.timeline.links.tolist(),
+                strict=True,
+            )
+        )
+
+    assert spans(dated.without([3, 9])) == {pair: own for pair, own in spans(dated).items() if not {3, 9} & set(pair)}
+
+
+def test_a_split_by_time_sees_no_later_contact_and_has_a_baseline_for_it():
+    links, rng = read_links(bursts()), np.random.default_rng(0)
+    ((train, test),) = LinkTrial.parts(links, SplitPlan("time", test_size=0.03), rng)
+    assert train.contacts.time.max() < test.time.min()
+    baselines = dict(LinkTrial.of(None, train, test, 10, rng).baselines())
+    assert baselines["recently active"]["auc"].value > 0.8 > 0.7 > baselines["degree product"]["auc"].value
+    with pytest.warns(DataWarning, match="times were not used"):
+        assert next(LinkTrial.parts(links, SplitPlan(), rng))[0].contacts is None
