@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
+import polars as pl
 import pytest
 
 import thali
@@ -12,6 +13,7 @@ from thali.baskets.review.scorers import baseline_scorers
 from thali.baskets.review.trial import BasketTrial
 from thali.data.samples import OCCASIONS, made_up_orders
 from thali.numerics.rows import Rows
+from thali.review.splits import SplitPlan
 
 
 def measured(models, *data, **options):
@@ -73,3 +75,12 @@ def test_the_reports_dimensions_say_only_what_the_baskets_bear_out(shop):
         pairs = combinations(items, 2) if heading == "Keep apart" else [(items[0], item) for item in items[1:]]
         for one, other in ((needs[item] for item in pair) for pair in pairs):
             assert (one[0] == other[0] and one != other) == (heading == "Go together")
+
+
+def test_a_split_by_time_cuts_through_customers_histories():
+    days = np.arange(60)
+    lines = pl.DataFrame({"customer": days % 3, "item": days, "day": days})
+    baskets = thali.read_baskets(lines, basket="customer", item="item", time="day")
+    ((train, test),) = BasketTrial.parts(baskets, SplitPlan("time"), np.random.default_rng(0))
+    assert (list(train.items.ids), list(test.items.ids)) == (list(range(48)), list(range(48, 60)))
+    assert len(train) == len(test) == 3

@@ -7,11 +7,9 @@ import numpy as np
 import polars as pl
 
 from thali.baskets.base import SetModel
-from thali.baskets.queries.laws.law import open_gains
 from thali.baskets.record.flic import Flic
 from thali.data.ids import Id
 from thali.numerics.arrays import Array
-from thali.numerics.rows import Rows
 from thali.review.findings import MOST_CARDS, SUBJECTS, TOP, WELL_KNOWN, Card, Findings
 
 
@@ -35,24 +33,23 @@ class BasketFindings(Findings):
         for at in np.argsort(-(self.counts @ spreads**2), kind="stable")[:MOST_CARDS]:
             weights, is_apart = spreads[:, at], flic.signs[at] > 0
             top = pool[np.argsort(-weights[pool], kind="stable")[:TOP]]
-            top = self._borne_out(flic, top[weights[top] > weights[pool].max() / 10], is_apart)
+            top = self._borne_out(top[weights[top] > weights[pool].max() / 10], is_apart)
             if flic.signs[at] and len(top) > 1:
                 heading = "Keep apart" if is_apart else "Go together"
                 cards.append(Card(f"Dimension {len(cards) + 1}", {heading: [self.labels[item] for item in top]}))
         return cards
 
-    def _borne_out(self, flic: Flic, items: Array, is_apart: bool) -> Array:
-        """Keep those of a dimension's items that the whole model keeps apart from each other, or beside the first.
+    def _borne_out(self, items: Array, is_apart: bool) -> Array:
+        """Keep those of a dimension's items that meet each other less often than chance, or the first more often.
 
         A dimension may only offset others, or a pair term.
         """
-        carts = Rows(np.arange(len(items) + 1), items.astype(np.int32))
-        gains = open_gains(flic.gains, carts)
-        shares = self.counts[items] / (self.counts.sum() - self.counts[items, None] + 1e-9)
-        attracts = np.exp(gains - np.logaddexp.reduce(gains, axis=1, keepdims=True, initial=-1e30))[:, items] > shares
-        attracts |= (
-            self.model._record.relations.complements.take(items).matrix(len(self.counts)).toarray()[:, items] > 0
-        )
+        record = self.model._record
+        attracts = record.relations.complements.take(items).matrix(len(self.counts)).toarray()[:, items] > 0
+        if record.pair_counts is not None and len(ids := record.items.decode(items).to_list()) > 1:
+            pairs = self.model.together(ids, n=len(ids), candidates=ids).filter(pl.col("lift") >= 1)
+            for item, partner in pairs.select("item", "partner").rows():
+                attracts[ids.index(item), ids.index(partner)] = True
         attracts |= attracts.T
         kept: list[int] = []
         for place in range(len(items)):

@@ -16,6 +16,7 @@ from thali.numerics.threads import blocks
 from thali.review import metrics
 from thali.review.metrics import Estimate, Scores, mean
 from thali.review.overlap import refuse_training_data
+from thali.review.splits import SplitPlan, time_splits
 from thali.review.trial import Trial
 from thali.selection.top import top_n
 
@@ -44,6 +45,16 @@ class BasketTrial(Trial):
     @classmethod
     def of(cls, model: Any, train: Baskets | None, test: Baskets, n: int, rng: np.random.Generator) -> Self:
         return cls(model, train, test, n, rng)
+
+    @classmethod
+    def parts(cls, data: Baskets, plan: SplitPlan, rng: np.random.Generator) -> Iterator[tuple[Baskets, Baskets]]:
+        """A split by time cuts through a basket that spans the cut, such as a customer's history."""
+        if plan.split != "time" or data.entry_time is None:
+            yield from super().parts(data, plan, rng)
+            return
+        entries = np.arange(len(data.entry_time))
+        for train, test in time_splits(plan, data.entry_time):
+            yield data._with_entries(np.isin(entries, train)), data._with_entries(np.isin(entries, test))
 
     def __init__(self, model: Any, train: Baskets | None, test: Baskets, n: int, rng: np.random.Generator) -> None:
         self._record, self._train, self._n = model._record, train, n
