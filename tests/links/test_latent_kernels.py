@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy.special import beta, expit, log_expit, logit
+from scipy.stats import chisquare
 from sklearn.svm import LinearSVC
 
 from thali.links.fit.latent import gibbs
@@ -152,21 +153,26 @@ def test_the_sampler_matches_a_posterior_found_by_weighting_the_prior(symmetric,
 
 
 @pytest.mark.parametrize("symmetric", [False, True])
-def test_births_and_deaths_alone_reach_the_enumerated_posterior(symmetric):
-    """One column of three nodes moves beside a fixed one. Its eight states' weights are integrated out by sampling."""
-    rng, share = np.random.default_rng(0), 0.7
+def test_births_and_deaths_keep_the_enumerated_posterior(symmetric):
+    """One column of three nodes moves beside a fixed one, from exact draws of its eight states and its weights."""
+    rng, share, count = np.random.default_rng(0), 0.4, 1500
     cells = cells_of(3, [(0, 1, 0), (0, 2, 0), (1, 2, 0)] * 2, [1, 0, 0] * 2, symmetric=symmetric)
-    state = LatentState.start(cells, np.array([[1, 0], [0, 0], [1, 0]], np.float32), 4.0)
-    state.weights[0, 0, 0], batch = 0.5, cells.sample(99, rng)
-    weights = rng.normal(0, 2, (40_000, 2, 2))
+    state, batch = LatentState.start(cells, np.array([[1, 0], [0, 0], [1, 0]], np.float32), 4.0), cells.sample(99, rng)
+    weights, columns = rng.normal(0, 2, (20_000, 2, 2)), list(itertools.product((0, 1), repeat=3))
     weights[:, 0, 0], weights[:, 1, 0] = 0.5, weights[:, 0, 1] if symmetric else weights[:, 1, 0]
-    truth = []
-    for column in itertools.product((0, 1), repeat=3):
+    posterior = np.empty((8, len(weights)))
+    for place, column in enumerate(columns):
         held = np.column_stack([state.features[:, 0], column])
         scores = (held @ weights @ held.T)[:, batch.sources, batch.targets]
-        truth.append(beta(sum(column) + share, 4 - sum(column)) * expit(scores * batch.signs).prod(axis=1).mean())
-    visits = np.zeros(8)
-    for _ in range(6000):
+        posterior[place] = beta(sum(column) + share, 4 - sum(column)) * expit(scores * batch.signs).prod(axis=1)
+    posterior /= posterior.sum()
+    visits, moves = np.zeros(8), 0
+    for place, draw in zip(
+        *np.divmod(rng.choice(posterior.size, count, p=posterior.ravel()), len(weights)), strict=True
+    ):
+        state.features[:, 1], state.weights[0, :2, :2] = columns[place], weights[draw]
         birth_or_death(state, cells, batch, 1, share, rng)
-        visits[int(state.features[:, 1] @ [4, 2, 1])] += 1
-    assert visits / 6000 == pytest.approx(truth / np.sum(truth), abs=0.035)
+        reached = int(state.features[:, 1] @ [4, 2, 1])
+        visits[reached], moves = visits[reached] + 1, moves + (reached != place)
+    assert moves > count / 4
+    assert chisquare(visits, count * posterior.sum(axis=1)).pvalue > 1e-4

@@ -11,6 +11,7 @@ from thali.data.links import read_links
 from thali.errors import DataWarning, InputError
 from thali.links import LFRM, MedLFRM
 from thali.model.run import Run
+from thali.numerics.buffet import Sticks
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*read as undirected:thali.DataWarning")
 
@@ -75,8 +76,19 @@ def test_the_learned_arrays_rebuild_the_predictions(make):
         ]
         predicted = model.predict(source, target, relation)
         assert np.sqrt(np.mean((rebuilt - predicted) ** 2)) < 0.2 * predicted.std()
-    objective = model.trace_["objective"]
-    assert model.trace_["measure"][0].startswith("objective") and objective[-1] < objective[0]
+    assert model.trace_["measure"][0].startswith("objective")
+
+
+def test_the_trace_is_hinge_plus_divergence():
+    """One round leaves one draw. A score of 2 is one margin, in which unit the weights' prior variance is 1 / 9."""
+    links = drawn(ALIKE, directed=False)[0]
+    model, cells = MedLFRM(max_features=4, cost=0.5, rounds=1).fit(links), links.to_frame()
+    linked = cells["value"].to_numpy() > 0
+    odds, scores = (~linked).sum() / linked.sum(), model.predict(cells["source"], cells["target"]) / 2
+    hinge = 1.5 * np.where(linked, np.maximum(1 - scores, 0), np.maximum(1 + scores, 0) / odds**0.5).sum()
+    squares = ((model.weights_**2).sum() + (model.attribute_weights_**2).sum()) / 4
+    buffet = Sticks.given(model.memberships_, 3.0).penalty(model.memberships_)
+    assert model.trace_["objective"].to_list() == pytest.approx([hinge + 9 * squares / 2 + buffet], rel=1e-4)
 
 
 def test_a_fixed_cost_works_and_the_bayesian_form_moves_the_variance():

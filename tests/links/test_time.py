@@ -127,3 +127,10 @@ def test_a_split_by_time_sees_no_later_contact_and_has_a_baseline_for_it():
     assert baselines["recently active"]["auc"].value > 0.8 > 0.7 > baselines["degree product"]["auc"].value
     with pytest.warns(DataWarning, match="times were not used"):
         assert next(LinkTrial.parts(links, SplitPlan(), rng))[0].contacts is None
+
+
+def test_a_stray_date_does_not_age_the_whole_graph(dated):
+    with pytest.warns(DataWarning, match="1 row dated far later"):
+        updated = dated.updated(pl.DataFrame({"source": [0, 1], "target": [2, 3], "time": [28.5, 2805.0]}))
+    assert updated._record.timeline.now == 28.5
+    assert set(dated.suggest_for([])["target"]) <= set(bursts()[2600:2800]["target"])

@@ -91,11 +91,13 @@ def _relations(record: LinkRecord, links: Links) -> Array:
 
 def _log(record: LinkRecord, links: Links) -> ContactLog | None:
     timeline, log = record.timeline, ContactLog.of(links)
-    if timeline is not None and log is not None and log.has_dates != timeline.has_dates:
+    if timeline is None or log is None:
+        return None
+    if log.has_dates != timeline.has_dates:
         raise InputError(
             f"The new links' times must be {'dates' if timeline.has_dates else 'numbers'}, as the graph's are."
         )
-    return log
+    return log.without_strays(timeline.period, timeline.now)
 
 
 def _refuse_unlinking(record: LinkRecord, cells: NewCells) -> None:

@@ -69,19 +69,22 @@ def _shortlists(record: LinkRecord, nodes: Array, way: int, relation: int, allow
         if len(group)
     ]
     if (nodes < 0).any() or not found:
-        found.append(_most_linked(record, way, options))
+        found.append(_most_popular(record, way, options))
     known = np.concatenate(groups)
     places = np.full(len(nodes), len(known))
     places[known] = np.arange(len(known))
     return Rows.stacked(found).take(places)
 
 
-def _most_linked(record: LinkRecord, way: int, options: ListOptions) -> Rows:
+def _most_popular(record: LinkRecord, way: int, options: ListOptions) -> Rows:
     partners = np.flatnonzero(record.graph.partners(way, options.allowed)).astype(np.int32)
-    ends = (np.full(len(partners), -1), partners)
-    return pick_among(
-        Rows.one(partners, _by_degree(record.graph, *(ends if way == OUT else ends[::-1]))), options, record.variety
-    )
+    if record.timeline is None:
+        ends = (np.full(len(partners), -1), partners)
+        scores = _by_degree(record.graph, *(ends if way == OUT else ends[::-1]))
+    else:
+        activity = record.timeline.recent_activity() + np.float32(1e-6)
+        scores = np.log(activity[partners] / activity.sum())
+    return pick_among(Rows.one(partners, scores), options, record.variety)
 
 
 def _by_degree(graph: Graph, sources: Array, targets: Array) -> Array:

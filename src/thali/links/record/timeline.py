@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from thali.data.containers import Links
+from thali.errors import counted, warn
 from thali.learning.rewinding import as_numbers, decay, has_dates
 from thali.links.record.graph import Graph
 from thali.numerics.arrays import Array, expect, expect_array
@@ -14,6 +15,7 @@ HALF_LIVES = (1 / 32, 1 / 6, 1, 6)  # in periods
 SENT, RECEIVED, NEW_LINKS = range(3)
 FIRST, LAST, COUNT = range(3)  # the ages of a first and a last contact, in periods, and the number of contacts
 _OLDEST = 1e6
+_LONGEST_GAP, _MOST_STRAYS = 10, 10  # so few contacts, after so many periods of silence, have a mistyped time
 
 
 class ContactLog(NamedTuple):
@@ -31,6 +33,16 @@ class ContactLog(NamedTuple):
         ends = np.array([links.source[contacts.link], links.target[contacts.link]])
         sources, targets = np.where(contacts.is_reversed, ends[::-1], ends)
         return cls(sources, targets, as_numbers(contacts.time), has_dates(contacts.time))
+
+    def without_strays(self, period: float, now: float = -np.inf) -> "ContactLog":
+        """Bring back a few times that lie far beyond the rest and `now`. They would make all else look ancient."""
+        latest = np.sort(np.append(self.times[self.times > now], now))[-_MOST_STRAYS - 1 :]
+        latest = latest[np.isfinite(latest)]
+        if not len(gaps := np.flatnonzero(np.diff(latest) > _LONGEST_GAP * period)):
+            return self
+        strays = counted(len(latest) - 1 - int(gaps[0]), "row")
+        warn(f"Found {strays} dated far later than all the rest, and gave each the latest ordinary time.")
+        return self._replace(times=np.minimum(self.times, latest[gaps[0]]))
 
     def where(self, keep: Array) -> "ContactLog":
         return ContactLog(self.sources[keep], self.targets[keep], self.times[keep], self.has_dates)

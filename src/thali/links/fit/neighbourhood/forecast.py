@@ -47,7 +47,8 @@ class History:
         keys = pack(np.minimum(*ends), np.maximum(*ends)) if graph.symmetric else pack(*ends)
         born = np.full(graph.n_links, np.inf)
         np.minimum.at(born, np.searchsorted(pack(*graph.links()), keys), log.times)
-        return cls(graph, log, np.where(born < np.inf, born, -np.inf), period(born[born < np.inf]))
+        log = log.without_strays(span := period(born[born < np.inf]))
+        return cls(graph, log, np.where(born < np.inf, np.minimum(born, log.times.max()), -np.inf), span)
 
     def timeline(self, graph: Graph, moment: float = np.inf) -> Timeline:
         return Timeline.of(graph, self.log.where(self.log.times < moment), self.period)
