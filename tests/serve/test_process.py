@@ -109,11 +109,11 @@ def test_only_the_allowed_origin_may_call_and_its_preflight_needs_no_token(serve
 
 def test_metrics_and_the_log_count_requests_and_quote_nobody(server):
     server.client.get("/items?q=private")
-    server.client.get("/no%0Aroute")
+    server.client.get("/no%0Aroute", headers={"X-Forwarded-For": "any text"})
     assert server.count("/items", 200) == server.count("other", 404) == 1
     assert "thali_model_generation 1.0" in server.client.get("/metrics").text
     assert "127.0.0.1 GET /items 200 " in server.logged
-    assert "GET /no%0Aroute 404 " in server.logged
+    assert "any%20text GET /no%0Aroute 404 " in server.logged
     assert "private" not in server.logged
 
 

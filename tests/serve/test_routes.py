@@ -15,6 +15,7 @@ from thali.serve.options import MOST_BODY_BYTES, Options
 from thali.serve.routes import routes
 from thali.serve.warming import example_queries
 from thali.serve.watched import Follower, Served
+from thali.serve.work import Lane, lane_for
 from thali.tasks import TASKS
 
 pytestmark = pytest.mark.filterwarnings("ignore::thali.DataWarning")  # as in the server, whose responses carry them
@@ -159,6 +160,23 @@ def test_every_refusal_has_one_shape(shop, monkeypatch):
 )
 def test_too_much_work_is_refused(shop, route, body, field):
     assert fault(client_of(shop).post(f"/{route}", json=body)) == (422, ["body", field])
+
+
+@pytest.mark.parametrize(
+    ("route", "body", "lane"),
+    [
+        ("complete", {"basket": [1, 2]}, Lane.AT_ONCE),
+        ("complete", {"basket": [1], "candidates": [2]}, Lane.SHORT),
+        ("explain", {"basket": [1, 2], "item": 3}, Lane.SHORT),
+        ("explain", {"basket": [1] * 900, "item": 3}, Lane.SIMULATION),
+        ("complete_many", {"baskets": [[1]] * 200}, Lane.SHORT),
+        ("complete_many", {"baskets": [[1]] * 200, "n": 500}, Lane.BULK),
+        ("together", {"n": 1}, Lane.BULK),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_only_one_short_list_is_made_on_the_event_loop(route, body, lane):
+    assert lane_for(route, routes(TASKS["baskets"])[route](**body), len(json.dumps(body)), 50_000, 500) is lane
 
 
 def test_the_budget_is_the_operators_to_set(shop):

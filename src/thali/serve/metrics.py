@@ -63,5 +63,5 @@ class Metered:
             self._metrics.requests.labels(route, status).inc()
             self._metrics.seconds.labels(route).observe(seconds)
             if ACCESS_LOG.handlers:  # the query string is left out, as the body is: both hold users' ids
-                client = (scope.get("client") or "-")[0]
+                client = quote((scope.get("client") or "-")[0], ":")  # behind a local proxy, its X-Forwarded-For
                 ACCESS_LOG.info("%s %s %s %d %.1fms", client, scope["method"], quote(path), status, 1000 * seconds)

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from anyio import CapacityLimiter, to_thread
 from starlette.types import Receive
 
+from thali.data.ids import as_list
 from thali.errors import InputError
 from thali.numerics.cancellation import cancelled_by, stop_if_cancelled
 from thali.numerics.threads import usable_cores
@@ -20,9 +21,10 @@ from thali.serve.routes import Query
 Result = TypeVar("Result")
 
 _BATCHES = {"baskets", "users", "nodes", "items"}  # subjects that get a list each
-_RULES = {"where", "at_most", "boost"}  # a strict one can make a query look through the whole catalogue
+_FILTERS = {"where", "at_most", "boost", "candidates"}  # these can make a query look through the whole catalogue
 WHOLE_TABLES = {"audience", "features", "item_vectors"}  # queries that go through every user, node or item
-_SHORT_N, _SHORT_BODY_BYTES, _SMALL_BATCH, _SHORT_SCORES = 100, 4096, 200, 3e7
+_SHORT_N, _SHORT_BODY_BYTES = 100, 4096  # for the event loop
+_SHORT_LISTS, _SHORT_ROWS, _SHORT_SCORES = 200, 10_000, 3e7  # for the short lane
 _LEAST_CATALOGUE = 1_000  # a step over fewer items takes about as long as one over this many
 _USUAL_SIZE = 10
 _MOST_WAITING = 32  # in a lane of one thread
@@ -57,12 +59,14 @@ SIMULATIONS: dict[str, tuple[Callable[[Any, int], float], str]] = {
     "best_set": (lambda query, catalogue: (query.size or _USUAL_SIZE) * min(256 * catalogue, 2e6), "size"),
     "marginals": (lambda query, catalogue: 2.5e8, "given"),
 }
+_CART_EXPLANATION = (lambda query, catalogue: len(as_list(query.basket)) * catalogue, "basket")  # a step for each item
 
 
 def lane_for(name: str, query: Query, body_bytes: int, n_items: int, budget: float) -> Lane:
     """Choose a query's lane, or refuse it. The `budget` is in millions of item scores."""
-    if name in SIMULATIONS:
-        estimate, argument = SIMULATIONS[name]
+    fields = vars(query)
+    if simulation := _CART_EXPLANATION if name == "explain" and "basket" in fields else SIMULATIONS.get(name):
+        estimate, argument = simulation
         if (scores := estimate(query, max(n_items, _LEAST_CATALOGUE))) > budget * 1e6:
             raise InputError(
                 f"This would compute about {math.ceil(scores / 1e6):,} million item scores, and the server's budget "
@@ -72,7 +76,6 @@ def lane_for(name: str, query: Query, body_bytes: int, n_items: int, budget: flo
         return Lane.SIMULATION if scores > _SHORT_SCORES else Lane.SHORT
     if name in WHOLE_TABLES:
         return Lane.BULK
-    fields = vars(query)
     if "diversity" not in fields:  # not a list query
         return Lane.SHORT
     subject, lists = next(iter(fields)), 1
@@ -82,8 +85,8 @@ def lane_for(name: str, query: Query, body_bytes: int, n_items: int, budget: flo
         problem = f"n times the number of {subject} ({lists:,}) can be up to {MOST_ROWS:,}. Ask for fewer at a time."
         raise InputError(problem, argument="n")
     if lists > 1:
-        return Lane.BULK if lists > _SMALL_BATCH else Lane.SHORT
-    is_short = fields["n"] <= _SHORT_N and body_bytes <= _SHORT_BODY_BYTES and not any(map(fields.get, _RULES))
+        return Lane.BULK if lists > _SHORT_LISTS or lists * fields["n"] > _SHORT_ROWS else Lane.SHORT
+    is_short = fields["n"] <= _SHORT_N and body_bytes <= _SHORT_BODY_BYTES and not any(map(fields.get, _FILTERS))
     return Lane.AT_ONCE if is_short else Lane.SHORT
 
 
