@@ -256,3 +256,12 @@ def test_a_suggested_target_is_not_the_source_with_its_id(visit):
     assert labels(as_source, "target") != labels(as_target, "target")
     expect_list(page, as_target, "target")
     expect(page.get_by_role("button", name="A target")).to_have_attribute("aria-pressed", "true")
+
+
+def test_a_newcomer_to_a_graph_gets_links_with_reasons(visit, friends):
+    page = visit(friends)
+    page.get_by_role("button", name="A newcomer").click()
+    for friend in "ann", "bob":
+        choose(page, friend)
+    expect_list(page, friends.suggest_for(["ann", "bob"]), "target")
+    expect(page.locator("#results")).to_contain_text(re.compile("Both are linked to (ann|bob)"))
