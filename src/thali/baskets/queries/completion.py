@@ -5,6 +5,7 @@ import numpy as np
 from thali.baskets.queries.assortment import Loans, SetAssortment, widened
 from thali.baskets.record.sets import Distribution, SetRecord
 from thali.numerics.arrays import Array
+from thali.numerics.cancellation import stop_if_cancelled
 from thali.numerics.rows import Rows
 from thali.numerics.threads import blocks
 from thali.selection.batches import in_batches
@@ -89,6 +90,7 @@ def log_lifts(record: SetRecord, context: Array, item: int) -> Array:
         yardsticks.append(scores[item] - scores.max() - np.log(np.maximum(weights.sum() - weights[context], 1e-300)))
     lifts = -np.maximum(*yardsticks)
     for block in blocks(len(context), _BLOCK_SCORES // len(record.items)):
+        stop_if_cancelled()
         gains = _gains(record.distribution, Rows(np.arange(block.stop - block.start + 1), context[block]))
         lifts[block] += gains[:, item]
         lifts[block] -= _log_totals(gains)
