@@ -7,7 +7,7 @@ from thali.model.run import Run
 from thali.numerics import memory, regression
 from thali.ratings.fit.sampling import sampler
 
-pytestmark = pytest.mark.filterwarnings("ignore::thali.DataWarning", "error::RuntimeWarning")
+pytestmark = pytest.mark.filterwarnings("ignore:.*predicted as for a typical", "error::RuntimeWarning")
 
 
 def quick(**settings):
@@ -29,7 +29,8 @@ def test_chances_are_calibrated(planted, fitted):
     chances = fitted.predict_proba(test["user"], test["item"])[:, 3:].sum(axis=1)
     for centre in (0.2, 0.5, 0.8):
         near = np.abs(chances - centre) < 0.1
-        assert (test["rating"].to_numpy()[near] >= 4).mean() == pytest.approx(chances[near].mean(), abs=0.06)
+        error = np.sqrt(centre * (1 - centre) / near.sum())  # of the test ratings; the fit's own is a tenth of it
+        assert (test["rating"].to_numpy()[near] >= 4).mean() == pytest.approx(chances[near].mean(), abs=3.5 * error)
 
 
 @pytest.mark.parametrize(
@@ -72,6 +73,7 @@ def test_liked_must_split_the_scale(planted, liked):
     ],
 )
 @pytest.mark.parametrize("likelihood", ["probit", "max-margin"])
+@pytest.mark.filterwarnings("ignore:.*(liking|counts|far from|no two|one rating)")
 def test_tiny_and_lopsided_data_give_a_valid_model(ratings, likelihood, tmp_path):
     thali.RatingModel(likelihood=likelihood).fit(ratings).save(tmp_path / "model.thali")
     model, (user, item, rating) = thali.load(tmp_path / "model.thali"), ratings[0]

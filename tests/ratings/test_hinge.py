@@ -31,5 +31,7 @@ def test_the_chain_matches_a_posterior_summed_on_a_grid(item_side):
         sides = np.where(level <= np.arange(2), 1, -1)
         energy += 0.9 * np.maximum(0, 1 - sides * (grid[:, 1:] - grid[:, :1] - score)).sum(axis=1)
     draws, chances = np.hstack([offsets, thresholds]), np.exp(-energy)
-    assert draws.mean(axis=0) == pytest.approx(np.average(grid, axis=0, weights=chances), abs=0.025)
-    assert np.cov(draws.T) == pytest.approx(np.cov(grid.T, aweights=chances), abs=0.03)
+    covariance = np.cov(grid.T, aweights=chances)
+    error = np.sqrt(covariance.max() / n_users)  # of a mean; that of a covariance is sqrt(2 variance) times it
+    assert draws.mean(axis=0) == pytest.approx(np.average(grid, axis=0, weights=chances), abs=5 * error)
+    assert np.cov(draws.T) == pytest.approx(covariance, abs=5 * error * np.sqrt(2 * covariance.max()))

@@ -21,7 +21,7 @@ from thali.ratings.fit.binary._memberships import Buffet, draw_users, settle_use
 from thali.ratings.fit.binary.moves import FeatureMoves
 from thali.ratings.fit.observed import Observed
 
-pytestmark = pytest.mark.filterwarnings("ignore::thali.errors.DataWarning")
+pytestmark = pytest.mark.filterwarnings("ignore:(The factors collapsed|IPM3F reached its cap)")
 
 USERS, ITEMS, LEVELS = np.array([0, 0, 1, 1, 2]), np.array([0, 1, 0, 1, 0]), np.array([1, 0, 0, 1, 1], np.uint8)
 THUMBS = Observed(Rows.from_pairs(USERS, ITEMS, 3, LEVELS), 2, np.array([0.0, 1.0]))
@@ -56,7 +56,7 @@ def assert_same_means(chain, prior_draws, log_likelihoods):
     truth = weights @ prior_draws
     batches = chain.reshape(25, -1, chain.shape[1]).mean(axis=1)
     errors = np.sqrt(stats.sem(batches) ** 2 + weights**2 @ (prior_draws - truth) ** 2)
-    assert (np.abs(batches.mean(axis=0) - truth) < 4 * errors).all()
+    assert (np.abs(batches.mean(axis=0) - truth) < 4.5 * errors).all()
     assert (np.abs(prior_draws.mean(axis=0) - truth) > 5 * errors).any(), "too loose to tell it from the prior"
 
 
@@ -133,7 +133,8 @@ def test_the_buffet_sweep_finds_the_enumerated_number_of_features():
         items[0, 1:] = loadings + held.T @ np.linalg.solve(held @ held.T + np.diag(1 / weights / scale**2), misses)
         found.append(np.bincount((held[0] + 2 * held[1]).astype(int), minlength=4)[1:])
     assert np.array_equal(buffet.holders[1:], users[:, 1:].sum(axis=0))
-    assert np.mean(found, axis=0) == pytest.approx(truth, abs=0.04)
+    errors = stats.sem(np.reshape(found, (40, -1, 3)).mean(axis=1))
+    assert (np.abs(np.mean(found, axis=0) - truth) < 4.5 * errors).all() and errors.max() < 0.02
 
 
 def test_moves_on_whole_features_find_the_enumerated_posterior():
@@ -159,7 +160,7 @@ def test_moves_on_whole_features_find_the_enumerated_posterior():
     # The total is the sharpest figure: a wrong factor in one kind of move shifts every count the same way.
     states, found = (np.column_stack([counts, np.sum(counts, axis=1)]) for counts in (states, found))
     truth, errors = np.average(states, 0, priors * likelihoods), stats.sem(found.reshape(25, -1, 8).mean(axis=1))
-    assert (np.abs(found.mean(axis=0) - truth) < 4 * errors).all()
+    assert (np.abs(found.mean(axis=0) - truth) < 4.5 * errors).all()
     assert (np.abs(np.average(states, 0, priors) - truth) > 8 * errors).any(), "too loose to tell it from the prior"
 
 

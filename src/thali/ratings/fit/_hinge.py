@@ -74,7 +74,7 @@ def collapse_users(block: ScoredRatings, thresholds: Array, hinge: Hinge, key: i
                 summed += precision
                 force += precision * (score[entry] + side * margin) + half * side
                 missed += max(shortfall, np.float32(0))
-            loss += missed
+            loss += float(missed)
             total = summed + hinge.prior_precision[cut, cut]
             centre = force + hinge.prior_precision[cut, cut] * threshold
             for other in range(thresholds.shape[1]):

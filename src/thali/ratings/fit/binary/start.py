@@ -40,7 +40,7 @@ def _whitened(real: RatingEstimate, observed: Observed) -> Array:
     """Return the users' coordinates, with a variance of 1, on the dimensions that move the scores enough."""
     users, items = (rows[:, 1:] - rows[:, 1:].mean(axis=0, dtype=np.float64) for rows in (real.users, real.items))
     item_counts = observed.by_item.sizes
-    reach = np.linalg.qr(items * np.sqrt(item_counts / item_counts.sum())[:, None], mode="r")
+    reach = np.asarray(np.linalg.qr(items * np.sqrt(item_counts / item_counts.sum())[:, None], mode="r"))
     coordinates, sizes, _ = np.linalg.svd(users @ reach.T, full_matrices=False)
     root = np.sqrt(len(users))
     return coordinates[:, sizes / root > _LEAST_SIZE * real.noise / crowding(observed)] * root
