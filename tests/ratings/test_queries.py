@@ -262,5 +262,13 @@ def test_a_new_item_table_brings_rules_and_new_items_and_changes_no_other_score(
     assert (model.recommend([1, 2], where={"genre": "2"})["item"] % 4).to_list() == [2] * 20
     with pytest.warns(thali.DataWarning, match="no row for 20"):
         priced = model.with_items(pl.DataFrame({"item": np.arange(20, 120), "price": np.arange(20, 120) / 10}))
-    assert rmse(priced, cold) == rmse(model, cold)  # the table leaves them out, so they keep what they had
+    assert priced.items_ == plain.items_  # those that only the old table listed are gone
+    assert priced.recommend(priced.users_).equals(plain.recommend(plain.users_))
+    priced._check()
     assert priced.recommend(1, where={"price": {"<": 6}})["item"].is_between(20, 59).all()
+
+
+def test_a_table_of_users_leaves_the_items_categories_to_diversity(planted):
+    model = thali.RatingModel(effort="quick").fit(planted.train, item_features=planted.items)
+    later = model.updated([(0, 1000, 5)], user_features=planted.users)
+    assert len(later._record.variety.categories.indices) == len(model._record.variety.categories.indices) == 120

@@ -30,7 +30,7 @@ from thali.ratings.queries.cold_start import with_features
 from thali.ratings.queries.likeness import likenesses, search_vectors
 from thali.ratings.queries.lists import BLOCK_PAIRS, audience_of, expected_ratings, lists_for, recommendations
 from thali.ratings.queries.reasons import contributions
-from thali.ratings.queries.updates import newcomer, with_outliers, with_ratings, without_users
+from thali.ratings.queries.updates import newcomer, with_outliers, with_ratings, without_unrated, without_users
 from thali.ratings.record.factors import Factors
 from thali.ratings.record.fitted import RatingRecord
 from thali.selection.lists import pick
@@ -99,7 +99,11 @@ class RatingBase(Model[RatingRecord]):
         return with_features(record, *features)
 
     def _record_with(self, table: SideTable) -> RatingRecord:
-        return with_features(self._record, None, Features.of(table))
+        record, old = self._record, self._table()
+        if old is not None:
+            is_delisted = (record.items.positions_in(old.ids) >= 0) & (record.items.positions_in(table.ids) < 0)
+            record = without_unrated(record, is_delisted)
+        return with_features(record, None, Features.of(table))
 
     @property
     def _ids(self) -> dict[str, Vocabulary]:
@@ -310,7 +314,7 @@ class RatingBase(Model[RatingRecord]):
         if item_features is not None or user_features is not None:
             tables = {"user_features": (user_features, record.users), "item_features": (item_features, record.items)}
             of_users, of_items = read_side_tables(tables, categorical)
-            record = with_features(record, Features.of(of_users), Features.of(of_items))
+            record = with_features(record, Features.of(of_users), Features.of(of_items or self._table()))
         users_held, items_held = counted(len(record.users), "user"), counted(len(record.items), "item")
         return self._with_record(
             record, tables={"items": of_items}, updated=f"to {counted(held, 'rating')} by {users_held} of {items_held}"

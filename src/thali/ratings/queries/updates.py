@@ -112,3 +112,27 @@ def without_users(record: RatingRecord, users: Array) -> RatingRecord:
         thresholds=factors.thresholds[rows],
     )
     return replace(record, users=record.users.take(kept), histories=record.histories.take(kept), factors=factors)
+
+
+def without_unrated(record: RatingRecord, items: Array) -> RatingRecord:
+    """Drop the items that the mask marks, unless they have ratings."""
+    kept = np.flatnonzero(~items | (record.item_counts() > 0))
+    if len(kept) == len(items):
+        return record
+    places = (np.cumsum(np.isin(np.arange(len(items)), kept)) - 1).astype(np.int32)
+    factors, choice, variety, rows = record.factors, record.choice, record.variety, np.append(kept, -1)
+    pairs, hints = choice.pairs.where(np.isin(choice.pairs.indices, kept)).take(kept), factors.users.hints
+    factors = replace(
+        factors,
+        users=replace(factors.users, hints=None if hints is None else hints[kept]),
+        items=replace(factors.items, rows=factors.items.rows[rows], variances=factors.items.variances[rows]),
+    )
+    pairs = replace(pairs, indices=places[pairs.indices])
+    return replace(
+        record,
+        items=record.items.take(kept),
+        histories=replace(record.histories, indices=places[record.histories.indices]),
+        factors=factors,
+        choice=replace(choice, sources=choice.sources[kept], counts=choice.counts[kept], pairs=pairs),
+        variety=replace(variety, vectors=variety.vectors[kept], categories=variety.categories.take(kept)),
+    )
