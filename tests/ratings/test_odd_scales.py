@@ -6,6 +6,7 @@ from thali.ratings import BPMF, PMF
 RATINGS = [(user, item, 1 + (user + item) % 5) for user in range(10) for item in range(7)]
 
 
+@pytest.mark.filterwarnings("ignore:.*look like counts")
 def test_a_stray_rating_does_not_decide_what_counts_as_liking():
     with pytest.warns(thali.DataWarning, match="1 rating of 99"):
         assert thali.RatingModel(effort="quick").fit([*RATINGS, (0, 7, 99)]).liked_ == 4
@@ -26,5 +27,6 @@ def test_squared_error_models_refuse_scales_beyond_single_precision(factor, shif
 
 
 def test_bpmf_orders_two_ratings():
-    high, low = BPMF().fit([("u0", "A", 5), ("u1", "A", 1)]).predict(["u0", "u1"], "A")
+    with pytest.warns(thali.DataWarning, match="collapsed"):
+        high, low = BPMF().fit([("u0", "A", 5), ("u1", "A", 1)]).predict(["u0", "u1"], "A")
     assert high > 3 > low

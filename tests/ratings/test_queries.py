@@ -269,6 +269,6 @@ def test_a_new_item_table_brings_rules_and_new_items_and_changes_no_other_score(
 
 
 def test_a_table_of_users_leaves_the_items_categories_to_diversity(planted):
-    model = thali.RatingModel(effort="quick").fit(planted.train, item_features=planted.items)
+    model = thali.RatingModel(effort="quick").fit(planted.train, item_features=planted.items, categorical=["genre"])
     later = model.updated([(0, 1000, 5)], user_features=planted.users)
     assert len(later._record.variety.categories.indices) == len(model._record.variety.categories.indices) == 120
