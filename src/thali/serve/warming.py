@@ -7,20 +7,18 @@ from typing import Any
 from thali.errors import InputError
 from thali.model.base import Model
 from thali.serve.routes import routes
-from thali.serve.work import SIMULATIONS, WHOLE_TABLES
 from thali.tasks import task_of
 
 _TOO_SLOW = {"marginals", "features", "item_vectors"}  # and they have no kernels of their own
 
 
-def warm_up(model: Model[Any], *, is_new_kind: bool) -> None:
-    """The slow queries are asked only of a new kind of model: one like the last finds their kernels compiled."""
+def warm_up(model: Model[Any]) -> None:
+    """Every new model needs this, not only the first: a set model's first sample or likelihood takes seconds."""
     for ids in model._ids.values():
         ids.warm_up()
     for name, arguments in example_queries(model):
-        if is_new_kind or name not in {*SIMULATIONS, *WHOLE_TABLES}:
-            with suppress(InputError):  # a query that this model cannot answer, as an old file may not
-                getattr(model, name)(**arguments)
+        with suppress(InputError):  # a query that this model cannot answer, as an old file may not
+            getattr(model, name)(**arguments)
 
 
 def example_queries(model: Model[Any]) -> Iterator[tuple[str, dict[str, Any]]]:

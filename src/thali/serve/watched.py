@@ -39,10 +39,10 @@ class Served:
         self._prepared: Model[Any] | None = None
 
     def prepare(self, path: Path) -> None:
-        model, last = load(path, memory_map=self._memory_map), self.model if self.generation else None
-        if last is not None and task_of(model) != task_of(last):
-            raise InputError(f"{path} is now a model of {task_of(model).name}, not of {task_of(last).name}.")
-        warm_up(model, is_new_kind=type(model) is not type(last))
+        model = load(path, memory_map=self._memory_map)
+        if self.generation and task_of(model) != task_of(self.model):
+            raise InputError(f"{path} is now a model of {task_of(model).name}, not of {task_of(self.model).name}.")
+        warm_up(model)
         self._prepared = model
 
     def settle(self, generation: int, problem: str | None) -> None:

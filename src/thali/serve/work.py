@@ -22,7 +22,7 @@ Result = TypeVar("Result")
 
 _BATCHES = {"baskets", "users", "nodes", "items"}  # subjects that get a list each
 _FILTERS = {"where", "at_most", "boost", "candidates"}  # these can make a query look through the whole catalogue
-WHOLE_TABLES = {"audience", "features", "item_vectors"}  # queries that go through every user, node or item
+_WHOLE_TABLES = {"audience", "features", "item_vectors"}  # queries that go through every user, node or item
 _SHORT_N, _SHORT_BODY_BYTES = 100, 4096  # for the event loop
 _SHORT_LISTS, _SHORT_ROWS, _SHORT_SCORES = 200, 10_000, 3e7  # for the short lane
 _LEAST_CATALOGUE = 1_000  # a step over fewer items takes about as long as one over this many
@@ -53,7 +53,7 @@ def _log_prob_scores(query: Any, catalogue: int) -> float:
 
 
 # For the queries that grow sets item by item, about how many item scores they compute, and the argument to lower.
-SIMULATIONS: dict[str, tuple[Callable[[Any, int], float], str]] = {
+_SIMULATIONS: dict[str, tuple[Callable[[Any, int], float], str]] = {
     "sample": (_sample_scores, "n"),
     "log_prob": (_log_prob_scores, "baskets"),
     "best_set": (lambda query, catalogue: (query.size or _USUAL_SIZE) * min(256 * catalogue, 2e6), "size"),
@@ -65,7 +65,7 @@ _CART_EXPLANATION = (lambda query, catalogue: len(as_list(query.basket)) * catal
 def lane_for(name: str, query: Query, body_bytes: int, n_items: int, budget: float) -> Lane:
     """Choose a query's lane, or refuse it. The `budget` is in millions of item scores."""
     fields = vars(query)
-    if simulation := _CART_EXPLANATION if name == "explain" and "basket" in fields else SIMULATIONS.get(name):
+    if simulation := _CART_EXPLANATION if name == "explain" and "basket" in fields else _SIMULATIONS.get(name):
         estimate, argument = simulation
         if (scores := estimate(query, max(n_items, _LEAST_CATALOGUE))) > budget * 1e6:
             raise InputError(
@@ -74,7 +74,7 @@ def lane_for(name: str, query: Query, body_bytes: int, n_items: int, budget: flo
                 argument=argument,
             )
         return Lane.SIMULATION if scores > _SHORT_SCORES else Lane.SHORT
-    if name in WHOLE_TABLES:
+    if name in _WHOLE_TABLES:
         return Lane.BULK
     if "diversity" not in fields:  # not a list query
         return Lane.SHORT
