@@ -90,7 +90,8 @@ def test_with_nothing_to_borrow_from_a_new_product_changes_no_cart(bare):
     model = bare.with_items(shops.shuffled(shops.products()))
     assert items(model.complete([2, 40])) == items(bare.complete([40]))
     assert len(model.complete([40], candidates=NEW)) == len(NEW)
-    assert len(model.similar(2)) == 10
+    with pytest.warns(thali.DataWarning, match="nothing in the table shows"):
+        assert len(model.similar(2)) == 10
 
 
 @pytest.mark.parametrize("source", ["names", "table"])

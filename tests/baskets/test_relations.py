@@ -83,7 +83,22 @@ def test_a_shuffled_table_changes_nothing():
     model = Modular().fit(shops.orders(), item_features=table)
     noisy = model.with_items(table.join(shops.shuffled(table), on="item"))
     assert all(noisy.substitutes(item).equals(model.substitutes(item)) for item in range(0, 320, 16))
-    assert not model.with_items(shops.shuffled(table))._assortment.likeness.weights
+    assert model.with_items(shops.shuffled(table))._assortment.likeness.support == "refuted"
+
+
+@pytest.mark.parametrize("column", [list("abaab"), list("aaaab"), [True, False, True, True, True]])
+def test_an_unproven_column_does_not_overrule_the_baskets(column):
+    table = pl.DataFrame({"item": ["colaA", "colaB", "chips", "soap", "sponge"], "column": column})
+    found = items(Modular().fit(COLAS, item_features=table).substitutes("colaA"))
+    assert found == (["colaB", "soap"] if column[0] == column[1] else ["colaB"])
+
+
+def test_a_table_that_sales_do_not_bear_out_is_a_last_resort():
+    rng = np.random.default_rng(0)
+    table = pl.DataFrame({"item": range(300), "type": [f"type {item % 30}" for item in range(300)]})
+    model = Modular().fit([rng.choice(300, 4, replace=False).tolist() for _ in range(1500)], item_features=table)
+    with pytest.warns(thali.DataWarning, match="by the table and names alone"):
+        assert {item % 30 for item in items(model.substitutes(7))} == {7}
 
 
 def test_thin_data_believes_the_table():

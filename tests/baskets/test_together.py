@@ -62,9 +62,11 @@ def test_subjects_may_be_named_unknown_new_or_alone():
     baskets = thali.read_baskets([[1, 2], [1, 2], [1, 3], [4]], names={1: "tea", 2: "milk", 3: "jam", 4: "petrol"})
     model = Modular().fit(baskets, item_features=pl.DataFrame({"item": [1, 2, 3, 4, 5], "price": [1, 2, 3, 4, 5]}))
     assert model.together("tea").select("item", "rank", "name").rows() == [(1, 1, "milk"), (1, 2, "jam")]
-    for nothing in ("petrol", 5, []):
+    for nothing in ("petrol", []):
         assert model.together(nothing).schema == model.together().schema
         assert model.together(nothing).is_empty()
+    with pytest.warns(thali.DataWarning, match="1 item with no sales"):
+        assert model.together(5).is_empty()
     with pytest.raises(thali.UnknownIdError):
         model.together("tae")
     with pytest.warns(thali.DataWarning, match="tae"):

@@ -8,10 +8,10 @@ import polars as pl
 
 from thali.baskets.ids import SetIds
 from thali.baskets.queries import relations
-from thali.baskets.queries.assortment import widened
+from thali.baskets.queries.assortment import Loans, widened
 from thali.baskets.queries.together import best_partners
 from thali.data.ids import Id, Ids, Unknown, as_list, is_one
-from thali.errors import InputError, blaming, option, warn
+from thali.errors import InputError, blaming, counted, examples, option, warn
 from thali.numerics.rows import Rows
 from thali.numerics.threads import one_blas_thread
 from thali.selection.lists import pick, pick_among
@@ -38,6 +38,9 @@ class ItemRelations(SetIds):
             with blaming("items"):
                 known, ids = self._vocabulary_of(as_list(items))
                 subjects = known.resolve(ids[0] if is_one(items) else ids, "item", unknown, "given no partners")
+            if new := known.take(subjects[subjects >= len(record.items)]).ids:
+                problem = f"{counted(len(new), 'item')} with no sales ({examples(new)}): given no partners."
+                warn(f"{problem} Ask complete, which borrows from like items.")
             subjects = subjects[(subjects >= 0) & (subjects < len(record.items))]
         if (barred := arguments.get("exclude_pairs")) is not None:
             options = options.barring(barred, record.items.take(subjects).ids, listed, record.items)
@@ -76,6 +79,9 @@ class ItemRelations(SetIds):
             chosen = pick_among(offers.where(offers.indices < len(variety.vectors)), options, variety).indices
             found = self._frame(chosen, score=scores[np.searchsorted(offers.indices, chosen)])
             has_any = bool((offers.indices < assortment.n_sold).any())
+            has_evidence = subject[0] < assortment.n_sold and len(record.relations.substitutes[subject[0]])
+            if len(found) and assortment.likeness.support == "refuted" and not has_evidence:
+                warn("These go by the table and names alone: items that are alike there are not seen to sell alike.")
         if len(subject) and options.n and not len(found):
             warn(self._why_no_substitute(subject[0], has_any))
         return found
@@ -90,7 +96,7 @@ class ItemRelations(SetIds):
         complements, assortment = self._record.relations.complements, self._assortment
         if not (subject >= assortment.n_sold).any():
             return self._supported(complements.take(subject), options)
-        donors = relations.sources(subject[0], assortment.n_sold, assortment.loans(ListOptions(0), subject))
+        donors = self._sources(subject[0], assortment.loans(ListOptions(0), subject))
         scores = relations.mixed(complements, donors, assortment.n_sold)
         return self._supported(Rows.one(np.flatnonzero(scores).astype(np.int32), scores[scores > 0]), options)
 
@@ -108,7 +114,7 @@ class ItemRelations(SetIds):
         counts = counts if loans is None else np.append(counts, assortment.sales[assortment.n_sold :])
         scores = counts / record.relations.counts.sum()
         if len(subject):
-            mixture = relations.sources(subject[0], assortment.n_sold, loans)
+            mixture = self._sources(subject[0], loans)
             if record.pair_counts is None and loans is None:  # a file of format 1 gives its old answers
                 scores = relations.cosines(record.relations, mixture)
             else:
@@ -121,7 +127,10 @@ class ItemRelations(SetIds):
         return self._frame(chosen, score=scores[chosen])
 
     def item_vectors(self) -> pl.DataFrame:
-        """Return a unit vector for each item with sales, whose cosines rank nearly as `similar` does: item, vector."""
+        """Return a unit vector for each item with sales, for a vector database: item, vector.
+
+        For an item in 30 baskets or more, six to eight of its ten nearest by cosine are among the ten of `similar`.
+        """
         items = self._record.items
         with one_blas_thread():
             vectors = pl.Series(relations.dense_vectors(self._record.relations))
@@ -143,9 +152,15 @@ class ItemRelations(SetIds):
         if not self._is_described:
             remedy = f"With a product table ({option('item_features')}) or names, every product gets replacements."
             return f"{start} {evidence}. {remedy}"
-        if assortment.likeness.weights:
-            return f"{start} no other item with sales is of its kind, or like it in words. Check its row in the table."
         return (
-            f"{start} {evidence}, and items that are alike in the table or by name do not sell alike. "
-            f"A column of product types in {option('item_features')} would help."
+            f"{start} no other item with sales is of its kind, or like it in words. "
+            f"A column of product types in {option('item_features')} would help, or a value in its own row."
         )
+
+    def _sources(self, subject: int, loans: Loans | None) -> Rows:
+        """Return the items whose sales speak for `subject`, with a warning if it is new and there are none."""
+        found = relations.sources(subject, self._assortment.n_sold, loans)
+        if not len(found.indices):
+            label = self._assortment.items.label(subject)
+            warn(f"{label} has no sales, and nothing in the table shows which items with sales it is like.")
+        return found

@@ -20,7 +20,7 @@ from thali.data.tables.times import TimeError, parse_times
 from thali.data.tables.values import as_ids, factorize, parse_numbers
 from thali.errors import InputError, Remark, counted, examples, option, shown, warn
 from thali.numerics.arrays import Array
-from thali.numerics.keys import pack, unpack
+from thali.numerics.keys import pack, run_starts, unpack
 from thali.numerics.rows import Rows
 
 _UNIT = r"^\s*\p{Sc}\s*|\s*[\p{Sc}%]\s*$"  # of a price or a share
@@ -188,5 +188,6 @@ def _text_column(label: str, column: pl.Series, owners: Array, n_owners: int) ->
     lists = column if isinstance(column.dtype, pl.List) else as_ids(column).cast(pl.String).str.split("|")
     cells = pl.DataFrame({"owner": owners, "tag": lists}).filter(pl.col("owner") >= 0).explode("tag")
     tags, codes = factorize(cells["tag"])
-    keys = np.unique(pack(cells["owner"].to_numpy(), codes)[codes >= 0])
+    keys = np.sort(pack(cells["owner"].to_numpy(), codes)[codes >= 0])
+    keys = keys[run_starts(keys)]  # np.unique hashes, which takes half of the time of `with_items`
     return SideColumn(label, "text", Rows.from_keys(keys, n_owners), tuple(map(str, tags)), np.zeros(0))

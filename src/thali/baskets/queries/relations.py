@@ -16,6 +16,7 @@ _HALF_SURE = 15  # baskets
 _SURE_WIDTH, _UNSURE_WIDTH = 224, 32  # of an item's vector
 
 _NEARLY_AS_ALIKE = 0.4  # with no kind to go by, a replacement has this share of the best likeness
+_LEAST_AGREEMENT = 1.5  # in likeness: more than a near price alone gives
 _GRADE_GAP = 30.0  # between the log scores of one kind and the next wider, so that sales cannot bridge it
 _WITHIN_KIND = 0.25  # the weight of likeness on paper among items of one kind, against 1 for log sales
 _SALES_WITHOUT_KIND = 0.4  # the weight of log sales where likeness on paper must do the kind's work too
@@ -66,15 +67,22 @@ def replacements(assortment: SetAssortment, subject: int, loans: Loans | None) -
     is_open = np.ones(n_items, bool)
     is_open[subject] = False
     matches = [kind.matches_with(subject) for kind in likeness.kinds]
-    if matches:
+    if matches or likeness.support != "proven":
         # Sauce is in pasta's aisle, and no replacement for it. But flavours of one kind are bought together too.
-        is_open &= (matches[0] > 0) | (evidence > 0) | (mixed(relations.complements, mixture, n_items) == 0)
+        is_partner = mixed(relations.complements, mixture, n_items) > 0
+        is_open &= ~is_partner | (evidence > 0) | (matches[0] > 0 if matches else False)
     grades = sum(matches, np.zeros(n_items, np.float32)) * is_open
     has_kind = grades[:n_sold].any()
     items = np.flatnonzero(grades if has_kind else is_open & (likeness.sharing(subject) | (evidence > 0)))
     alike = likeness.between(np.array([subject]), Rows.one(items.astype(np.int32)))
     if not has_kind:
-        is_near = (alike >= _NEARLY_AS_ALIKE * alike[items < n_sold].max(initial=0)) | (evidence[items] > 0)
+        is_shown, least = evidence[items] > 0, _NEARLY_AS_ALIKE * alike[items < n_sold].max(initial=0)
+        if likeness.support != "proven" and is_shown.any():
+            # What the baskets show comes first, and an unproven table adds to it only if it agrees.
+            grades[items[is_shown]] = 1
+            agrees = likeness.support == "believed" and alike[is_shown].min() >= max(least, _LEAST_AGREEMENT)
+            least = alike[is_shown].min() if agrees else np.inf
+        is_near = is_shown | (alike >= least)
         items, alike = items[is_near], alike[is_near]
     sold, grades = items[items < n_sold], grades[items]
     sales = np.log(assortment.sales[items])
@@ -85,7 +93,7 @@ def replacements(assortment: SetAssortment, subject: int, loans: Loans | None) -
         logs = _SALES_WITHOUT_KIND * sales + alike + context
     logs += _EVIDENCE_WEIGHT * evidence[items]
     logs -= logs.max(initial=-np.inf)
-    shown = (grades + np.exp(logs)) / (len(matches) + 1)
+    shown = (grades + np.exp(logs)) / (max(len(matches), grades.max(initial=0)) + 1)
     return Rows.one(items.astype(np.int32), single(logs + _GRADE_GAP * grades)), shown
 
 

@@ -11,7 +11,7 @@ from thali.data.items import SideTable
 from thali.data.tables import headers
 from thali.learning.likeness._compare import Profiles, compare, gather_holders
 from thali.learning.likeness.traits import Amounts, Tokens, find_traits, holds_names
-from thali.learning.likeness.weights import weigh
+from thali.learning.likeness.weights import Support, weigh
 from thali.numerics.arrays import Array, single, starts_of
 from thali.numerics.rows import Ragged, Rows
 from thali.numerics.threads import blocks, one_blas_thread
@@ -55,6 +55,7 @@ class PaperLikeness:
     counts: Array  # each item's sales
     kinds: list[Tokens]  # the column that says what kind of thing an item is, if any does, then wider ones
     weights: dict[str, float]  # of the columns that matter
+    support: Support  # nothing is borrowed by traits that are refuted
 
     @classmethod
     def learn(cls, items: Vocabulary, table: SideTable | None, behaviour: Any, counts: Array) -> Self:
@@ -63,7 +64,7 @@ class PaperLikeness:
         `behaviour` is a dense or sparse matrix with rows of length 1, which point the same way for like items.
         """
         with one_blas_thread():
-            traits, weights, kinds = weigh(find_traits(items, table), behaviour, counts)
+            traits, weights, kinds, support = weigh(find_traits(items, table), behaviour, counts)
         tokens, n_tokens = Rows.empty(len(items), np.float32), 0
         amounts, by_label = list[tuple[Array, float]](), dict[str, float]()
         for trait, weight in zip(traits, weights.tolist(), strict=True):
@@ -78,7 +79,7 @@ class PaperLikeness:
                 n_tokens += trait.n_tokens
         places = single(np.reshape([places for places, _ in amounts], (len(amounts), len(items))).T)
         profiles = Profiles(Ragged.of(tokens), n_tokens, places, single([weight for _, weight in amounts]))
-        return cls(profiles, np.pad(single(counts), (0, len(items) - len(counts))), kinds, by_label)
+        return cls(profiles, np.pad(single(counts), (0, len(items) - len(counts))), kinds, by_label, support)
 
     def to_all(self, item: int) -> Array:
         """Return every item's likeness to one."""
@@ -106,7 +107,7 @@ class PaperLikeness:
         sales = np.pad(sales, (0, len(tokens) - len(sales)))
         holders, mean = tokens.matrix(n_tokens).T, sales.sum() / max(np.count_nonzero(sales), 1)
         logs = np.log((holders @ sales + _PRIOR_ITEMS * mean) / (holders @ (sales > 0) + _PRIOR_ITEMS))
-        weights = tokens.matrix(n_tokens, tokens.data**2)
+        weights = tokens.matrix(n_tokens, tokens.data**2 * (self.support != "refuted"))
         return single(np.exp((weights @ logs + _FAINT * np.log(mean)) / (weights.sum(axis=1) + _FAINT)))
 
     def donors(self, subjects: Array, n: int = N_DONORS) -> Rows:
@@ -133,6 +134,6 @@ class PaperLikeness:
     def _holders(self) -> Rows:
         """Each token's best sellers."""
         order = np.argsort(-self.counts, kind="stable")[: np.count_nonzero(self.counts)].astype(np.int32)
-        tokens = Rows(*self.profiles.tokens).take(order)
+        tokens = Rows(*self.profiles.tokens).take(order[:0] if self.support == "refuted" else order)
         ranks = Rows.from_pairs(tokens.indices, tokens.owners(), self.profiles.n_tokens).head(_HOLDERS)
         return Rows(ranks.starts, order[ranks.indices])

@@ -12,7 +12,7 @@ import numpy as np
 from thali.data.ids import Vocabulary
 from thali.data.items import SideColumn, SideTable
 from thali.numerics.arrays import Array, single, starts_of
-from thali.numerics.keys import pack
+from thali.numerics.keys import run_starts
 from thali.numerics.rows import Rows
 
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # in Thai, Japanese and Chinese, each character counts as a word
@@ -32,6 +32,7 @@ class Tokens:
     rows: Rows
     n_tokens: int
     is_category: bool
+    is_text: bool = True
 
     def matches(self, first: Array, second: Array) -> Array:
         return single((self._matrix[first] * self._matrix[second]).sum(axis=1))
@@ -87,7 +88,7 @@ def holds_names(column: SideColumn, items: Vocabulary) -> bool:
 
 def _is_prose(column: SideColumn) -> bool:
     """Tell names and descriptions, which few items share, from categories."""
-    return column.kind == "text" and len(np.unique(column.cells.indices)) > len(column.cells.indices) / 4
+    return column.kind == "text" and np.count_nonzero(np.bincount(column.cells.indices)) > len(column.cells.indices) / 4
 
 
 def _readings(column: SideColumn) -> Iterator[Trait]:
@@ -98,7 +99,8 @@ def _readings(column: SideColumn) -> Iterator[Trait]:
     may_be_code = column.kind == "text" or (column.kind == "number" and bool((numbers % 1 == 0).all()))
     if may_be_code:
         shared = cells.where(holders[cells.indices] > 1)
-        yield Tokens(column.label, unit_rows(shared, np.ones(len(shared.indices))), column.n_values, is_category=True)
+        rows = unit_rows(shared, np.ones(len(shared.indices)))
+        yield Tokens(column.label, rows, column.n_values, is_category=True, is_text=column.kind == "text")
     if column.kind != "text":
         ranks = (holders.cumsum() - holders / 2) / holders.sum()
         if len(numbers) > 2:
@@ -131,7 +133,8 @@ def _words(texts: Sequence[str]) -> Rows:
 
 def _weighted_words(label: str, words: Rows) -> Tokens:
     """Weigh each word by its rarity. One that a single item has is dropped, as it can match nothing."""
-    words = Rows.from_keys(np.unique(pack(words.owners(), words.indices)), len(words))
+    keys = np.sort(words.keys())
+    words = Rows.from_keys(keys[run_starts(keys)], len(words))
     holders = np.bincount(words.indices)
     words = words.where((holders[words.indices] > 1) & (holders[words.indices] < len(words)))
     return Tokens(label, unit_rows(words, np.log(len(words) / holders[words.indices])), len(holders), is_category=False)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from itertools import compress
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -22,7 +22,11 @@ _TELLING = 0.15  # a trait that says what an item is has at least this excess of
 _PRIOR_WEIGHT = 3.0  # of categories and words, where the data is too thin to weigh them
 _PRECISION = 0.3  # of the prior on each weight
 _PRIOR_HOLDERS, _LEAST_COSINE = 2, 0.005  # a word with few holders is taken to be as telling as most
+_MOST_COLUMNS = 24  # that are compared with each other as the kind
 _NESTED = 0.8  # a column is coarser than another if this share of the other's matches are matches of its own
+
+
+Support: TypeAlias = Literal["proven", "believed", "refuted"]  # how the traits stand with the data
 
 
 class PairSample(NamedTuple):
@@ -55,6 +59,7 @@ class Weighing(NamedTuple):
     traits: list[Trait]
     weights: Array  # the log odds that a full match in each trait adds to two items' behaving alike
     kinds: list[Tokens]  # the column that says what kind of thing an item is, then any wider ones
+    support: Support = "proven"
 
 
 def weigh(traits: list[Trait], behaviour: Any, counts: Array) -> Weighing:
@@ -63,20 +68,29 @@ def weigh(traits: list[Trait], behaviour: Any, counts: Array) -> Weighing:
     pairs = PairSample.of(behaviour, pool)
     excess, error = _excess(pairs.matches(traits), pairs)
     if not (is_proven := excess > _SIGNIFICANT * error).any():
-        # Believe the table as far as the data does not refute it.
-        believed = list(compress(traits, excess + 3 * error > _TELLING))
-        return Weighing(
-            believed, np.array([1 if isinstance(each, Amounts) else _PRIOR_WEIGHT for each in believed]), []
-        )
+        return _unproven(traits, excess + 3 * error > _TELLING)
     proven = [
         _with_telling_words(each, behaviour, pool) if isinstance(each, Tokens) and not each.is_category else each
         for each in compress(traits, is_proven)
     ]
     matches = pairs.matches(proven)
     columns = {at: each for at, each in enumerate(proven) if isinstance(each, Tokens) and each.is_category}
+    columns = {at: columns[at] for at in sorted(columns, key=(-excess[is_proven]).item)[:_MOST_COLUMNS]}
     return Weighing(
         proven, _regression(matches, pairs.n_alike), _kinds([*columns.values()], matches[[*columns]], pairs)
     )
+
+
+def _unproven(traits: list[Trait], is_possible: Array) -> Weighing:
+    """Believe the traits that the data does not refute or, if it refutes all, keep the texts as a last resort."""
+    # A flag, such as in_stock, says nothing of what an item is unless the data proves it.
+    plausible = np.array([isinstance(each, Amounts) or each.is_text or each.n_tokens > 2 for each in traits], bool)
+    believed = list(compress(traits, plausible & is_possible))
+    is_refuted = not any(isinstance(each, Tokens) for each in believed)
+    if is_refuted:
+        believed = [each for each in traits if isinstance(each, Tokens) and each.is_text]
+    weights = np.array([1 if isinstance(each, Amounts) else _PRIOR_WEIGHT for each in believed])
+    return Weighing(believed, weights, [], "refuted" if is_refuted else "believed")
 
 
 def _with_telling_words(words: Tokens, behaviour: Any, pool: Array) -> Tokens:
@@ -154,4 +168,4 @@ def _nesting(fine: Rows, coarse: Rows) -> float:
     both = np.flatnonzero(fine.sizes * coarse.sizes)
     small, large = fine.take(both).indices, coarse.take(both).indices
     within, in_all = (np.unique(keys, return_counts=True)[1] for keys in (pack(small, large), small))
-    return float(within @ (within - 1) / max(in_all @ (in_all - 1), 1))
+    return float(within @ (within - 1)) / max(float(in_all @ (in_all - 1)), 1)
