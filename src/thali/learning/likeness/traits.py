@@ -88,7 +88,10 @@ def holds_names(column: SideColumn, items: Vocabulary) -> bool:
 
 def _is_prose(column: SideColumn) -> bool:
     """Tell names and descriptions, which few items share, from categories."""
-    return column.kind == "text" and np.count_nonzero(np.bincount(column.cells.indices)) > len(column.cells.indices) / 4
+    return (
+        column.kind == "text"
+        and int(np.count_nonzero(np.bincount(column.cells.indices))) > len(column.cells.indices) / 4
+    )
 
 
 def _readings(column: SideColumn) -> Iterator[Trait]:
