@@ -116,7 +116,6 @@ def deskdrop():
     model, past = fitted("deskdrop")
     new_items("deskdrop", model, past, tuned("deskdrop", "new", *EASE_BY_TREND))
     next_step("deskdrop", model, past, tuned("deskdrop", "next", *OWN_RECENT))
-    audiences("deskdrop", model, past)
 
 
 def tafeng():
@@ -135,7 +134,7 @@ def sports():
     next_step("sports", *fitted("sports"), repeats="never")
 
 
-def diginetica(most=20_000):
+def diginetica(most=6000):
     model, past = fitted("diginetica")
     cases = past.session.some(most)
     ranks = mrr([model.recommend_for(clicks, n=20)["item"].to_list() for clicks in cases.given], cases.wanted)

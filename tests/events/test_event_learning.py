@@ -97,6 +97,20 @@ def test_guests_teach_about_items_and_get_no_list(orders):
     assert model.similar("tea")["item"][0] == model.recommend_for([], cart=["tea"])["item"][0] == "milk"
 
 
+def test_a_bot_a_bulk_import_and_a_stray_date_leave_the_lists_alone(orders, store):
+    end = orders["time"].max()
+    rows = [("bot", f"rare {at % 2}", end - datetime.timedelta(seconds=at), f"click {at}") for at in range(5000)]
+    rows += [("user 6", f"junk {at}", end, "import") for at in range(500)]
+    rows += [("user 7", "chips", datetime.datetime(2062, 1, 1), "typo")]
+    junk, clean = pl.DataFrame(rows, orders.schema, orient="row"), store.recommend(store.users_[:100])
+    for change in (store.updated, lambda junk: thali.EventModel().fit(pl.concat([orders, junk]))):
+        with pytest.warns(thali.DataWarning, match="1 event dated far beyond"):
+            model = change(junk)
+        lists = model.recommend(store.users_[:100])
+        assert lists["probability"].sum() == pytest.approx(clean["probability"].sum(), rel=0.25)
+        assert model.trending()["item"][0] == "fad 7"
+
+
 @pytest.mark.parametrize(
     "log",
     [
@@ -107,6 +121,7 @@ def test_guests_teach_about_items_and_get_no_list(orders):
         {"user": [1, 1, 1, 2, 2], "item": list("xyxyx"), "basket": list("aabcd")},
     ],
 )
+@pytest.mark.filterwarnings("ignore:Hardly any user")
 def test_a_tiny_log_gives_whole_lists(log):
     model = thali.EventModel().fit(log)
     model._check()

@@ -138,3 +138,7 @@ def test_new_items_lists_the_unsold_and_changes_no_other_figure(orders, products
     lists = thali.EventModel().fit(part, item_features=products, new_items=True).recommend("user 4", n=1000)
     assert set(lists["item"]) == set(products["item"])
     assert_frame_equal(lists.filter(pl.col("item").is_in(plain["item"].implode())).drop("rank"), plain.drop("rank"))
+
+
+def test_a_model_that_has_forgotten_everyone_can_be_updated(orders, store):
+    assert len(store.without(store.users_).updated(orders.head(20)).recommend("user 0")) == 10

@@ -77,7 +77,7 @@ class EventModel(Model[EventRecord]):
         log = read_events(data)
         with collect_notes() as notes:
             (table,) = read_side_tables({"item_features": (item_features, log.items)}, categorical)
-        history, clock, coding = first_history(log, self.goal)
+            history, clock, coding = first_history(log, self.goal)
         users, items, reading = log.users, log.items, log.reading.noting(notes, item_features)
         del log
 
@@ -217,7 +217,7 @@ class EventModel(Model[EventRecord]):
         record, way = self._record, _way(repeats)
         check_value("n", n, int, least=0)
         position = self._assortment.items.require(item, "item")
-        donors = self._assortment.donors(np.array([position])) if position >= len(record.items) else None
+        donors = self._assortment.loans(np.array([position])) if position >= len(record.items) else None
         with Workers(self.n_jobs) as workers:
             users, chances = audience_of(record, position, donors, int(n), way, workers)
         return pl.DataFrame({"user": record.users.decode(users), "probability": chances})

@@ -27,7 +27,7 @@ def scale_inputs(columns: Array, used: Array, scaling: Array, out: Array) -> Non
 
 
 @inline
-def _layer(inputs: Array, first: int, weights: Array, biases: Array, out: Array) -> None:
+def _layer(inputs: Array, first: int | np.int64, weights: Array, biases: Array, out: Array) -> None:
     """Set `out` to `relu(inputs[first : first + TILE] @ weights + biases)`, whose width is a multiple of 2 * LANES."""
     depth, width = weights.shape
     for at in range(0, width, 2 * LANES):
@@ -99,9 +99,9 @@ def list_errors(starts: Array, chances: Array, labels: Array, weights: Array, gr
 def adam_step(
     weights: Array, gradient: Array, moments: Array, rate: float, forgetting: float, shrinking: float
 ) -> None:
-    rate, forgetting, kept = np.float32(rate), np.float32(forgetting), np.float32(1 - shrinking)
+    step, fresh, kept = np.float32(rate), np.float32(forgetting), np.float32(1 - shrinking)
     for at in range(len(weights)):
         slope = gradient[at] + np.float32(1e-12)  # keeps an unused unit's moments from becoming subnormal, and slow
         moments[0, at] += np.float32(0.1) * (slope - moments[0, at])
-        moments[1, at] += forgetting * (slope * slope - moments[1, at])
-        weights[at] = weights[at] * kept - rate * moments[0, at] / (np.sqrt(moments[1, at]) + np.float32(1e-6))
+        moments[1, at] += fresh * (slope * slope - moments[1, at])
+        weights[at] = weights[at] * kept - step * moments[0, at] / (np.sqrt(moments[1, at]) + np.float32(1e-6))

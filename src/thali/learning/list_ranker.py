@@ -86,8 +86,10 @@ class ListRanker:
         scale_inputs(columns, self.used, self.scaling, inputs)
         odds = np.zeros(len(inputs), np.float32)
         for network in self.networks:
-            room = (np.empty((TILE, len(bias)), np.float32) for bias in (network.first_bias, network.second_bias))
-            add_network(inputs, *network[:4], network.last[head], network.direct[head], *room, odds)
+            lower, upper = (
+                np.empty((TILE, len(bias)), np.float32) for bias in (network.first_bias, network.second_bias)
+            )
+            add_network(inputs, *network[:4], network.last[head], network.direct[head], lower, upper, odds)
             odds += network.bias[head]
         return odds[: len(columns)] / np.float32(len(self.networks))
 

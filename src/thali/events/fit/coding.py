@@ -6,7 +6,8 @@ import numpy as np
 
 from thali.data.containers import Events
 from thali.data.ids import Vocabulary, as_list, is_one
-from thali.errors import InputError, examples, option, shown
+from thali.errors import InputError, examples, option, shown, warn
+from thali.events.queries.evidence.outliers import ordinary, without_stray_dates
 from thali.events.queries.intake import history_of, seconds
 from thali.events.record.coding import Coding
 from thali.events.record.evidence import Clock
@@ -33,9 +34,13 @@ def first_history(log: Events, goal: Any) -> tuple[History, Clock, Coding]:
         typical_weight=0.0 if log.weight is None or not np.ptp(log.weight) else float(np.median(log.weight)),
     )
     clock = Clock(bool(has_steps and log.position is not None), 0.0, 0.0)
-    if is_timed and times is not None:
-        clock = Clock(True, period(times[starts[:-1]]), float(times.max()))
     history = history_of(log, coding, times if is_timed else None)
+    if is_timed:
+        length = period(history.time[history.opens & ordinary(history)])
+        history = without_stray_dates(history, length)
+        clock = Clock(True, length, float(history.time.max()))
+    elif not has_steps and (log.time is not None or log.position is not None):
+        warn("Hardly any user has a second basket, so the log's order was not used: there are no trends or sequences.")
     n_guests = history.n_people - len(log.users)
     return history.take(np.roll(np.arange(history.n_people), -n_guests)) if n_guests else history, clock, coding
 

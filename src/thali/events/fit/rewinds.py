@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from thali.events.queries.evidence.candidates import Questions
+from thali.events.queries.evidence.outliers import ordinary
 from thali.events.record.evidence import Clock
 from thali.events.record.history import History, spans
 from thali.learning.rewinding import moments
@@ -91,7 +92,8 @@ def _some(values: Array, count: float, rng: np.random.Generator) -> Array:
 def _by_time(steps: _LogSteps, clock: Clock, most: float, rng: np.random.Generator) -> Iterator[Rewind]:
     """Ask at each moment what everyone does next, as a batch of lists would, and during some later visits."""
     times = steps.history.time[steps.starts[:-1]]
-    cuts = moments(times[steps.goals], _MOMENTS, _REWOUND_SHARE)
+    is_ordinary = ordinary(steps.history)[steps.starts[steps.goals]]
+    cuts = moments(times[steps.goals[is_ordinary | ~is_ordinary.any()]], _MOMENTS, _REWOUND_SHARE)
     for moment, later in zip(cuts, [*cuts[1:], np.inf], strict=False):
         wanted, is_past = most / len(cuts), times < moment
         counted = starts_of(is_past)

@@ -12,6 +12,7 @@ from thali.numerics.rows import Rows
 from thali.numerics.threads import Workers, blocks
 
 _LEAST_SCORED, _SPARE = 1500, 5
+_MEMORY = 8  # periods: customers come back for a season after many months
 
 
 def audience_of(
@@ -20,9 +21,8 @@ def audience_of(
     """Return up to n users and their chances, best first. An unsold item comes with its `donors`."""
     evidence, history = record.evidence, record.evidence.history
     has_had = np.zeros(history.n_people, bool)
-    has_had[np.searchsorted(history.starts, np.flatnonzero((history.item == item) & history.is_goal), "right") - 1] = (
-        True
-    )
+    events = np.flatnonzero((history.item == item) & history.is_goal)
+    has_had[np.searchsorted(history.starts, events, "right") - 1] = True
     users = np.flatnonzero({NEVER: ~has_had, ONLY: has_had}.get(repeats, np.ones_like(has_had))[: len(record.users)])
     if len(users) > (most := max(_LEAST_SCORED, _SPARE * n)):
         like = item if donors is None else np.append(donors.indices, evidence.activity.most_popular[0])[0]
@@ -52,6 +52,6 @@ def _promise(record: EventRecord, item: int, repeats: int) -> Array:
     nearness[item] = 10 * (evidence.has_repeats and repeats != NEVER)
     weights = (nearness + np.float32(nearness.mean() / 2 + 1e-6))[history.item]
     if evidence.clock.period:
-        weights *= decay(evidence.clock.now - history.time, 2 * evidence.clock.period)
+        weights *= decay(evidence.clock.now - history.time, _MEMORY * evidence.clock.period)
     sums = np.bincount(history.items.owners(), weights, history.n_people)
     return sums if record.knows_soon else sums / np.sqrt(history.items.sizes + 1)

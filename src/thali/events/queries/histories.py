@@ -42,7 +42,7 @@ def merged(old: History, new: History, people: Array, *, by_time: bool) -> Histo
     order = np.lexsort([new.time, owners]) if by_time else np.argsort(owners, kind="stable")
     new, owners = new.gathered(new.starts, order), owners[order]
     places = old.starts[owners + 1]
-    if by_time:
+    if by_time and len(old.time):
         places = old.stops_at(owners, new.time)
         joins = (places > old.starts[owners]) & (old.time[places - 1] == new.time)
         new = new._replace(opens=new.opens & ~joins)

@@ -19,6 +19,7 @@ from thali.data.tables.sources import is_path, open_sheet
 from thali.data.tables.times import TimeError, parse_times
 from thali.errors import InputError, blaming, examples, option, shown, warn
 from thali.events.queries.evidence.candidates import Questions
+from thali.events.queries.evidence.outliers import without_stray_dates
 from thali.events.queries.histories import listed_history, merged, with_people
 from thali.events.queries.unsold import Assortment
 from thali.events.record.coding import Coding
@@ -65,7 +66,8 @@ def joined_history(log: Events, record: EventRecord, assortment: Assortment) -> 
     n_guests = new.n_people - len(log.users)
     old = with_people(old, len(record.users), len(users) - len(record.users), n_guests)
     people = np.append(np.arange(old.n_people - n_guests, old.n_people), log.users.positions_in(users))
-    return users, items, merged(old, new, people, by_time=len(new.time) > 0 and log.time is not None)
+    history = merged(old, new, people, by_time=len(new.time) > 0 and log.time is not None)
+    return users, items, without_stray_dates(history, record.evidence.clock.period)
 
 
 def newcomer(history: Any, record: EventRecord, assortment: Assortment, unknown: Unknown) -> tuple[Questions, Array]:

@@ -22,7 +22,6 @@ from thali.selection.variety import Variety
 BLOCK = 100  # questions that share the kernels' working memory
 _SPARE = 3  # a shortlist is this many times as long as the list that is picked from it
 _UNSOLD_DEPTH = 40
-_BORROWED = 0.4  # of its donors' chance, for an unsold item: they lean towards best sellers
 _LEAST_CHANCE = 1e-6
 
 
@@ -33,7 +32,7 @@ class Offer(NamedTuple):
     repeats: int
     variety: Variety
     unsold: Array  # the eligible ones
-    donors: Rows  # theirs
+    donors: Rows  # their `loans`
 
     @classmethod
     def of(cls, record: EventRecord, assortment: Assortment, options: ListOptions, repeats: int) -> "Offer":
@@ -41,7 +40,7 @@ class Offer(NamedTuple):
         unsold = unsold if options.allowed is None else unsold[options.allowed[assortment.n_sold :]]
         if repeats == ONLY or not len(unsold):
             return cls(record, repeats, record.variety, unsold[:0], Rows.empty(0))
-        return cls(record, repeats, assortment.variety, unsold, assortment.donors(unsold))
+        return cls(record, repeats, assortment.variety, unsold, assortment.loans(unsold))
 
 
 def log_chances(record: EventRecord, candidates: Candidates, head: int = NEXT, *, as_new: bool = False) -> Rows:
@@ -61,7 +60,7 @@ def borrowed_chances(record: EventRecord, questions: Questions, asked: Rows, don
     )
     order = np.argsort(scored.keys())
     chances = np.exp(scored.data[order[find(scored.keys()[order], given.keys())]])
-    return single(np.log(_BORROWED * np.bincount(lent.owners(), lent.data * chances, len(lent)) + _LEAST_CHANCE))
+    return single(np.log(np.bincount(lent.owners(), lent.data * chances, len(lent)) + _LEAST_CHANCE))
 
 
 def lists_for(questions: Questions, options: ListOptions, offer: Offer) -> Rows:
@@ -77,6 +76,10 @@ def lists_for(questions: Questions, options: ListOptions, offer: Offer) -> Rows:
             sold = None if barred is None else barred.where(barred.indices < evidence.n_items)
             found = Candidates.of(evidence, some, depths=depths, repeats=repeats, allowed=allowed, barred=sold)
             scored = log_chances(record, found)
+            if evidence.clock.period and (is_blank := (some.first == some.stop) & (some.carts.sizes == 0)).any():
+                # A ranker that never saw a craze would not believe in one, so strangers get plain counts.
+                rows = is_blank.repeat(scored.sizes)
+                scored.data[rows] = np.log(evidence.recent_shares[scored.indices[rows]].clip(1e-9))
             if len(offer.unsold):
                 scored = scored.beside(_unsold(some, offer, allowed, barred, max(_UNSOLD_DEPTH, depth)))
             parts.append(scored)

@@ -62,6 +62,17 @@ class Assortment:
             return self._all_donors.take(unsold - self.n_sold)
         return self._likeness.donors(unsold, _DONORS)
 
+    def loans(self, unsold: Array) -> Rows:
+        """Return the donors with weights for their chances: they lean to best sellers, so these add up to less."""
+        donors = self.donors(unsold)
+        theirs = donors.matrix(self.n_sold, donors.data) @ self.evidence.activity.popularity
+        scales = np.minimum(self._expected_popularity[unsold] / np.maximum(theirs, 1e-20), 1)
+        return Rows(donors.starts, donors.indices, donors.data * scales.repeat(donors.sizes))
+
+    @cached_property
+    def _expected_popularity(self) -> Array:
+        return self._likeness.expected_sales(self.evidence.activity.popularity)
+
     def stand_ins(self, positions: Array) -> Array:
         """Put each unsold item's first donor in its place, or -1."""
         if (is_unsold := positions >= self.n_sold).any():

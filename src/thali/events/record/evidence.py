@@ -117,6 +117,13 @@ class Snapshot:
         return len(self.activity.popularity)
 
     @cached_property
+    def recent_shares(self) -> Array:
+        """Roughly, the share of recent steps that hold each item."""
+        trend = self.activity.columns[:, ITEM_COLUMNS.index("trend 3")]
+        step_size = max(np.count_nonzero(self.history.is_goal) / max(np.count_nonzero(self.history.opens), 1), 1)
+        return -np.expm1(trend * np.float32(-step_size / max(trend.sum(), 1e-20)))
+
+    @cached_property
     def has_repeats(self) -> bool:
         """Whether a person's own items can come next."""
         return self.has_kinds or bool(self.activity.columns[:, ITEM_COLUMNS.index("repeat rate")].any())

@@ -101,7 +101,7 @@ def shortlist(tables: Any, crowd: Any, popularity: Array, people: Array, own: Ow
         n_kept += n_new
         for is_given, group in enumerate((popular[: wanted.depth // POPULAR_SHARE], given)):
             for item in group:
-                slot = np.int64(slots[item])
+                slot = np.int64(slots[item])  # type: ignore[assignment]
                 if not listed[slot] and (is_given or (claims[slot] > 0 and slot > n_own)):
                     listed[slot], kept[n_kept] = True, slot
                     claims[slot] *= 1 - is_given
@@ -112,7 +112,7 @@ def shortlist(tables: Any, crowd: Any, popularity: Array, people: Array, own: Ow
             (load(peaks, LANES) > 0) / maximum(load(peaks, LANES), 1e-20),
         )
         for at in range(n_kept):
-            slot = np.int64(kept[at])
+            slot = np.int64(kept[at])  # type: ignore[assignment]
             listed[slot], found.items[row], found.claims[row] = False, items[slot], claims[slot]
             found.entries[row] = base + slot - 1 if slot <= n_own else -1
             store(found.votes, row * VOTES, load(votes, slot * VOTES) * low)

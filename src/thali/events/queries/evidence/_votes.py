@@ -121,10 +121,10 @@ def ask_like_people(crowd: Any, oneself: int, own: Array, profiles: Array, room:
         if read > TAKERS_READ:
             break
     bounds, taken, strengths, times = history.starts, history.item, history.strength, history.time
-    for seat in range(np.uint64(1), count):
-        person = people[seat]
+    for filled in range(np.uint64(1), count):
+        person = people[filled]
         seats[person] = 0
-        likeness[seat] *= (person != oneself) / np.sqrt(np.float32(bounds[person + 1] - bounds[person] + 3))
+        likeness[filled] *= (person != oneself) / np.sqrt(np.float32(bounds[person + 1] - bounds[person] + 3))
 
     slots, items, votes = ballot
     n_like, count, rate = (

@@ -3,6 +3,7 @@
 import numpy as np
 
 from thali.events.queries.evidence import _activity as sums_of
+from thali.events.queries.evidence.outliers import ordinary
 from thali.events.record.columns import ITEM_COLUMNS
 from thali.events.record.evidence import MOST_TAKERS, Activity, Clock
 from thali.events.record.history import History
@@ -20,13 +21,16 @@ def activity_of(history: History, clock: Clock, n_items: int, workers: Workers) 
     half_lives = _HALF_LIVES_IN_PERIODS * clock.period if clock.period else _HALF_LIVES_IN_STEPS
     rates = (np.log(2) / half_lives * clock.ordered).astype(np.float32)
 
+    counts = ordinary(history)
+    counted = history if counts.all() else history.where(counts)
+
     def count(people: slice) -> tuple[Array, Array]:
         sums, ages = np.zeros((n_items, sums_of.SUMS), np.float32), np.tile([0.0, np.inf], (n_items, 1))
         room = np.full((n_items, 4), -1, np.int32), np.empty_like(rates)
-        sums_of.count_items(history, people.start, people.stop, clock.now, rates, sums, ages, room)
+        sums_of.count_items(counted, people.start, people.stop, clock.now, rates, sums, ages, room)
         return sums, ages
 
-    parts = workers.map(count, balanced_blocks(history.starts, _BLOCK) or [slice(0, 0)])
+    parts = workers.map(count, balanced_blocks(counted.starts, _BLOCK) or [slice(0, 0)])
     sums = np.sum([part[0] for part in parts], axis=0).T
     oldest, latest = np.max([part[1][:, 0] for part in parts], 0), np.min([part[1][:, 1] for part in parts], 0)
     columns = _columns(sums, oldest, np.minimum(latest, oldest.max()), clock)
