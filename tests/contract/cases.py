@@ -11,6 +11,7 @@ from thali.data import samples
 from thali.tasks import TASK_OF_MODEL, model_class, task_of
 
 KINDS = list(TASK_OF_MODEL)
+COLA = 7  # among the made-up orders' items, in alphabetical order: one that has substitutes
 _SHORT = {"epochs": 4, "iterations": 8, "sweeps": 12, "rounds": 4, "max_features": 12, "n_factors": 6}
 
 
@@ -86,7 +87,7 @@ def answers(model):
     results = [main_list(model), main_list(model, diversity=0.6), batch(model, [1, 2, 3], n=3)]
     if task == "baskets":
         results += [model.similar(0), model.together(0)]
-        results += [model.substitutes(0), model.complements(0), model.explain([1, 2], 0)]
+        results += [model.substitutes(COLA), model.complements(0), model.explain([1, 2], 0)]
         others = [model.log_prob([[0, 1], [2]]).tolist(), model.sample(3, random_state=1), model.best_set(size=3)]
     elif task == "ratings":
         results += [model.similar(0), model.explain(0, 1), model.recommend_for({0: 5, 1: 1})]

@@ -14,7 +14,8 @@ import polars as pl
 import pytest
 
 import thali
-from tests.contract.cases import KINDS, build, fitted, frame, main_list
+from tests.contract.cases import KINDS, build, fitted, frame, item_table, main_list
+from tests.links.test_time import bursts
 from thali.model.migrations import FORMAT_VERSION
 from thali.model.records import field_types, stored_name
 from thali.tasks import model_class
@@ -42,6 +43,10 @@ CASES = {kind: lambda kind=kind: fitted(kind) for kind in KINDS} | {
     "LinkModel-bipartite": lambda: graph_model("LinkModel", frame("baskets")[:300] % 90, bipartite=True),
     "LinkModel-relations": lambda: graph_model("LinkModel", sparse_relations()),
     "LinkModel-formula": lambda: graph_model("LinkModel", frame("links")[:30]),
+    "LinkModel-dated": lambda: graph_model("LinkModel", bursts()[:2800]),
+    "BasketModel-dated-with-table": lambda: build("BasketModel").fit(
+        thali.read_baskets(frame("events").drop("user"), names=NAMES), item_features=item_table(), new_items=True
+    ),
     "MedLFRM-with-tables": lambda: graph_model("MedLFRM", frame("links"), tables=True),
 }
 
@@ -96,6 +101,10 @@ def test_every_kind_of_record_is_in_a_fixture():
     stored = {name.decode() for name in re.findall(rb'"\$record":"(\w+)"', content)}
     possible = {name for kind in KINDS for name in record_names(model_class(kind)._record_type)}
     assert possible == stored - {"Account", "Reading"}
+
+
+def test_every_case_has_a_fixture_of_the_current_version():
+    assert {path.stem for path in (SAVED / f"v{FORMAT_VERSION}").glob("*.thali")} == CASES.keys()
 
 
 if __name__ == "__main__":
