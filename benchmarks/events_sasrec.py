@@ -1,6 +1,6 @@
 """RecTools' SASRec on the next-item protocol of `benchmarks.events`, within a cap on its training time.
 
-It needs an environment of its own, without thali: pip install torch 'rectools[torch]' pyarrow
+It needs an environment of its own, without thali: pip install torch 'rectools[torch]' 'pyarrow<18'
 
     python benchmarks/events_sasrec.py "$THALI_DATA/events/beauty.parquet" --minutes 25
 """

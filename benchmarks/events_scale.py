@@ -41,7 +41,8 @@ def movielens():
 
     log = pl.read_parquet(data_path("events/movielens-1m.parquet")).select("user", "position", "item")
     log = log.head(int(SIZE * len(log)))
-    matrix = csr_matrix((np.ones(len(log), np.float32), (log["user"].rank("dense") - 1, log["item"].rank("dense") - 1)))
+    cells = tuple(np.unique(log[name].to_numpy(), return_inverse=True)[1] for name in ("user", "item"))
+    matrix = csr_matrix((np.ones(len(log), np.float32), cells))
     with threadpool_limits(1, "blas"):
         _, als = clock(lambda: AlternatingLeastSquares(64, iterations=15).fit(matrix, show_progress=False), 2)
     warm_up()
