@@ -1,4 +1,4 @@
-"""Accurate, varied and explained recommendations from baskets, ratings or links."""
+"""Accurate, varied and explained recommendations from events, baskets, ratings or links."""
 
 import importlib
 from typing import TYPE_CHECKING, Any

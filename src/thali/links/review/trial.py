@@ -10,7 +10,7 @@ from thali.data.containers import Links
 from thali.data.pairs import Pairs
 from thali.errors import InputError, Remark, counted, option, warn
 from thali.links.fit.inputs import GraphData
-from thali.links.fit.neighbourhood.forecast import History
+from thali.links.fit.neighbourhood.forecast import DatedGraph
 from thali.links.queries.formulas import formula_lists, formula_scores
 from thali.links.queries.search import PartnerSearch, best_eligible, dense_blocks
 from thali.links.record.graph import OUT, Graph
@@ -48,7 +48,7 @@ class LinkTrial(Trial):
         log = train and ContactLog.of(train)
         timeline = model._record.timeline if train is None else None
         if log:
-            timeline = History.of(trial._graph, log).timeline(trial._graph)
+            timeline = DatedGraph.of(trial._graph, log).timeline(trial._graph)
         trial._activity = timeline and timeline.recent_activity()
         return trial
 

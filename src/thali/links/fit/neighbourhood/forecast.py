@@ -35,7 +35,7 @@ class Past(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class History:
+class DatedGraph:
     graph: Graph
     log: ContactLog
     born: Array  # the time of each of `graph.links()`, or -inf if it has none
@@ -114,7 +114,7 @@ def with_forecaster(
     scorer: NeighbourhoodScorer, graph: Graph, log: ContactLog, describe: Callable[[Graph, int], Evidence], run: Run
 ) -> NeighbourhoodScorer:
     """Add a forecaster to a scorer of missing links, if the graph's own past shows that it helps."""
-    history, ranker = History.of(graph, log), scorer.ranker
+    history, ranker = DatedGraph.of(graph, log), scorer.ranker
     assert isinstance(ranker, Ranker)
 
     def train() -> tuple[float, Ranker | None]:
