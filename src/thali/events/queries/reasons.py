@@ -94,9 +94,9 @@ def _shapley(record: EventRecord, row: Array) -> Array:
     present = (np.arange(1 << count)[:, None] >> np.arange(count) & 1).astype(bool)
     rows = np.tile(row, (len(present), 1))
     for kind, columns in enumerate(_ABSENT.values()):
-        rows[np.ix_(~present[:, kind], columns)] = 0
+        rows[np.ix_(~present[:, kind], np.array(columns))] = 0
     ordinary = np.median(table[:: len(table) // 1000 + 1], axis=0)
-    rows[np.ix_(~present[:, -1], _ITEM)] = ordinary
+    rows[np.ix_(~present[:, -1], np.array(_ITEM))] = ordinary
     rows[:, _LIFE] = np.where(present[:, -2:-1], row[_LIFE], ordinary[np.subtract(_LIFE, _ITEM[0])])
     rises = np.where(present[:, -2:-1], row[_TRENDS] / max(row[_SHARE], 1e-9), row[_TRENDS] > 0)
     rows[:, _TRENDS] = rises * rows[:, _SHARE, None]

@@ -120,7 +120,9 @@ class Snapshot:
     def recent_shares(self) -> Array:
         """Roughly, the share of recent steps that hold each item."""
         trend = self.activity.columns[:, ITEM_COLUMNS.index("trend 3")]
-        step_size = max(np.count_nonzero(self.history.is_goal) / max(np.count_nonzero(self.history.opens), 1), 1)
+        step_size = max(
+            int(np.count_nonzero(self.history.is_goal)) / max(int(np.count_nonzero(self.history.opens)), 1), 1
+        )
         return -np.expm1(trend * np.float32(-step_size / max(trend.sum(), 1e-20)))
 
     @cached_property

@@ -96,7 +96,7 @@ class EventTrial(Trial):
         self._has_repeats = len(questions) > 1
         self._is_one_step = test.time is not None or test.position is not None
         self._holders = Rows.from_pairs(self._had.indices, self._had.owners(), self._n_items)
-        asked = counted(np.count_nonzero(self._wanted["mix"].sizes), "user")
+        asked = counted(int(np.count_nonzero(self._wanted["mix"].sizes)), "user")
         self.used = f"what {asked} took {'next' if self._is_one_step else 'besides'}"
         is_seen = is_repeat
         if self._clock.period and test.time is not None:
