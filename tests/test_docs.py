@@ -22,6 +22,7 @@ def blocks(page):
     ]
 
 
+@pytest.mark.filterwarnings("ignore::thali.DataWarning")  # examples show what a newcomer types
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: str(page.relative_to(ROOT)))
 def test_examples_run(page, tmp_path):
     with contextlib.chdir(tmp_path):

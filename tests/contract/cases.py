@@ -42,7 +42,8 @@ def frame(task):
 def fitted(kind):
     model = build(kind)
     task = task_of(model).name
-    return model.fit(getattr(thali, f"read_{task}")(frame(task), names={at: f"name {at}" for at in range(100)}))
+    options = {"directed": False} if task == "links" else {}
+    return model.fit(task_of(model).read(frame(task), names={at: f"name {at}" for at in range(100)}, **options))
 
 
 def item_table():

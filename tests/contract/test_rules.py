@@ -18,7 +18,10 @@ from thali import DataWarning, InputError, UnknownIdError
 from thali.model.run import Run
 from thali.tasks import task_of
 
-pytestmark = pytest.mark.parametrize("kind", KINDS)
+pytestmark = [
+    pytest.mark.parametrize("kind", KINDS),
+    pytest.mark.filterwarnings("ignore:.*links were read as undirected"),
+]
 
 
 def data_for(model):

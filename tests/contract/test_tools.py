@@ -16,6 +16,7 @@ from thali.data import samples
 from thali.selection.options import ListArguments
 from thali.tasks import TASKS, task_of
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*links were read as undirected")
 every_model = pytest.mark.parametrize("kind", KINDS)
 every_task = pytest.mark.parametrize("kind", [task.models[0] for task in TASKS.values()])
 

@@ -36,7 +36,7 @@ def test_each_default_beats_its_baselines_on_planted_structure():
     found = values(thali.evaluate({"mine": thali.RatingModel()}, samples.made_up_ratings()))
     assert found["mine", "rmse"] < found["user and item means", "rmse"] < found["mean", "rmse"]
     assert found["mine", "ndcg@10"] > found["popularity", "ndcg@10"]
-    found = values(thali.evaluate(thali.LinkModel(), samples.made_up_friendships()))
+    found = values(thali.evaluate(thali.LinkModel(), thali.read_links(samples.made_up_friendships(), directed=False)))
     assert found["LinkModel", "auc"] > found["degree product", "auc"] + 0.15
     assert found["LinkModel", "hits@10"] > found["degree product", "hits@10"]
 
@@ -47,7 +47,8 @@ def test_a_test_set_is_scored_as_by_hand_without_the_training_pairs():
     model = thali.RatingModel(effort="quick")
     with pytest.warns(DataWarning, match="Left out 5 held-out"):
         found = values(thali.evaluate(model, train, test=test.vstack(train[:5])))
-    predictions = model.fit(train).predict(test["user"], test["item"])
+    with pytest.warns(DataWarning, match="1 unknown user"):
+        predictions = model.fit(train).predict(test["user"], test["item"])
     assert found["RatingModel", "rmse"] == pytest.approx(root_mean_squared_error(test["rating"], predictions))
     assert found["RatingModel", "fallbacks"] == 1
 
@@ -62,6 +63,7 @@ def test_folds_partition_the_data_and_give_standard_errors():
     assert {"Modular 1", "Modular 2"} < set(results["model"])
 
 
+@pytest.mark.filterwarnings("ignore:A random split asks")
 @pytest.mark.parametrize("split", ["random", "time"])
 def test_no_pair_is_in_two_parts_either_way_round(split):
     pairs = [(a, b, (3 * a + b) % 11) for a in range(9) for b in range(9) if a != b]
@@ -75,6 +77,7 @@ def test_no_pair_is_in_two_parts_either_way_round(split):
 def test_links_that_mean_nothing_score_no_better_than_chance():
     """A leak, such as a node that exists only through its held-out link, would show as skill."""
     ends = np.random.default_rng(0).integers(0, 2500, (3000, 2))
+    ends = thali.read_links(np.unique(np.sort(ends[ends[:, 0] != ends[:, 1]]), axis=0), directed=False)
     assert values(thali.evaluate(thali.LinkModel(), ends))["LinkModel", "auc"] == pytest.approx(0.5, abs=0.06)
 
 

@@ -155,6 +155,7 @@ def test_douban_is_as_accurate_as_myfm(real_data, rmse):
     assert rmse(model, ratings.filter(split="test")) < 0.7234
 
 
+@pytest.mark.filterwarnings("ignore:.*by position")
 def test_movielens_100k(real_data, rmse):
     folder = real_data / "movielens-100k"
     model = thali.RatingModel().fit(folder / "u1.base.gz")

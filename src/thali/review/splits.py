@@ -13,6 +13,7 @@ import polars as pl
 
 from thali.data.tables.times import TimeError, numbered_dates, parse_times
 from thali.errors import InputError, counted, option, shown, warn
+from thali.learning.rewinding import as_numbers, has_dates
 from thali.model.settings import check_value
 from thali.numerics.arrays import Array
 
@@ -78,7 +79,7 @@ def time_splits(plan: SplitPlan, time: pl.Series | None) -> Folds:
     if time.has_nulls():
         warn(f"Left out {counted(time.null_count(), 'row')} with no time from the split.")
     rows, time = np.flatnonzero(time.is_not_null().to_numpy()), time.drop_nulls()
-    moments = _moments(time)
+    moments = as_numbers(time)
     for first, last in pairwise(_cuts(plan, np.sort(moments), time)):
         train, test = rows[moments < first], rows[(moments >= first) & (moments < last)]
         if not len(train) or not len(test):
@@ -107,19 +108,10 @@ def _cuts(plan: SplitPlan, moments: Array, time: pl.Series) -> Array:
     return np.append(cuts, np.inf)
 
 
-def _has_dates(time: pl.Series) -> bool:
-    return time.dtype in (pl.Date, pl.Datetime)
-
-
-def _moments(time: pl.Series) -> Array:
-    """Return dates as seconds since 1970, and numbers as they are."""
-    return time.dt.epoch("us").to_numpy() / 1e6 if _has_dates(time) else time.to_physical().cast(pl.Float64).to_numpy()
-
-
 def _second(time: pl.Series) -> float | None:
     """Return the length of a second among the moments, or None if they are neither dates nor Unix times."""
-    last = float(_moments(time).max())
-    return 1.0 if _has_dates(time) else next((unit for unit in (1, 1e3, 1e6, 1e9) if 1e8 <= last / unit < 5e9), None)
+    last = float(as_numbers(time).max())
+    return 1.0 if has_dates(time) else next((unit for unit in (1, 1e3, 1e6, 1e9) if 1e8 <= last / unit < 5e9), None)
 
 
 def _cutoff(cutoff: Any, time: pl.Series) -> float:
@@ -127,13 +119,13 @@ def _cutoff(cutoff: Any, time: pl.Series) -> float:
         given = parse_times(pl.Series([cutoff if isinstance(cutoff, datetime.date) else str(cutoff)]), None)
     except TimeError as error:
         raise InputError(f"cutoff must be a date such as '2026-01-31', but {error}.", argument="cutoff") from None
-    if _has_dates(time) and (date := numbered_dates(given, False)) is not None:  # 20260131, as the data may spell it
+    if has_dates(time) and (date := numbered_dates(given, False)) is not None:  # 20260131, as the data may spell it
         given = date
-    unit = _second(time) if _has_dates(given) else None if _has_dates(time) else 1.0
+    unit = _second(time) if has_dates(given) else None if has_dates(time) else 1.0
     if unit is None or given.has_nulls():
-        wanted = "a date such as '2026-01-31'" if _has_dates(time) else f"a number like the times ({time.max()!s})"
+        wanted = "a date such as '2026-01-31'" if has_dates(time) else f"a number like the times ({time.max()!s})"
         raise InputError(f"cutoff must be {wanted}, but got {shown(cutoff)}.", argument="cutoff")
-    return float(_moments(given)[0]) * unit
+    return float(as_numbers(given)[0]) * unit
 
 
 def _horizon(horizon: Any, time: pl.Series) -> float:
@@ -142,7 +134,7 @@ def _horizon(horizon: Any, time: pl.Series) -> float:
         span = horizon.total_seconds() * (_second(time) or 0)
     elif match := _SPAN.fullmatch(text):
         span = float(match[1]) * _SECONDS[match[match.lastindex or 0]] * (_second(time) or 0)
-    elif not _has_dates(time) and (isinstance(horizon, Real) or text.replace(".", "", 1).isdecimal()):
+    elif not has_dates(time) and (isinstance(horizon, Real) or text.replace(".", "", 1).isdecimal()):
         span = float(horizon)
     if not 0 < span < np.inf:
         wanted = "a span such as '28d', '4w' or '12h'" if _second(time) else "a number above 0, like the times"
