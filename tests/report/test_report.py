@@ -20,6 +20,7 @@ from thali.review.metrics import Estimate
 from thali.review.overlap import refuse_training_data
 from thali.tasks import TASKS
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*links were read as undirected")
 SCRIPT = "<script>alert(1)</script>"
 CUT_OFF = """[...document.querySelectorAll("body, article, table, img")]
     .filter((each) => each.scrollWidth > each.clientWidth + 1 || each.getBoundingClientRect().right > innerWidth)
@@ -154,6 +155,7 @@ def test_the_map_keeps_planted_clusters_together():
     assert (cluster[distances.argmin(axis=1)] == cluster).all()
 
 
+@pytest.mark.filterwarnings("ignore:Found no name")
 def test_names_stay_text_in_a_browser(browser, tmp_path):
     names = {"pasta": SCRIPT, "cola": "$\\bad{ 茶 \x01 & $", "tea": "long" * 40}
     model = thali.BasketModel().fit(thali.read_baskets(samples.made_up_orders(800), names=names))

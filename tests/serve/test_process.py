@@ -27,7 +27,9 @@ ENDLESS = {
 def folder(tmp_path_factory):
     rng, ids = np.random.default_rng(0), [*URLS, *map(str, range(100))]
     baskets = [[ids[at] for at in row] for row in rng.permuted(np.arange(4800) % len(ids)).reshape(-1, 4)]
-    thali.BasketModel().fit(baskets).save((folder := tmp_path_factory.mktemp("served")) / "wide.thali")
+    thali.BasketModel().fit([sorted(set(basket)) for basket in baskets]).save(
+        (folder := tmp_path_factory.mktemp("served")) / "wide.thali"
+    )
     return folder
 
 
