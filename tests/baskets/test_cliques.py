@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import pytest
 
-from thali import DataWarning
+from thali import DataWarning, read_baskets
 from thali.baskets import BasketModel
 
 N_COMMON, N_CLIQUES, CLIQUE = 1000, 10, 8
@@ -60,7 +60,8 @@ def test_a_clique_alone_is_no_likelier_than_its_baskets(model):
 
 def test_a_long_tail_takes_nothing_from_a_popular_item():
     baskets = [["bag", f"x{at}"] if at % 2 else [f"x{at}", f"y{at}"] for at in range(1000)]
-    assert BasketModel().fit(baskets).marginals().row(0) == ("bag", pytest.approx(0.5, abs=0.03))
+    model = BasketModel().fit(read_baskets(baskets, layout="lists"))
+    assert model.marginals().row(0) == ("bag", pytest.approx(0.5, abs=0.03))
 
 
 def test_an_answer_that_rests_on_few_baskets_says_so(shop):
@@ -68,6 +69,6 @@ def test_an_answer_that_rests_on_few_baskets_says_so(shop):
         shop.marginals(given=["pasta"])
     rng = np.random.default_rng(0)
     trios = [(3 * rng.choice(200, rng.integers(1, 20))[:, None] + np.arange(3)).ravel() for _ in range(2000)]
-    model = BasketModel().fit(trios)
+    model = BasketModel().fit([np.unique(trio) for trio in trios])
     with pytest.warns(DataWarning, match="rests on about"):
         model.marginals(given=range(0, 60, 3))

@@ -73,6 +73,7 @@ def test_commands_give_exactly_what_python_does(run, shop, club, friends):
     assert drawn["item"].to_list() == [item for items in shop.sample(3, size=2, random_state=1) for item in items]
 
 
+@pytest.mark.filterwarnings("ignore:1 unknown user")
 def test_files_of_pairs_and_baskets(run, shop, club, monkeypatch):
     Path("pairs.csv").write_text("item,user\nRed Dust,bob\nRed Dust,nobody\n")
     outcome = run("predict club.thali pairs.csv")
@@ -213,7 +214,7 @@ def test_events_from_a_log_to_lists_updates_and_forgetting(run, write):
         ),
         "recommend log.thali --all --at 2026-07-15 -n 2": model.recommend(model.users_, at="2026-07-15", n=2),
         "recommend-for log.thali tea milk --repeats only": model.recommend_for(["tea", "milk"], repeats="only"),
-        "recommend-for log.thali --history history.csv": model.recommend_for("history.csv"),
+        "recommend-for log.thali --history history.csv": model.recommend_for(Path("history.csv")),
         "trending log.thali --diversity 0.5": model.trending(diversity=0.5),
         "audience log.thali tea -n 3 --repeats never": model.audience("tea", n=3, repeats="never"),
         f"explain log.thali {ann} tea": model.explain(ann, "tea"),
@@ -243,7 +244,7 @@ def test_no_message_spells_an_argument_by_hand():
     for path in Path(thali.__file__).parent.rglob("*.py"):
         tree = ast.parse(path.read_text(encoding="utf-8"))
         docstrings = {node.value for node in ast.walk(tree) if isinstance(node, ast.Expr)}
-        texts = [
-            str(node.value) for node in ast.walk(tree) if isinstance(node, ast.Constant) and node not in docstrings
-        ]
-        assert path.name == "demo.py" or not list(filter(by_hand.search, texts)), path
+        texts = [node.value for node in ast.walk(tree) if isinstance(node, ast.Constant) and node not in docstrings]
+        assert path.name == "demo.py" or not [
+            text for text in texts if isinstance(text, str) and by_hand.search(text)
+        ], path

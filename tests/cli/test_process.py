@@ -10,10 +10,9 @@ from pathlib import Path
 import polars as pl
 import pytest
 
+from thali.cli.flags import as_flag
 from thali.cli.output import emit
-from thali.cli.terminal import note
 from thali.data import samples
-from thali.errors import shown
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's signals and devices")
 THALI = [sys.executable, "-m", "thali"]
@@ -97,8 +96,15 @@ def test_a_cap_on_memory_gives_a_refusal(tmp_path, cap, cause):
 def test_ids_stay_text(tmp_path, capsys):
     emit(pl.DataFrame({"item": ["=1+1", "a;=2", "-5", "a;b"]}), tmp_path / "out.csv")
     assert (tmp_path / "out.csv").read_text().split() == ["item", "'=1+1", "a;'=2", "-5", "a;b"]
-    note(f"""Unknown {shown("it's time=2")}. Pass time=2.""")
-    assert capsys.readouterr().err.endswith("""Unknown "it's time=2". Pass --time 3.\n""")
+    assert "escaped 2 text cells" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("argument", "flag"),
+    [(("time", 2), "--time 3"), (("time", False), "--time none"), (("day_first", False), "--no-day-first")],
+)
+def test_arguments_are_spelled_as_flags(argument, flag):
+    assert as_flag(*argument) == flag
 
 
 def test_kernels_run_with_nowhere_to_cache(tmp_path):

@@ -115,7 +115,6 @@ def test_batches_match_one_machine(two_nodes, club, friends):
     assert friends.suggest(friends.nodes_, cluster=two_nodes.address).equals(friends.suggest(friends.nodes_))
 
 
-@pytest.mark.filterwarnings("ignore:.*fitted after the rest")
 def test_a_bots_items_are_set_aside_as_on_one_machine(two_nodes, ratings, tmp_path):
     train, test = ratings
     bot = pl.DataFrame({"user": "bot", "item": [f"spam {at}" for at in range(3000)], "rating": 5}).cast(train.schema)

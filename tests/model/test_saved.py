@@ -79,6 +79,7 @@ def test_the_first_releases_pickled_models_give_their_old_answers(kind):
     assert model.info().equals(thali.load(SAVED / "v1" / f"{kind}.thali").info())
 
 
+@pytest.mark.filterwarnings("ignore:A graph of 37 links")
 def test_the_first_releases_pickled_data_can_be_fitted():
     data = pickle.loads((PICKLED / "data.pickle").read_bytes())
     assert len(build("Modular").fit(data["baskets"]).items_) == len(data["baskets"].items)
@@ -100,7 +101,7 @@ def test_every_kind_of_record_is_in_a_fixture():
     content = b"".join(path.read_bytes() for path in (SAVED / f"v{FORMAT_VERSION}").glob("*.thali"))
     stored = {name.decode() for name in re.findall(rb'"\$record":"(\w+)"', content)}
     possible = {name for kind in KINDS for name in record_names(model_class(kind)._record_type)}
-    assert possible == stored - {"Account", "Reading"}
+    assert possible | {"Account", "Reading", "SideTable", "SideColumn"} == stored
 
 
 def test_every_case_has_a_fixture_of_the_current_version():

@@ -59,7 +59,8 @@ def _is_odd(loads: Array) -> Array:
     """Mark the loads that are large beside the total of those under half their size, so that a few bots are odd too."""
     ordered = np.sort(loads)
     lighter = np.append(0, np.cumsum(ordered))[np.searchsorted(ordered, loads / 2)]
-    return loads > np.maximum(_SHARE_OF_LIGHTER * lighter, max(_LEAST_ROWS, _TYPICAL_LOADS * np.median(loads)))
+    typical = np.median(ordered[ordered >= min(1 / _LEAST_ROWS, ordered[-1])])  # a bot's own items would pull it to 0
+    return loads > np.maximum(_SHARE_OF_LIGHTER * lighter, max(_LEAST_ROWS, _TYPICAL_LOADS * typical))
 
 
 def _loads(rows: Rows, _first: int, _own: None, item_counts: Array) -> tuple[Array, Array, Array]:
