@@ -88,6 +88,7 @@ def test_the_verdict_needs_a_clear_lead_over_the_best_baseline(rmse, ndcg, words
 
 
 @pytest.mark.parametrize("task", TASKS)
+@pytest.mark.filterwarnings("ignore:Left out .* held-out")
 def test_training_data_is_not_called_held_out(task, tmp_path):
     model, train, _ = parts(task)
     with pytest.raises(thali.InputError):
