@@ -310,7 +310,7 @@ def rated(values):
         (thali.read_baskets, "order,item\n1,NONE\n1,NA\n", "2 ids that may mean that there is none"),
         (thali.read_baskets, "order,item\n1,1e+05\n1,7\n", "1 id that may have been rounded"),
     ],
-    ids=lambda value: str(value)[-20:],
+    ids=lambda value: getattr(value, "__name__", str(value)[-20:]),
 )
 @pytest.mark.filterwarnings("ignore:.*(no column of orders):thali.DataWarning")
 def test_what_is_surely_not_meant_is_noted(write, read, content, note):

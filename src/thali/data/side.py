@@ -186,7 +186,9 @@ def _number_column(label: str, kind: ColumnKind, numbers: Array, owners: Array, 
 
 def _text_column(label: str, column: pl.Series, owners: Array, n_owners: int) -> SideColumn:
     lists = column if isinstance(column.dtype, pl.List) else as_ids(column).cast(pl.String).str.split("|")
-    cells = pl.DataFrame({"owner": owners, "tag": lists}).filter(pl.col("owner") >= 0).explode("tag")
+    cells = (
+        pl.DataFrame({"owner": owners, "tag": lists}).filter(pl.col("owner") >= 0).explode("tag", empty_as_null=False)
+    )
     tags, codes = factorize(cells["tag"])
     keys = np.sort(pack(cells["owner"].to_numpy(), codes)[codes >= 0])
     keys = keys[run_starts(keys)]  # np.unique hashes, which takes half of the time of `with_items`
