@@ -10,6 +10,7 @@ import numpy as np
 from thali.data.ids import Vocabulary
 from thali.data.pairs import Pairs
 from thali.errors import DataWarning, InputError, examples, option
+from thali.model.base import Model
 from thali.numerics.arrays import Array, starts_of
 from thali.numerics.keys import pack
 from thali.numerics.rows import Rows
@@ -80,12 +81,12 @@ def given_lists(lists: Pairs, subjects: Vocabulary, items: Vocabulary, n: int) -
     return Rows(starts, items.encode(lists.items.ids)[lists.item[rows]]).head(n)
 
 
-def read_for(model: Any, data: Any, **options: Any) -> Any:
+def read_for(model: Model[Any], data: Any, **options: Any) -> Any:
     """Read more data for a fitted model."""
     task = task_of(model)
     return task.read(data, **options | task.trial.reading_like(model=model))
 
 
-def quietly_measured(trial: Trial, model: Any) -> Scores:
+def quietly_measured(trial: Trial, model: Model[Any]) -> Scores:
     with warnings.catch_warnings(action="ignore", category=DataWarning):  # unknown ids are counted as fallbacks
         return trial.measure(model)

@@ -7,15 +7,15 @@ import numpy as np
 from thali.numerics.arrays import Array, expect, expect_array
 from thali.numerics.rows import Rows
 
-OWN_WEIGHT = 0.25  # of an item in its own company, which makes it a little similar to its partners
+OWN_WEIGHT = 0.25  # of an item in its own context, which makes it a little similar to its partners
 
 
 @dataclass(frozen=True, eq=False)
 class Relations:
     counts: Array  # float32: how many baskets hold each item
-    company: Rows  # rows of length 1, or empty
+    company: Rows  # each item's context: what it is bought with, as a row of length 1, or empty
     complements: Rows  # best first; the values are standard deviations above chance
-    substitutes: Rows  # best first; the values are the company's cosine times the share of meetings that is missing
+    substitutes: Rows  # best first; the values are the contexts' cosine times the share of meetings that is missing
 
     def check(self, n_items: int) -> None:
         expect_array(self.counts, "item counts", np.float32, (n_items,))

@@ -16,7 +16,7 @@ _LONG_LIST = 200  # what lies beyond it adds under 0.005 to a reciprocal rank
 _SHRINKAGE = 10  # baskets added to a cart item's own
 
 
-def scorer_of(model: Any, n: int) -> Scorer:
+def scorer_of(model: SetModel, n: int) -> Scorer:
     """Score by the model's record, unless a subclass makes its own lists. Then those are what is judged."""
     items, kind = model._record.items, type(model)
     if kind.complete is SetModel.complete and kind.complete_many is SetModel.complete_many:

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from thali.baskets.base import SetModel
 from thali.baskets.record.carts import cut_carts
 from thali.baskets.review.scorers import Scorer, baseline_scorers, scorer_of
 from thali.data.containers import Baskets
@@ -43,7 +44,7 @@ class BasketTrial(Trial):
     headlines = ("mrr", "mrr_1_item")
 
     @classmethod
-    def of(cls, model: Any, train: Baskets | None, test: Baskets, n: int, rng: np.random.Generator) -> Self:
+    def of(cls, model: SetModel, train: Baskets | None, test: Baskets, n: int, rng: np.random.Generator) -> Self:
         return cls(model, train, test, n, rng)
 
     @classmethod
@@ -56,7 +57,7 @@ class BasketTrial(Trial):
         for train, test in time_splits(plan, data.entry_time):
             yield data._with_entries(np.isin(entries, train)), data._with_entries(np.isin(entries, test))
 
-    def __init__(self, model: Any, train: Baskets | None, test: Baskets, n: int, rng: np.random.Generator) -> None:
+    def __init__(self, model: SetModel, train: Baskets | None, test: Baskets, n: int, rng: np.random.Generator) -> None:
         self._record, self._train, self._n = model._record, train, n
         self._items, self._counts = self._record.items, self._record.relations.counts.astype(np.float64)
         sets = self._sets = Rows(test.sets.starts, test.items.positions_in(self._items)[test.sets.indices])
@@ -85,7 +86,7 @@ class BasketTrial(Trial):
         known = self._sets.indices[self._sets.indices >= 0]
         refuse_training_data(self._counts, np.bincount(known, minlength=len(self._items)))
 
-    def measure(self, model: Any) -> Scores:
+    def measure(self, model: SetModel) -> Scores:
         scores = self._completion(scorer_of(model, self._n))
         if self._train is not None and len(self._whole):
             scores["llri"] = self._llri(model.log_prob(Baskets(sets=self._whole, items=self._items)))

@@ -11,6 +11,7 @@ from thali.data.containers import Events
 from thali.data.ids import Vocabulary
 from thali.data.pairs import Pairs
 from thali.errors import InputError, counted, option, warn
+from thali.events.event_model import EventModel, Repeats
 from thali.events.queries.intake import seconds
 from thali.events.record.history import History
 from thali.learning.rewinding import decay
@@ -28,7 +29,7 @@ _LEAST_KNOWN = 0.1  # of the test period's users
 _TRENDING, _USUAL = 0.25, 1.5  # the baselines' half-lives, in periods
 _USUAL_STEPS = 8.0  # the same, for a log with no times
 
-Lister = Callable[[Array, str], Rows]  # (users, repeats) -> their lists
+Lister = Callable[[Array, Repeats], Rows]  # (users, repeats) -> their lists
 
 
 class EventTrial(Trial):
@@ -37,7 +38,7 @@ class EventTrial(Trial):
     headlines = ("ndcg@10", "repeat_ndcg@10", "new_ndcg@10")
 
     @classmethod
-    def of(cls, model: Any, train: Events | None, test: Events, n: int, rng: np.random.Generator) -> Self:
+    def of(cls, model: EventModel, train: Events | None, test: Events, n: int, rng: np.random.Generator) -> Self:
         return cls(model._record, test, n, rng)  # the record holds all of the training log
 
     @classmethod
@@ -85,7 +86,7 @@ class EventTrial(Trial):
         self._had = _distinct(self._history.items.where(self._history.is_goal).keys(), self._history.n_people)
         is_repeat = find(self._had.keys(), pack(user, item)) >= 0
         is_asked = np.isin(user, rng.permutation(np.unique(user))[:_MOST_LISTS])
-        questions = {"mix": is_next}
+        questions: dict[Repeats, Array] = {"mix": is_next}
         if (is_next & is_repeat).any():
             questions |= {"only": is_next & is_repeat, "never": ~is_repeat}
         self._wanted = {
@@ -108,10 +109,10 @@ class EventTrial(Trial):
         if self._was_trained_on:
             raise InputError("The held-out events are ones that the model was trained on. Give later events.")
 
-    def measure(self, model: Any) -> Scores:
+    def measure(self, model: EventModel) -> Scores:
         calibration: Scores = {}
 
-        def lists(users: Array, repeats: str) -> Rows:
+        def lists(users: Array, repeats: Repeats) -> Rows:
             found = model.recommend(self._users.decode(users), n=self._n, repeats=repeats)
             sizes = np.bincount(self._users.encode(found["user"]), minlength=len(self._users))[users]
             rows = Rows(starts_of(sizes), self._items.encode(found["item"]))
@@ -150,13 +151,13 @@ class EventTrial(Trial):
                 scores |= {f"{prefix}_{name}": found[name] for name in found if name.startswith(("ndcg", "recall"))}
         return scores
 
-    def _kept(self, lists: Rows, users: Array, repeats: str) -> Rows:
+    def _kept(self, lists: Rows, users: Array, repeats: Repeats) -> Rows:
         if repeats == "mix":
             return lists
         is_repeat = find(self._had.take(users).keys(), pack(lists.owners(), lists.indices.clip(0))) >= 0
         return lists.where((is_repeat & (lists.indices >= 0)) == (repeats == "only"))
 
-    def _general(self, scores: Array, users: Array, repeats: str) -> Rows:
+    def _general(self, scores: Array, users: Array, repeats: Repeats) -> Rows:
         """Rank by one score for everyone. Where nobody repeats, what a user has had is left out."""
         had = self._had.take(users)
         if repeats == "only":
@@ -166,7 +167,7 @@ class EventTrial(Trial):
         places = np.arange(starts[-1]) - starts[:-1].repeat(np.diff(starts))
         return self._kept(Rows(starts, np.argsort(-scores, kind="stable").astype(np.int32)[places]), users, repeats)
 
-    def _usual(self, trending: Array, users: Array, repeats: str) -> Rows:
+    def _usual(self, trending: Array, users: Array, repeats: Repeats) -> Rows:
         """Rank a user's own items by their decayed counts, and fill up with what is trending."""
         new = self._general(trending, users, "never")
         if repeats == "never":

@@ -9,6 +9,7 @@ import numpy as np
 from thali.data.containers import Links
 from thali.data.pairs import Pairs
 from thali.errors import InputError, Remark, counted, option, warn
+from thali.links.base import LinkBase
 from thali.links.fit.inputs import GraphData
 from thali.links.fit.neighbourhood.forecast import DatedGraph
 from thali.links.queries.formulas import formula_lists, formula_scores
@@ -43,13 +44,13 @@ class LinkTrial(Trial):
     _activity: Array | None = None  # of each node, at the end of dated training data
 
     @classmethod
-    def of(cls, model: Any, train: Links | None, test: Links, n: int, rng: np.random.Generator) -> Self:
+    def of(cls, model: LinkBase, train: Links | None, test: Links, n: int, rng: np.random.Generator) -> Self:
         trial = cls(train or model._record.cells(), test, n, rng)
         log = train and ContactLog.of(train)
         timeline = model._record.timeline if train is None else None
         if log:
             timeline = DatedGraph.of(trial._graph, log).timeline(trial._graph)
-        trial._activity = timeline and timeline.recent_activity()
+        trial._activity = None if timeline is None else timeline.recent_activity()
         return trial
 
     @classmethod
@@ -73,7 +74,7 @@ class LinkTrial(Trial):
         return {"directed": graph.directed, "bipartite": graph.bipartite}
 
     @classmethod
-    def score(cls, model: Any, test: Links) -> float:
+    def score(cls, model: LinkBase, test: Links) -> float:
         """Return the AUC. Pairs that the model was fitted to count only if there is no other link."""
         trial = cls(model._record.cells(), test, 10, generator(0), may_be_seen=True)
         if trial._linked.all():
@@ -153,18 +154,19 @@ class LinkTrial(Trial):
         for relation in np.unique(self._queries[0]).tolist():
             yield relation, self._queries[1, self._queries[0] == relation]
 
-    def _predicted(self, model: Any) -> Array:
+    def _predicted(self, model: LinkBase) -> Array:
         train, (source, target, relation) = self._train, self._cells
         relations = train.relations and train.relations.decode(relation)
         return model.predict(train.nodes.decode(source), self._offered.decode(target - self._first), relations)
 
-    def measure(self, model: Any) -> Scores:
+    def measure(self, model: LinkBase) -> Scores:
         train, scores = self._train, self._predicted(model)
         candidates = self._offered.decode(np.flatnonzero(self._warm[self._first :]))
         found = []
         for kind, nodes in self._by_relation():
-            options = {"n": self._n, "relation": train.relations and train.relations.ids[kind], "side": "source"}
-            lists = model.suggest(train.nodes.decode(nodes), candidates=candidates, **options)
+            relation = None if train.relations is None else train.relations.ids[kind]
+            asked = train.nodes.decode(nodes)
+            lists = model.suggest(asked, n=self._n, relation=relation, side="source", candidates=candidates)
             sizes = np.bincount(train.nodes.encode(lists["source"]), minlength=len(train.nodes))[nodes]
             partners = self._offered.encode(lists["target"]) + self._first
             found.append(Rows(starts_of(sizes), partners))

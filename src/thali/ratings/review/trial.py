@@ -13,6 +13,7 @@ from thali.numerics.arrays import Array, starts_of
 from thali.numerics.keys import pack
 from thali.numerics.rows import Rows
 from thali.numerics.threads import blocks
+from thali.ratings.base import RatingBase
 from thali.review import metrics
 from thali.review.metrics import Estimate, Scores, mean
 from thali.review.trial import Trial, given_lists
@@ -29,15 +30,15 @@ class RatingTrial(Trial):
     headlines = ("rmse", "ndcg@10")
 
     @classmethod
-    def of(cls, model: Any, train: Ratings | None, test: Ratings, n: int, rng: np.random.Generator) -> Self:
+    def of(cls, model: RatingBase, train: Ratings | None, test: Ratings, n: int, rng: np.random.Generator) -> Self:
         record = model._record
         if train is None:
-            rows, ids = record.histories, {"users": record.users, "items": record.items}
-            train = Ratings(user=rows.owners(), item=rows.indices, rating=record.scale.levels[rows.values], **ids)
+            rows, given = record.histories, record.scale.levels[record.histories.data]
+            train = Ratings(user=rows.owners(), item=rows.indices, rating=given, users=record.users, items=record.items)
         return cls(train, test, record.scale, n, rng)
 
     @classmethod
-    def score(cls, model: Any, test: Ratings) -> float:
+    def score(cls, model: RatingBase, test: Ratings) -> float:
         with warnings.catch_warnings(action="ignore", category=DataWarning):  # a fold has users that training lacks
             predictions = model.predict(test.users.decode(test.user), test.items.decode(test.item))
         return -metrics.rmse(predictions - test.rating).value
@@ -63,12 +64,12 @@ class RatingTrial(Trial):
         levels = self._scale.levels
         return self._scale.encode_new(ratings.clip(levels[0], levels[-1])) >= self._scale.liked
 
-    def liking(self, model: Any) -> tuple[Array, Array]:
+    def liking(self, model: RatingBase) -> tuple[Array, Array]:
         """Return the model's chance that each held-out rating is a liking, and whether it was."""
         chances = model.predict_proba(self._users.decode(self._user), self._items.decode(self._item))
         return chances[:, self._scale.liked :].sum(axis=1), self._liked
 
-    def measure(self, model: Any) -> Scores:
+    def measure(self, model: RatingBase) -> Scores:
         users, items = self._users.decode(self._user), self._items.decode(self._item)
         scores = self._errors(model.predict(users, items), model.predict_level(users, items))
         scores["calibration"] = metrics.calibration_error(*self.liking(model), self._user)

@@ -1,4 +1,4 @@
-"""The kernel that finds items which keep the same company."""
+"""The kernel that finds items which are bought with the same things."""
 
 import numpy as np
 
@@ -9,22 +9,22 @@ from thali.numerics.rows import Ragged
 
 @kernel
 def find_lookalikes(
-    company: Ragged, kept_by: Ragged, shares: Array, first: int, least: float, lookalikes: Ragged, expected: Array
+    contexts: Ragged, kept_by: Ragged, shares: Array, first: int, least: float, lookalikes: Ragged, expected: Array
 ) -> None:
-    """List, for each item from `first` on, the others whose company has a cosine above `least` with its own.
+    """List, for each item from `first` on, the others whose context has a cosine above `least` with its own.
 
-    `kept_by` is `company` transposed. Their values are the unit weights; `shares` has a row for each of the two, with
+    `kept_by` is `contexts` transposed. Their values are the unit weights; `shares` has a row for each of the two, with
     each entry's count over the root of the companion's. So `expected` gets how often two lookalikes would meet, were
     they independent within the baskets of one companion: the one for which that is most.
     """
-    n_items = len(company.starts) - 1
+    n_items = len(contexts.starts) - 1
     cosines, meetings = np.zeros(n_items, np.float32), np.zeros(n_items, np.float32)
     kept = 0
     for row in range(len(lookalikes.starts) - 1):
         item = first + row
         start = found = kept
-        for entry in range(company.starts[item], company.starts[item + 1]):
-            companion, weight, share = company.indices[entry], company.values[entry], shares[0, entry]
+        for entry in range(contexts.starts[item], contexts.starts[item + 1]):
+            companion, weight, share = contexts.indices[entry], contexts.values[entry], shares[0, entry]
             for link in range(np.uint64(kept_by.starts[companion]), np.uint64(kept_by.starts[companion + 1])):
                 other = np.uint32(kept_by.indices[link])
                 lookalikes.indices[np.uint64(found)] = other

@@ -45,13 +45,13 @@ def find_relations(corpus: Corpus, run: Run) -> Relations:
     weights = ((pairs.data - _DISCOUNT * expected) / np.sqrt(partners.degrees[pairs.indices])).astype(np.float32)
     weights[weights <= 0] = -np.inf
     starts, closest = top_entries(weights, pairs.starts, _CONTEXT_SIZE)
-    company = Rows(starts, pairs.indices[closest], weights[closest])
-    lengths = np.sqrt(np.bincount(company.owners(), weights[closest] ** 2, len(company))).astype(np.float32)
-    company = replace(company, values=weights[closest] / lengths[company.owners()])
-    shares = pairs.data[closest] / np.sqrt(partners.counts[company.indices])
+    contexts = Rows(starts, pairs.indices[closest], weights[closest])
+    lengths = np.sqrt(np.bincount(contexts.owners(), weights[closest] ** 2, len(contexts))).astype(np.float32)
+    contexts = replace(contexts, values=weights[closest] / lengths[contexts.owners()])
+    shares = pairs.data[closest] / np.sqrt(partners.counts[contexts.indices])
     with run.stage("Finding substitutes"):
-        substitutes = _substitutes(corpus, *_lookalikes(company, shares, run), significant)
-    return Relations(corpus.census.items.astype(np.float32), company, complements, substitutes)
+        substitutes = _substitutes(corpus, *_lookalikes(contexts, shares, run), significant)
+    return Relations(corpus.census.items.astype(np.float32), contexts, complements, substitutes)
 
 
 def short_vectors(relations: Relations, seed: int) -> Array:
@@ -59,34 +59,34 @@ def short_vectors(relations: Relations, seed: int) -> Array:
     from scipy import sparse
 
     n_items = len(relations.company)
-    company = relations.company.matrix(n_items, relations.company.data)
-    company = company + OWN_WEIGHT * sparse.eye_array(n_items, dtype=np.float32)
+    contexts = relations.company.matrix(n_items, relations.company.data)
+    contexts = contexts + OWN_WEIGHT * sparse.eye_array(n_items, dtype=np.float32)
     start = generator(seed, 1).standard_normal((n_items, width := min(n_items, _VECTOR_WIDTH)), np.float32)
 
     def project(basis: Array) -> Array:
-        return (vectors := company @ basis) - vectors.mean(axis=0)
+        return (vectors := contexts @ basis) - vectors.mean(axis=0)
 
     # Few passes leave the basis partly random, so it still tells apart the items of the long tail.
-    return project(leading_subspace(lambda basis: company.T @ project(basis), company.T @ start, 1, width=width))
+    return project(leading_subspace(lambda basis: contexts.T @ project(basis), contexts.T @ start, 1, width=width))
 
 
-def _lookalikes(company: Rows, shares: Array, run: Run) -> tuple[Rows, Array]:
+def _lookalikes(contexts: Rows, shares: Array, run: Run) -> tuple[Rows, Array]:
     """Return each item's lookalikes with their cosines, and how often their shared context should make them meet."""
-    transposed = Rows.from_pairs(company.indices, company.owners(), len(company), np.arange(len(shares)))
-    starts, links = top_entries(company.data[transposed.data], transposed.starts, _MOST_KEEPERS)
+    transposed = Rows.from_pairs(contexts.indices, contexts.owners(), len(contexts), np.arange(len(shares)))
+    starts, links = top_entries(contexts.data[transposed.data], transposed.starts, _MOST_KEEPERS)
     sources = transposed.data[links]
-    kept_by = Ragged(starts, transposed.indices[links], company.data[sources])
+    kept_by = Ragged(starts, transposed.indices[links], contexts.data[sources])
     both_shares = np.stack([shares, np.resize(shares[sources], len(shares))], dtype=np.float32)
 
     def find(block: slice) -> tuple[Rows, Array]:
         n_rows = block.stop - block.start
-        room = Ragged.room(n_rows, n_rows * min(len(company), _CONTEXT_SIZE * _MOST_KEEPERS))
+        room = Ragged.room(n_rows, n_rows * min(len(contexts), _CONTEXT_SIZE * _MOST_KEEPERS))
         expected = np.empty_like(room.values)
-        find_lookalikes(Ragged.of(company), kept_by, both_shares, block.start, _SAME_CONTEXT, room, expected)
+        find_lookalikes(Ragged.of(contexts), kept_by, both_shares, block.start, _SAME_CONTEXT, room, expected)
         starts, best = top_entries(room.values, room.starts, _MOST_LOOKALIKES)
         return Rows(starts, room.indices[best], room.values[best]), expected[best]
 
-    found, expected = zip(*run.workers.map(find, blocks(len(company), 1024)), strict=True)
+    found, expected = zip(*run.workers.map(find, blocks(len(contexts), 1024)), strict=True)
     return Rows.stacked(found), np.concatenate(expected)
 
 
