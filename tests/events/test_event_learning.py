@@ -72,7 +72,8 @@ def test_it_learns_what_each_kind_says_about_the_goal():
     log = pl.DataFrame(rows, ["user", "item", "time", "event"], orient="row")
     model = thali.EventModel(goal="buy").fit(log)
     last = log.filter(pl.col("time") >= 30, pl.col("event") == "cart")
-    assert (firsts(model.recommend(model.users_))["item"] == last["item"]).mean() > 0.9
+    # Over seeds this is 0.87 with a deviation of 0.05. With the other kinds made one, it is 0.35.
+    assert (firsts(model.recommend(model.users_))["item"] == last["item"]).mean() > 0.65
     assert last["item"][0] in model.recommend(0, repeats="never")["item"]  # it was carted, but never bought
 
 
