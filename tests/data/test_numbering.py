@@ -53,3 +53,10 @@ def test_sort_keys_compare_as_rows_do():
     pools = [[-1, 0, 2**30], [-(2**62), 5, 2**62], [0.5, 1e300, -3.0], [7.0, 2.0**30], [0, 2**30], [-3000, 0, 6000]]
     columns = [rng.choice(pool, 2000) for pool in pools]
     assert np.argsort(sort_keys(*columns), kind="stable").tolist() == np.lexsort(columns[::-1]).tolist()
+
+
+def test_a_long_column_of_text_is_numbered_like_a_short_one():
+    cells = [None, "", " a", "a", *(f"id {at}" for at in range(40_000))]
+    places = np.random.default_rng(0).permutation(np.arange(300_000) % len(cells))
+    (ids, short), (same, long) = factorize(pl.Series(cells)), factorize(pl.Series(cells).gather(places))
+    assert ids.ids == same.ids and np.array_equal(long, short[places])

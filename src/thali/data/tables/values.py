@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from thali.data.ids import Id, Vocabulary, id_series
+from thali.data.tables.hashing import BLOCK, numbered
 from thali.errors import Remark, counted, examples, option, warn
 from thali.numerics.arrays import Array
 
@@ -44,7 +45,7 @@ def factorize(*columns: pl.Series) -> tuple[Vocabulary, Array]:
     if len({part.dtype for part in parts}) > 1:
         parts = [part.cast(pl.Int128 if all(p.dtype.is_integer() for p in parts) else pl.String) for part in parts]
     column = parts[0] if len(parts) == 1 else as_ids(pl.concat(parts))
-    values, codes = distinct(column)
+    values, codes = (numbered if column.dtype == pl.String and len(column) > BLOCK else distinct)(column)
     ids, positions = _ordered(values)
     return ids, positions[codes]
 
