@@ -38,8 +38,8 @@ class Reading:
         """Add how much was read and, if the times are dates or Unix times, the last date."""
         last: Any = None if time is None else time.max()
         if isinstance(last, int | float):
-            seconds = next((last / unit for unit in (1, 1e3, 1e6, 1e9) if 1e8 <= last / unit < 5e9), None)
-            last = None if seconds is None else datetime.fromtimestamp(seconds, UTC)
+            second = unix_second(last)
+            last = None if second is None else datetime.fromtimestamp(last / second, UTC)
         dated = {"last date": last.isoformat()[:10]} if isinstance(last, date) else {}
         return replace(self, facts=self.facts | {"read": size} | dated)
 
@@ -49,6 +49,11 @@ class Reading:
         for path in (os.fspath(each) for each in inputs if isinstance(each, str | os.PathLike)):
             texts = [Path(path).name + text[len(path) :] if text.startswith(path) else text for text in texts]
         return replace(self, notes=(*self.notes, *texts))
+
+
+def unix_second(time: float) -> float | None:
+    """Return how many of its units make a second, if a number looks like a Unix time."""
+    return next((unit for unit in (1, 1e3, 1e6, 1e9) if 1e8 <= time / unit < 5e9), None)
 
 
 def compact(vocabulary: Vocabulary, positions: Array) -> tuple[Vocabulary, Array]:

@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 import polars as pl
 
+from thali.data.containers import unix_second
 from thali.data.tables.times import TimeError, numbered_dates, parse_times
 from thali.errors import InputError, counted, option, shown, warn
 from thali.learning.rewinding import as_numbers, has_dates
@@ -110,8 +111,7 @@ def _cuts(plan: SplitPlan, moments: Array, time: pl.Series) -> Array:
 
 def _second(time: pl.Series) -> float | None:
     """Return the length of a second among the moments, or None if they are neither dates nor Unix times."""
-    last = float(as_numbers(time).max())
-    return 1.0 if has_dates(time) else next((unit for unit in (1, 1e3, 1e6, 1e9) if 1e8 <= last / unit < 5e9), None)
+    return 1.0 if has_dates(time) else unix_second(float(as_numbers(time).max()))
 
 
 def _cutoff(cutoff: Any, time: pl.Series) -> float:
