@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
-from thali.links.base import LinkBase, latent_scorer
+from thali.links.base import LinkBase
 from thali.links.fit.inputs import GraphData
 from thali.links.fit.latent.variational import MarginPlan, fit_latent
 from thali.links.fit.neighbourhood.training import LEAST_LINKS, learn, likeness
 from thali.links.fit.relational import fit_relations
+from thali.links.latent import latent_scorer
 from thali.links.record.graph import Graph
 from thali.links.record.pair_table import PairTable
 from thali.links.record.scorers import Scorer

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from thali.links.base import LatentLinkModel
 from thali.links.fit.latent.cells import Cells
 from thali.links.fit.latent.gibbs import sample_latent
+from thali.links.latent import LatentLinkModel
 from thali.links.record.latent import LatentFeatures
 from thali.model.run import Run
 from thali.model.settings import setting

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from thali.errors import InputError, option
-from thali.links.base import LatentLinkModel
 from thali.links.fit.latent.cells import Cells
 from thali.links.fit.latent.variational import MarginPlan, fit_latent
+from thali.links.latent import LatentLinkModel
 from thali.links.record.latent import LatentFeatures
 from thali.model.run import Run
 from thali.model.settings import setting
