@@ -3,6 +3,7 @@
 import numpy as np
 
 from thali.baskets.queries.assortment import Loans, SetAssortment, widened
+from thali.baskets.record.flic import Flic
 from thali.baskets.record.sets import Distribution, SetRecord
 from thali.numerics.arrays import Array
 from thali.numerics.cancellation import stop_if_cancelled
@@ -51,6 +52,8 @@ def _complete_block(
     chances = _chances(distribution, sold)
     for row in np.unique(contexts.owners()[is_new]):
         donors = loans.donors.take(contexts[row][contexts[row] >= n_sold] - n_sold)
+        if not sold.sizes[row] and isinstance(distribution, Flic) and distribution.reranker is not None:
+            chances[row] = distribution.reranker.shares  # an empty cart's list leads with what is bought alone
         if len(donors.indices):
             chances[row] = _OWN_SHARE * chances[row] + (1 - _OWN_SHARE) * _borrowed(distribution, sold[row], donors)
     if len(variety.vectors) > n_sold:
