@@ -107,6 +107,22 @@ def test_a_new_product_gets_its_name(source, tmp_path):
     assert types(model.substitutes(shops.names()[83], n=7)) == {10}
 
 
+def test_a_cart_of_one_new_product_is_not_offered_what_is_bought_alone():
+    with pytest.warns(thali.DataWarning, match="nearly always bought alone"):
+        model = thali.BasketModel().fit([[1, 2], [2, 3], [2, 4]] * 100 + [[9]] * 2000)
+    assert items(model.complete([]))[0] == 9
+    assert items(model.with_items({"item": [1, 2, 3, 4, 5, 9], "shelf": list("abcdef")}).complete([5]))[0] == 2
+
+
+def test_an_ignored_item_is_no_new_product(tmp_path):
+    table = pl.DataFrame({"item": ["tea", "milk", "POST", "cake"], "price": [2, 1, 5, 3]})
+    baskets = thali.read_baskets([["tea", "milk", "POST"]], ignore=["POST"])
+    Modular().fit(baskets, item_features=table, new_items=True).save(tmp_path / "m.thali")
+    model = thali.load(tmp_path / "m.thali")
+    for asked in (model, model.with_items(table)):
+        assert items(asked.complete(["tea"])) == ["milk", "cake"]
+
+
 def test_a_name_still_means_the_item_with_sales():
     table = pl.DataFrame({"item": [1, 2, 3], "name": ["tea", "milk", "tea"]})
     model = Modular().fit(thali.read_baskets([[1, 2]], names=table), item_features=table)

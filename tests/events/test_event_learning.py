@@ -41,6 +41,15 @@ def test_the_current_fad_trends_and_the_old_ones_do_not(store):
     assert not {f"fad {at}" for at in range(6)} & set(trending)
 
 
+def test_a_shop_whose_customers_never_return_still_has_trends_and_partners(orders):
+    with pytest.warns(thali.DataWarning, match="Hardly any user"):
+        model = thali.EventModel().fit(orders.with_columns(user="basket"))
+    assert model.trending()["item"][0] == "fad 7"
+    assert model.recommend_for(["chips"], repeats="never")["item"][0] == "salsa"
+    assert model.updated([(f"new {at}", "craze") for at in range(100)]).trending()["item"][0] == "craze"
+    assert len(model.recommend("order 0", at="2026-12-01")) == 10
+
+
 def test_a_cart_brings_its_partner(store):
     alone, paired = (store.recommend("user 5", cart=cart, candidates=["salsa"]) for cart in ([], ["chips"]))
     assert paired["probability"][0] > 3 * alone["probability"][0]

@@ -101,6 +101,12 @@ def test_new_users_and_items_count_at_once(store):
     assert_frame_equal(store.recommend("user 5"), before)
 
 
+def test_an_update_does_not_bring_back_an_ignored_item():
+    model = thali.EventModel().fit(thali.read_events({"user": [1, 1, 2], "item": list("xPy")}, ignore=["P"]))
+    assert model.updated([(1, "P"), (3, "z")]).items_ == ("x", "y", "z")
+    assert_frame_equal(model.updated([(1, "P")]).recommend(1), model.recommend(1))
+
+
 def test_updating_a_log_of_positions_adds_at_the_end(walker):
     assert walker.updated([(0, 40)]).recommend(0)["item"][0] == 41
 

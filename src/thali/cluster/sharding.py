@@ -78,10 +78,10 @@ def _shard(cluster: Cluster, data: Any, reader: Callable[..., Any]) -> Sharded:
     pieces: list[Any]
     if isinstance(data, ParquetDataset):
         pieces, options = data._pieces(), dict(data.options)
-        n_rows, earlier = sum(piece.length for piece in pieces), ()
+        n_rows, earlier = sum(piece.length for piece in pieces), Reading()
     else:
         pieces, options = [reader(data)], {}
-        n_rows, earlier = len(pieces[0]), pieces[0].reading.notes
+        n_rows, earlier = len(pieces[0]), pieces[0].reading
         warn("The data is not a Parquet data set, so this machine read all of it before sharing it out.")
     names = options.get("names") if name_role(options.get("names")).given is False else None
     options["names"] = options.get("names") if names is None else False
@@ -99,11 +99,9 @@ def _shard(cluster: Cluster, data: Any, reader: Callable[..., Any]) -> Sharded:
         raise NoDataError(f"{data.path} holds no data: it has no complete row.")
     with collect_notes() as item_notes:
         items = with_names(items, names, options.get("encoding"), options.get("name_column"))
-        dropped: list[str] = []
-        if (unwanted := ignored(items, np.arange(len(items)), ignore)) is not None:
-            dropped = items.decode(np.flatnonzero(unwanted)).cast(pl.String).to_list()
-            items = items.take(np.flatnonzero(~unwanted))
-    shared = [reader, cluster.ray.put(items), dropped]
+        unwanted = ignored(items, ignore)
+    dropped, items = items.take(unwanted), items.take(np.delete(np.arange(len(items)), unwanted))
+    shared = [reader, cluster.ray.put(items), list(map(str, dropped))]
     built = [cluster.submit(_build, *shared, *(hands[at] for hands in dealt), results=2) for at in range(count)]
     shards = [pair for pair in zip(built, cluster.get([found for _, found in built]), strict=True) if pair[1].n_rows]
     summaries = [found for _, found in shards]
@@ -120,7 +118,7 @@ def _shard(cluster: Cluster, data: Any, reader: Callable[..., Any]) -> Sharded:
         rows=Shards(cluster, [rows for (rows, _), _ in shards], starts_of([found.n_rows for found in summaries])),
         items=items,
         item_counts=np.sum([found.item_counts for found in summaries], axis=0),
-        reading=Reading(facts, earlier).noting(notes + item_notes, names),
+        reading=replace(earlier, facts=facts).ignoring(dropped).noting(notes + item_notes, names),
         fingerprint=[found.fingerprint for found in summaries],
         users=users,
     )

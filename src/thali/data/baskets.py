@@ -71,8 +71,9 @@ def read_baskets(
             names = names if baskets.items.names is None else None
         if names is not None or name_column is not None:
             baskets = replace(baskets, items=with_names(baskets.items, names, encoding, name_column))
-        if (unwanted := ignored(baskets.items, baskets.sets.indices, ignore)) is not None:
-            baskets = replace(baskets._with_entries(~unwanted), reading=baskets.reading)
+        if len(unwanted := ignored(baskets.items, ignore)):
+            reading = baskets.reading.ignoring(baskets.items.take(unwanted))
+            baskets = replace(baskets._with_entries(~np.isin(baskets.sets.indices, unwanted)), reading=reading)
     if baskets is data and not notes:
         return baskets
     size = f"{repr(baskets)[1:-1]}, {len(baskets.sets.indices) / len(baskets):.1f} items a basket"

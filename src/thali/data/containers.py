@@ -28,6 +28,7 @@ class Reading:
 
     facts: dict[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    ignored: tuple[Id, ...] = ()  # items that neither an item table nor an update may bring back
 
     @classmethod
     def of(cls, data: Any, facts: dict[str, str]) -> Self:
@@ -42,6 +43,9 @@ class Reading:
             last = None if second is None else datetime.fromtimestamp(last / second, UTC)
         dated = {"last date": last.isoformat()[:10]} if isinstance(last, date) else {}
         return replace(self, facts=self.facts | {"read": size} | dated)
+
+    def ignoring(self, items: Iterable[Id]) -> Self:
+        return replace(self, ignored=(*self.ignored, *items))
 
     def noting(self, notes: Iterable[Note], *inputs: object) -> Self:
         """Add the notes on some inputs, any of which may be a path."""
@@ -292,6 +296,9 @@ class Events:
         return Events(
             user=user, item=item, users=users, items=items, baskets=self.baskets, event=event, kinds=kinds, **columns
         )
+
+    def _without(self, items: Array) -> "Events":
+        return self._subset(np.flatnonzero(~np.isin(self.item, items)))
 
 
 Container = TypeVar("Container", Baskets, Ratings, Links, Events)

@@ -69,8 +69,8 @@ def read_events(
             names = names if log.items.names is None else None
         if names is not None or name_column is not None:
             log = replace(log, items=with_names(log.items, names, encoding, name_column))
-        if (unwanted := ignored(log.items, log.item, ignore)) is not None:
-            log = replace(log._subset(np.flatnonzero(~unwanted)), reading=log.reading)
+        if len(unwanted := ignored(log.items, ignore)):
+            log = replace(log._without(unwanted), reading=log.reading.ignoring(log.items.take(unwanted)))
     if log is data and not notes:
         return log
     return replace(log, reading=log.reading.finding(repr(log)[1:-1], log.time).noting(notes, data, names))

@@ -89,15 +89,13 @@ def with_names(items: Vocabulary, names: Any, encoding: str | None, column: Colu
     return replace(named, other_ids=others, other_names=tuple(found[key] for key in others))
 
 
-def ignored(items: Vocabulary, item: Array, ignore: Ids | None) -> Array | None:
-    """Mark the entries of `item` whose id or name is in `ignore`, or return None if there are none."""
+def ignored(items: Vocabulary, ignore: Ids | None) -> Array:
+    """Return the positions, ascending, of the items whose id or name is in `ignore`."""
     matches = {spelling(value): items.matching(value) for value in as_list(() if ignore is None else ignore)}
     if unknown := [text for text, positions in matches.items() if not positions]:
         warn(Remark(f"Was told to ignore {counted(len(unknown), 'item')} that the data lacks", examples(unknown)))
-    if not any(matches.values()):
-        return None
-    unwanted = np.isin(item, [at for positions in matches.values() for at in positions])
-    if unwanted.all():
+    unwanted = np.unique(np.array([at for positions in matches.values() for at in positions], np.int32))
+    if len(unwanted) == len(items):
         raise NoDataError(f"{option('ignore')} lists every item, so no data is left.")
     return unwanted
 

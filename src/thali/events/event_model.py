@@ -82,7 +82,7 @@ class EventModel(Model[EventRecord]):
         del log
 
         def build(run: Run) -> EventRecord:
-            run.fact("order", "by time" if clock.period else "by position" if clock.ordered else "none")
+            run.fact("order", "none" if not clock.ordered else "by time" if clock.period else "by position")
             if clock.period:
                 run.fact("period", f"{clock.period / 86_400:.3g} days" if coding.is_dated else clock.period)
             evidence, learned = train(
@@ -228,8 +228,10 @@ class EventModel(Model[EventRecord]):
         They count at once, in histories and in trends. The table may lack the optional columns: without times, its
         events happened at the end of the log. How items go together is learned only by a fit.
         """
-        record = self._record
-        users, items, history = intake.joined_history(read_events(new_events), record, self._assortment)
+        record, log = self._record, read_events(new_events)
+        if len(fees := np.flatnonzero(log.items.positions_in(Vocabulary(self._account.reading.ignored)) >= 0)):
+            log = log._without(fees)
+        users, items, history = intake.joined_history(log, record, self._assortment)
         with Workers(self.n_jobs) as workers:
             evidence = recounted(record.evidence, history, len(items), workers)
         variety = record.variety.extended(len(items))

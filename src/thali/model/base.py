@@ -119,6 +119,7 @@ class Model(Generic[Record]):
         with blaming("table"):
             (items,) = read_side_tables({"item_features": (table, self._listed_ids)}, categorical, like=self._table())
         assert items is not None
+        items = _without_ignored(items, self._account.reading)
         return self._with_record(self._record_with(items), tables={"items": items})
 
     def save(self, path: PathLike) -> None:
@@ -154,7 +155,8 @@ class Model(Generic[Record]):
             record = train(run)
         now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
         account = replace(run.account, reading=reading, notes=tuple(map(stored, notes)), fitted_at=now)
-        self._fitted = Fitted(record, account, {side: table for side, table in tables.items() if table is not None})
+        kept = {side: _without_ignored(table, reading) for side, table in tables.items() if table is not None}
+        self._fitted = Fitted(record, account, kept)
         return self
 
     def _with_record(
@@ -243,3 +245,8 @@ class Model(Generic[Record]):
         from sklearn.utils import InputTags, Tags, TargetTags  # only scikit-learn calls this
 
         return Tags(estimator_type=None, target_tags=TargetTags(required=False), input_tags=InputTags(string=True))
+
+
+def _without_ignored(table: SideTable, reading: Reading) -> SideTable:
+    """A fee that was left out of the data has no sales, so its row would make it a new product."""
+    return table.without(Vocabulary(reading.ignored)) if reading.ignored else table

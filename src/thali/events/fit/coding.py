@@ -8,11 +8,11 @@ from thali.data.containers import Events
 from thali.data.ids import Vocabulary, as_list, is_one
 from thali.errors import InputError, examples, option, shown, warn
 from thali.events.queries.evidence.outliers import ordinary, without_stray_dates
-from thali.events.queries.intake import history_of, seconds
+from thali.events.queries.intake import history_of
 from thali.events.record.coding import Coding
 from thali.events.record.evidence import Clock
 from thali.events.record.history import History
-from thali.learning.rewinding import period
+from thali.learning.rewinding import as_numbers, has_dates, period
 
 _LEAST_RETURNING = 0.05  # of users: with fewer who have a second step, steps cannot teach what comes next
 _LEAST_IN_BASKETS = 0.1  # of events
@@ -24,13 +24,13 @@ def first_history(log: Events, goal: Any) -> tuple[History, Clock, Coding]:
     sizes, owners = np.diff(starts), log.user[starts[:-1]]
     returning = np.bincount(owners[owners >= 0]) > 1
     has_steps = returning.mean() >= _LEAST_RETURNING or returning.sum() >= 1000
-    times = None if log.time is None else seconds(log.time)
-    is_timed = has_steps and times is not None and np.ptp(times[starts[:-1]]) > 0
+    times = None if log.time is None else as_numbers(log.time)
+    is_timed = times is not None and np.ptp(times[starts[:-1]]) > 0
     coding = Coding(
         *_kinds(log, goal),
         has_steps=bool(has_steps),
         has_baskets=bool(has_steps and sizes[sizes > 1].sum() >= _LEAST_IN_BASKETS * len(log)),
-        is_dated=log.time is not None and log.time.dtype.is_temporal(),
+        is_dated=log.time is not None and has_dates(log.time),
         typical_weight=0.0 if log.weight is None or not np.ptp(log.weight) else float(np.median(log.weight)),
     )
     clock = Clock(bool(has_steps and log.position is not None), 0.0, 0.0)
@@ -38,9 +38,9 @@ def first_history(log: Events, goal: Any) -> tuple[History, Clock, Coding]:
     if is_timed:
         length = period(history.time[history.opens & ordinary(history)])
         history = without_stray_dates(history, length)
-        clock = Clock(True, length, float(history.time.max()))
-    elif not has_steps and (log.time is not None or log.position is not None):
-        warn("Hardly any user has a second basket, so the log's order was not used: there are no trends or sequences.")
+        clock = Clock(bool(has_steps), length, float(history.time.max()))
+    if not has_steps and (is_timed or log.position is not None):
+        warn("Hardly any user has a second basket, so lists go by what is taken together, and not by what comes next.")
     n_guests = history.n_people - len(log.users)
     return history.take(np.roll(np.arange(history.n_people), -n_guests)) if n_guests else history, clock, coding
 

@@ -77,10 +77,10 @@ class _LogSteps:
 def rewinds(history: History, clock: Clock, has_baskets: bool, most: int, rng: np.random.Generator) -> list[Rewind]:
     """Return states of the log, earliest first. If it has no order, each needs its own tables: there are at `most`."""
     steps = _LogSteps(history)
-    if clock.period:
+    if clock.own_period:
         found = _by_time(steps, clock, QUESTIONS / (1 + _CARTS * has_baskets + _ABSENT / 2), rng)
     else:
-        found = _by_position(steps, rng) if clock.ordered else _at_random(steps, most, rng)
+        found = _by_position(steps, rng) if clock.ordered else _at_random(steps, clock.now, most, rng)
     states = [state for state in found if len(state.lessons.next.indices)] or [_as_it_stands(steps, clock, rng)]
     return [state._replace(lessons=_varied(state.lessons, has_baskets, rng)) for state in states]
 
@@ -147,7 +147,7 @@ def _by_position(steps: _LogSteps, rng: np.random.Generator) -> Iterator[Rewind]
         yield Rewind(steps.events(is_past), 0.0, steps.lessons(people[has], asked, asked, np.zeros(len(asked))))
 
 
-def _at_random(steps: _LogSteps, most: int, rng: np.random.Generator) -> Iterator[Rewind]:
+def _at_random(steps: _LogSteps, now: float, most: int, rng: np.random.Generator) -> Iterator[Rewind]:
     """Hide a random part of some people's goal steps. Any of those might have been the next."""
     history, asked = steps.history, 0
     draws = rng.random(len(steps.goals))
@@ -165,8 +165,8 @@ def _at_random(steps: _LogSteps, most: int, rng: np.random.Generator) -> Iterato
         else:
             keys, counts = np.unique(pack(seats, answers.indices), return_counts=True)
             answers = Rows.from_keys(keys, len(people), (counts / np.bincount(seats)[keys >> 32]).astype(np.float32))
-        questions, weights = Questions.about(history.where(keep), people, 0.0), np.tile([1.0, 0.0], (len(people), 1))
-        yield Rewind(keep, 0.0, Lessons(questions, answers, Rows.empty(len(people)), weights))
+        questions, weights = Questions.about(history.where(keep), people, now), np.tile([1.0, 0.0], (len(people), 1))
+        yield Rewind(keep, now, Lessons(questions, answers, Rows.empty(len(people)), weights))
         if (asked := asked + len(people)) >= QUESTIONS * 0.9:
             return
 

@@ -51,7 +51,7 @@ def _promise(record: EventRecord, item: int, repeats: int) -> Array:
         nearness[table.indices[pairs]] += weights / max(weights.max(initial=0), 1e-20)
     nearness[item] = 10 * (evidence.has_repeats and repeats != NEVER)
     weights = (nearness + np.float32(nearness.mean() / 2 + 1e-6))[history.item]
-    if evidence.clock.period:
+    if evidence.clock.own_period:
         weights *= decay(evidence.clock.now - history.time, _MEMORY * evidence.clock.period)
     sums = np.bincount(history.items.owners(), weights, history.n_people)
     return sums if record.knows_soon else sums / np.sqrt(history.items.sizes + 1)

@@ -26,6 +26,7 @@ from thali.events.record.coding import Coding
 from thali.events.record.columns import KINDS
 from thali.events.record.fitted import EventRecord
 from thali.events.record.history import History
+from thali.learning.rewinding import as_numbers, has_dates
 from thali.numerics.arrays import Array, single
 from thali.numerics.keys import run_starts
 
@@ -138,16 +139,8 @@ def moment(at: Any, record: EventRecord) -> float:
 
 
 def _on_clock(times: pl.Series, record: EventRecord, what: str) -> Array:
-    values = seconds(times)
-    if times.dtype.is_temporal() != record.coding.is_dated or not np.isfinite(values).all():
+    values = as_numbers(times)
+    if has_dates(times) != record.coding.is_dated or not np.isfinite(values).all():
         wanted = "dates, such as '2026-01-31'" if record.coding.is_dated else "numbers"
         raise InputError(f"{what} must be like the fitted log's times, which are {wanted}, but got {shown(times[0])}.")
     return values
-
-
-def seconds(times: pl.Series) -> Array:
-    """Return dates as seconds since 1970, and plain numbers as they are."""
-    values = times.to_physical().to_numpy().astype(np.float64)
-    if isinstance(times.dtype, pl.Datetime | pl.Duration):
-        return values / {"ms": 1e3, "us": 1e6, "ns": 1e9}[times.dtype.time_unit]
-    return values * 86_400 if times.dtype == pl.Date else values

@@ -140,7 +140,7 @@ def _products(embedding: Embedding, sources: Array, item: int) -> Array:
 
 def _habit(record: EventRecord, question: Questions, item: int, row: Array) -> str:
     count, gap, idle = (row[COLUMNS.index(f"own: {name}")] for name in ("count", "gap", "idle"))
-    coding, period, history = record.coding, record.evidence.clock.period, question.history
+    coding, period, history = record.coding, record.evidence.clock.own_period, question.history
     times = "once" if count == 1 else "twice" if count == 2 else f"{count:,.0f} times"
     text = f"You have taken it {times}"
     if not count:

@@ -98,11 +98,16 @@ class Activity:
 
 
 class Clock(NamedTuple):
-    """What order a log has. Without times, `period` is 0."""
+    """What order a log has. Where hardly anyone comes back, times give trends but put no history in order."""
 
     ordered: bool
-    period: float
+    period: float  # 0 without times
     now: float
+
+    @property
+    def own_period(self) -> float:
+        """The unit of ages within a history, or 0 if they are not used."""
+        return float(self.period * self.ordered)
 
 
 @dataclass(frozen=True, eq=False)

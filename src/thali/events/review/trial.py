@@ -12,9 +12,8 @@ from thali.data.ids import Vocabulary
 from thali.data.pairs import Pairs
 from thali.errors import InputError, counted, option, warn
 from thali.events.event_model import EventModel, Repeats
-from thali.events.queries.intake import seconds
 from thali.events.record.history import History
-from thali.learning.rewinding import decay
+from thali.learning.rewinding import as_numbers, decay
 from thali.numerics.arrays import Array, starts_of
 from thali.numerics.keys import find, pack, run_starts
 from thali.numerics.rows import Rows
@@ -101,7 +100,8 @@ class EventTrial(Trial):
         self.used = f"what {asked} took {'next' if self._is_one_step else 'besides'}"
         is_seen = is_repeat
         if self._clock.period and test.time is not None:
-            is_seen = is_seen & (seconds(test.time)[counts] <= self._history.time[self._history.starts[user + 1] - 1])
+            latest = self._history.time[self._history.starts[user + 1] - 1]
+            is_seen = is_seen & (as_numbers(test.time)[counts] <= latest)
         is_certain = not record.evidence.has_repeats or (self._clock.period and test.time is not None)
         self._was_trained_on = is_seen.mean() > 0.5 if is_certain else is_seen.all()
 

@@ -19,7 +19,7 @@ _BLOCK = 4_000_000  # events
 
 def activity_of(history: History, clock: Clock, n_items: int, workers: Workers) -> Activity:
     half_lives = _HALF_LIVES_IN_PERIODS * clock.period if clock.period else _HALF_LIVES_IN_STEPS
-    rates = (np.log(2) / half_lives * clock.ordered).astype(np.float32)
+    rates = (np.log(2) / half_lives * _has_trends(clock)).astype(np.float32)
 
     counts = ordinary(history)
     counted = history if counts.all() else history.where(counts)
@@ -54,7 +54,7 @@ def _columns(sums: Array, oldest: Array, latest: Array, clock: Clock) -> dict[st
 
     per_period = 1 / clock.period if clock.period else 0.0
     decayed = [name for name in ITEM_COLUMNS if name.startswith(("trend", "first takers"))]
-    return {name: relative(sums[lane]) * clock.ordered for lane, name in enumerate(decayed)} | {
+    return {name: relative(sums[lane]) * _has_trends(clock) for lane, name in enumerate(decayed)} | {
         "people": people,
         "share of people": relative(people),
         "share": relative(goals),
@@ -68,6 +68,10 @@ def _columns(sums: Array, oldest: Array, latest: Array, clock: Clock) -> dict[st
         "place": shrunk(sums[sums_of.PLACE], people) * clock.ordered,
         "goal share": shrunk(sums[sums_of.GOAL_PEOPLE], people),
     }
+
+
+def _has_trends(clock: Clock) -> bool:
+    return clock.ordered or clock.period > 0
 
 
 def _takers(history: History, counts: Array) -> Rows:

@@ -85,7 +85,7 @@ class Candidates:
             np.empty(room, np.int32), np.empty((room, VOTES), np.float32), np.empty((count, VOTES), np.float32),
         )  # fmt: skip
         takers = activity.takers.starts, activity.takers.indices, activity.takers.data
-        crowd = evidence.history, takers, activity.rarity, clock.ordered, float(clock.period), float(clock.now)
+        crowd = evidence.history, takers, activity.rarity, clock.ordered, clock.own_period, float(clock.now)
         neighbours, carts = (tables.by_people, tables.by_order, tables.by_basket), questions.carts
         picked = carts.starts, carts.indices
         shortlist(neighbours, crowd, activity.popularity, questions.person, own, picked, wanted, _room(evidence), found)
@@ -159,7 +159,7 @@ def _read_histories(evidence: Snapshot, questions: Questions) -> Own:
     )  # fmt: skip
     room = np.zeros(evidence.n_items, np.int32), *np.empty((2, LANES), np.float32)
     _own.read_histories(
-        questions.history, questions.first, questions.stop, questions.now, (clock.ordered, float(clock.period)),
+        questions.history, questions.first, questions.stop, questions.now, (clock.ordered, clock.own_period),
         evidence.activity.log_popularity, own, room,
     )  # fmt: skip
     own.person[:, PERSON_COLUMNS.index("cart")] = questions.carts.sizes
