@@ -5,10 +5,13 @@ QUICK = tests/test_quick.py tests/data
 # Tests that run no kernel of their own.
 NO_KERNELS = tests/cli tests/cluster tests/media tests/report tests/serve tests/test_docs.py tests/test_quick.py
 
-.PHONY: demo test test-bounds test-lowest test-newest check benchmarks
+.PHONY: demo examples test test-bounds test-lowest test-newest check benchmarks
 
 demo: .venv-demo/ready
 	.venv-demo/bin/thali demo
+
+examples: .venv-demo/ready
+	.venv-demo/bin/python -m thali.data.samples
 
 test: .venv/ready
 	.venv/bin/$(PYTEST) $(ARGS)

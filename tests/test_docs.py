@@ -25,13 +25,8 @@ def blocks(page):
 @pytest.mark.filterwarnings("ignore::thali.DataWarning")  # examples show what a newcomer types
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: str(page.relative_to(ROOT)))
 def test_examples_run(page, tmp_path):
+    samples.write_examples(tmp_path)
     with contextlib.chdir(tmp_path):
-        samples.made_up_orders().write_csv("orders.csv")
-        samples.made_up_products().write_csv("products.csv")
-        samples.made_up_events().write_csv("events.csv")
-        samples.made_up_ratings().write_csv("ratings.csv")
-        samples.made_up_films().write_csv("films.csv")
-        samples.made_up_friendships().write_csv("edges.csv")
         names = {}
         for language, code in blocks(page):
             if language == "python":

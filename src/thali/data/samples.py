@@ -1,5 +1,8 @@
 """Made-up data with readable names and planted structure, for the demo, the docs and the tests."""
 
+from collections.abc import Callable
+from pathlib import Path
+
 import numpy as np
 import polars as pl
 
@@ -110,3 +113,18 @@ def made_up_friendships(n_people: int = 180, seed: int = 0) -> pl.DataFrame:
     source, target = np.nonzero(np.triu(rng.random(chance.shape) < chance, 1))
     people = np.array(_people(n_people))
     return pl.DataFrame({"source": people[source], "target": people[target]})
+
+
+def write_examples(folder: Path) -> None:
+    """Write the files that the guides' examples read."""
+    tables: dict[str, Callable[[], pl.DataFrame]] = {
+        "orders": made_up_orders, "products": made_up_products, "events": made_up_events,
+        "ratings": made_up_ratings, "films": made_up_films, "edges": made_up_friendships,
+    }  # fmt: skip
+    folder.mkdir(exist_ok=True)
+    for name, make in tables.items():
+        make().write_csv(folder / f"{name}.csv")
+
+
+if __name__ == "__main__":
+    write_examples(Path("examples"))
