@@ -106,3 +106,10 @@ def test_categories_sharpen_the_dial(as_flags):
     told.extended(410).check(410)
     options = ListOptions(10, None, 0.5)
     assert mean_likeness(pick(scores, options, told), table) < 0.7 * mean_likeness(pick(scores, options, blind), table)
+
+
+def test_a_boost_of_zero_sends_an_item_below_negative_cosines(club):
+    nearest = club.similar("Red Dust")["item"][0]
+    lists = club.similar("Red Dust", n=1000, boost={nearest: 0})
+    assert lists["score"].min() < 0
+    assert lists["item"][-1] == nearest

@@ -101,7 +101,7 @@ def _least(starts: Array, values: Array) -> Array:
 
 def _as_logs(scores: Array) -> Array:
     """Scores of about zero or less keep their order, below all others."""
-    return single(np.log(np.maximum(scores, _LEAST_LINEAR)) + np.minimum(scores / _LEAST_LINEAR - 1, 0))
+    return single(np.log(np.maximum(scores, _LEAST_LINEAR)) - np.log(np.maximum(2 - scores / _LEAST_LINEAR, 1)))
 
 
 def _picked(merits: Array, starts: Array, items: Array | None, options: ListOptions, variety: Variety) -> Rows:
