@@ -80,7 +80,7 @@ def evaluate(
     if test is None:
         parts = task.trial.parts(data, plan, rng)
     else:
-        parts = iter([(data, task.read(test, **task.trial.reading_like(data)))])
+        parts = iter([(data, task.read(test, **data.reading.again() | task.trial.reading_like(data)))])
     results: list[dict[str, Scores]] = []
     for train, held_out in parts:
         scores, trial = {}, None

@@ -229,6 +229,7 @@ def test_events_from_a_log_to_lists_updates_and_forgetting(run, write):
     assert run("update log.thali new.csv -o log.thali").status == 0
     assert run("recommend log.thali zed --repeats only").frame["item"].to_list() == ["tea"]
     write(f"{ann}\n{bob}\n", "leavers.txt")
+    assert run("forget log.thali nobody -o log.thali").status == 1
     assert run("forget log.thali leavers.txt zed -o log.thali").status == 0
     assert set(model.users_) - set(thali.load("log.thali").users_) == {ann, bob}
     assert not any(f'"{user}"'.encode() in Path("log.thali").read_bytes() for user in (ann, bob, "zed"))

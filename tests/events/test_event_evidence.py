@@ -78,7 +78,10 @@ def test_own_and_item_columns_are_the_logs_counts(orders, store):
     for item, count, idle, oldest in own.agg(pl.len(), idle=pl.min("age"), oldest=pl.max("age")).iter_rows():
         found = [columns[f"own: {name}"][store.items_.index(item)] for name in ("count", "idle", "gap")]
         assert found == pytest.approx([count, idle, (oldest - idle) / max(count - 1, 1)], abs=1e-4)
-    items = ages.group_by("item").agg(pl.n_unique("user"), trend=(0.125 ** pl.col("age")).sum())
+    items = ages.group_by("item").agg(
+        pl.n_unique("user"), trend=(0.125 ** pl.col("age")).sum(), slow=(0.5 ** (pl.col("age") / 1.5)).sum()
+    )
+    items = items.with_columns(pl.col("trend") + 20 * pl.col("slow") / pl.sum("slow"))
     items = items[[items["item"].index_of(item) for item in store.items_]]
     assert columns["item: people"].tolist() == items["user"].to_list()
     assert np.allclose(columns["item: trend 3"], items["trend"] / items["trend"].mean(), atol=1e-3)

@@ -104,7 +104,18 @@ def test_new_users_and_items_count_at_once(store):
 def test_an_update_does_not_bring_back_an_ignored_item():
     model = thali.EventModel().fit(thali.read_events({"user": [1, 1, 2], "item": list("xPy")}, ignore=["P"]))
     assert model.updated([(1, "P"), (3, "z")]).items_ == ("x", "y", "z")
-    assert_frame_equal(model.updated([(1, "P")]).recommend(1), model.recommend(1))
+
+
+def test_one_late_event_does_not_take_over_what_is_trending(orders, store):
+    late = store.updated([{"user": "user 5", "item": "rare 1", "time": orders["time"].max() + datetime.timedelta(90)}])
+    assert late.trending()["probability"][0] < 0.3
+
+
+@pytest.mark.parametrize(("more", "count"), [({"basket": ["a", "b"]}, 4), ({"position": [1, 2]}, 4), ({}, 2)])
+def test_new_baskets_on_a_users_last_day_stay_apart(more, count):
+    model = thali.EventModel().fit({"user": [1, 1, 2, 2], "item": list("xxxy"), "time": [1, 2, 1, 2]})
+    later = model.updated({"user": [1, 1], "item": ["x", "x"], "time": [2, 2]} | more)
+    assert later._record.evidence.history.take(np.array([0])).opens.sum() == count
 
 
 def test_updating_a_log_of_positions_adds_at_the_end(walker):
@@ -135,6 +146,7 @@ def test_an_unsold_item_borrows_from_its_kind(store):
     assert (store.audience("new 0")["user"].str.extract(r"(\d+)").cast(int) % 4 == 0).all()
     assert len(set(store.recommend_for([], cart=["new 0"])["item"]) & aisle) >= 5
     assert store.explain("user 4", "new 0")["reason"].str.starts_with("It is new, and like item").any()
+    assert store.recommend_for(["new 0", "chips"], repeats="only")["item"].to_list() == ["chips"]
     assert "new 0" in store.updated([("user 4", "new 0")]).items_
 
 

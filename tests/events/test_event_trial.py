@@ -25,6 +25,15 @@ def test_short_sessions_fall_back_to_their_last_event(walks):
         assert len(thali.split(thali.read_events(sessions))[1]) == 500
 
 
+@pytest.mark.filterwarnings("ignore:Hardly any user")
+def test_customers_who_never_return_lose_part_of_their_one_order(orders):
+    log = thali.read_events(orders.head(1500).with_columns(user="basket"))
+    train, test = thali.split(log)
+    assert len(set(test.users) & set(train.users)) > 0.9 * len(test.users)
+    scores = dict(thali.evaluate(thali.EventModel(), log).filter(metric="ndcg@10")["model", "value"].rows())
+    assert scores["EventModel"] > scores["best sellers"]
+
+
 def test_baselines_and_metrics_by_hand():
     model = thali.EventModel().fit({"user": [1, 1, 1, 2, 2, 3], "item": list("bbaaca"), "time": [1, 2, 3, 1, 2, 3]})
     later = thali.read_events({"user": [1, 1, 9], "item": list("bca"), "time": [4, 5, 4]})

@@ -154,7 +154,8 @@ def update(
         raise InputError("Give a FILE of new data, or one table of the items or nodes that are listed, or both.")
     if file is not None:
         reader = question.checked(reader, (*READING, *task.reader_options, "names", "name_column"))
-        data = _read(task, file, reader | task.trial.reading_like(model=model))
+        data = model._read(file, **reader)
+        _say(data.reading.facts)
         model = question(data, **with_data, **codes if with_data else {})
     for table in tables.values():
         model = model.with_items(table, **codes)
@@ -169,7 +170,8 @@ def forget(
 ) -> None:
     """Remove people from a model, with no refit."""
     question = Question(model_file, "without")
-    question(question.ids(users)).save(output)
+    ids = question.ids(users)
+    question(ids[0] if len(ids) == 1 else ids).save(output)  # a lone unknown id is an error
     note(f"Wrote {output}")
 
 

@@ -72,12 +72,10 @@ def report(
     reader: Annotated[Given, Flags(*ANY_READER)],
 ) -> None:
     """Write one page on what a model learned."""
-    from thali.review.trial import read_for
-
     only_with(reader, test, "--test")
     question = Question(model_file, "info")
     question.checked(reader, READING + question.task.reader_options)
-    thali.report.write(question.model, output, test=None if test is None else read_for(question.model, test, **reader))
+    thali.report.write(question.model, output, test=None if test is None else question.model._read(test, **reader))
     note(f"Wrote {output}")
 
 

@@ -21,7 +21,7 @@ from thali.cluster.dataset import ParquetDataset, Piece, is_parquet
 from thali.cluster.shards import Shards
 from thali.data.baskets import read_baskets
 from thali.data.containers import Baskets, Ratings, Reading
-from thali.data.ids import Vocabulary, id_series
+from thali.data.ids import Vocabulary, as_list, id_series
 from thali.data.names import ignored, name_role, with_names
 from thali.data.ratings import read_ratings
 from thali.data.tables.sheet import FrameSheet
@@ -85,7 +85,8 @@ def _shard(cluster: Cluster, data: Any, reader: Callable[..., Any]) -> Sharded:
         warn("The data is not a Parquet data set, so this machine read all of it before sharing it out.")
     names = options.get("names") if name_role(options.get("names")).given is False else None
     options["names"] = options.get("names") if names is None else False
-    ignore = options.pop("ignore", ()) if reader is read_baskets else ()  # no one piece knows every item and name
+    ignore = options.pop("ignore", None) if reader is read_baskets else None  # no one piece knows every item and name
+    fees = as_list(() if ignore is None else ignore)
     count = max(math.ceil(n_rows / _SHARD_ROWS), min(cluster.cores, 1 + n_rows // 1000))
     dealt = [
         cluster.submit(_deal, piece, number, reader, options, count, results=count + 1)
@@ -99,7 +100,7 @@ def _shard(cluster: Cluster, data: Any, reader: Callable[..., Any]) -> Sharded:
         raise NoDataError(f"{data.path} holds no data: it has no complete row.")
     with collect_notes() as item_notes:
         items = with_names(items, names, options.get("encoding"), options.get("name_column"))
-        unwanted = ignored(items, ignore)
+        unwanted = ignored(items, fees)
     dropped, items = items.take(unwanted), items.take(np.delete(np.arange(len(items)), unwanted))
     shared = [reader, cluster.ray.put(items), list(map(str, dropped))]
     built = [cluster.submit(_build, *shared, *(hands[at] for hands in dealt), results=2) for at in range(count)]
@@ -118,7 +119,7 @@ def _shard(cluster: Cluster, data: Any, reader: Callable[..., Any]) -> Sharded:
         rows=Shards(cluster, [rows for (rows, _), _ in shards], starts_of([found.n_rows for found in summaries])),
         items=items,
         item_counts=np.sum([found.item_counts for found in summaries], axis=0),
-        reading=replace(earlier, facts=facts).ignoring(dropped).noting(notes + item_notes, names),
+        reading=replace(earlier, facts=facts).ignoring(fees, dropped).noting(notes + item_notes, names),
         fingerprint=[found.fingerprint for found in summaries],
         users=users,
     )

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from thali.data.containers import Baskets, Reading, compact
-from thali.data.ids import Ids
+from thali.data.ids import Ids, as_list
 from thali.data.layouts.choice import LAYOUTS, Layout, from_sheet
 from thali.data.layouts.entries import Entries
 from thali.data.layouts.one_hot import from_matrix
@@ -64,15 +64,16 @@ def read_baskets(
             }
             sheet = open_sheet(data, roles=roles, sep=sep, encoding=encoding, query=query, merge_case=merge_case)
             entries = from_matrix(data) if is_sparse(data) else from_sheet(sheet, roles, layout, header, day_first)
-            baskets = replace(_assemble(entries), reading=Reading.of(data, entries.facts))
+            baskets = replace(_assemble(entries), reading=Reading.of(data, entries.facts, roles, day_first))
             if sheet.is_file and not sheet.is_piece and len(baskets.sets.indices) == len(baskets) >= 20:
                 text = f"{sheet.name}: every basket has one item, which shows nothing of what goes together"
                 warn(Remark(text, remedy=f"If that is not so, give {option('basket')} or {option('sep')}."))
             names = names if baskets.items.names is None else None
         if names is not None or name_column is not None:
             baskets = replace(baskets, items=with_names(baskets.items, names, encoding, name_column))
-        if len(unwanted := ignored(baskets.items, ignore)):
-            reading = baskets.reading.ignoring(baskets.items.take(unwanted))
+        if fees := as_list(() if ignore is None else ignore):
+            unwanted = ignored(baskets.items, fees)
+            reading = baskets.reading.ignoring(fees, baskets.items.take(unwanted))
             baskets = replace(baskets._with_entries(~np.isin(baskets.sets.indices, unwanted)), reading=reading)
     if baskets is data and not notes:
         return baskets

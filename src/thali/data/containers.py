@@ -11,8 +11,9 @@ from typing import Any, Self, TypeVar
 import numpy as np
 import polars as pl
 
-from thali.data.ids import Id, Vocabulary
+from thali.data.ids import Id, Vocabulary, spelling
 from thali.data.tables.databases import is_url
+from thali.data.tables.roles import Remembered, Roles
 from thali.errors import Note, counted, stored
 from thali.numerics.arrays import Array, starts_of
 from thali.numerics.keys import run_starts
@@ -28,12 +29,20 @@ class Reading:
 
     facts: dict[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
-    ignored: tuple[Id, ...] = ()  # items that neither an item table nor an update may bring back
+    choices: tuple[tuple[str, str | bool], ...] = ()  # the reader's options that say what the columns are
+    ignored: tuple[str, ...] = ()  # items that neither an item table nor an update may bring back
 
     @classmethod
-    def of(cls, data: Any, facts: dict[str, str]) -> Self:
+    def of(cls, data: Any, facts: dict[str, str], roles: Roles, day_first: bool | None) -> Self:
         is_file = isinstance(data, str | os.PathLike) and not is_url(data)
-        return cls({"file": Path(data).name} | facts if is_file else facts)
+        given = {name: role.given for name, role in roles.items() if name != "names"} | {"day_first": day_first}
+        choices = tuple((name, value) for name, value in given.items() if isinstance(value, str | bool))
+        return cls({"file": Path(data).name} | facts if is_file else facts, choices=choices)
+
+    def again(self) -> dict[str, Any]:
+        """Return the options with which a reader takes more data of the same kind, such as the next day's export."""
+        options = {name: Remembered(value) if isinstance(value, str) else value for name, value in self.choices}
+        return options | ({"ignore": list(map(Remembered, self.ignored))} if self.ignored else {})
 
     def finding(self, size: str, time: pl.Series | None) -> Self:
         """Add how much was read and, if the times are dates or Unix times, the last date."""
@@ -44,8 +53,10 @@ class Reading:
         dated = {"last date": last.isoformat()[:10]} if isinstance(last, date) else {}
         return replace(self, facts=self.facts | {"read": size} | dated)
 
-    def ignoring(self, items: Iterable[Id]) -> Self:
-        return replace(self, ignored=(*self.ignored, *items))
+    def ignoring(self, ignore: list[Id], found: Vocabulary) -> Self:
+        """Add what a caller asked to ignore, and the ids that were found for it."""
+        texts = map(spelling, [*self.ignored, *ignore, *found])
+        return replace(self, ignored=tuple(dict.fromkeys(texts)))
 
     def noting(self, notes: Iterable[Note], *inputs: object) -> Self:
         """Add the notes on some inputs, any of which may be a path."""
@@ -296,9 +307,6 @@ class Events:
         return Events(
             user=user, item=item, users=users, items=items, baskets=self.baskets, event=event, kinds=kinds, **columns
         )
-
-    def _without(self, items: Array) -> "Events":
-        return self._subset(np.flatnonzero(~np.isin(self.item, items)))
 
 
 Container = TypeVar("Container", Baskets, Ratings, Links, Events)

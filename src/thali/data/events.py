@@ -8,7 +8,7 @@ import polars as pl
 
 from thali.data.containers import Events, Reading
 from thali.data.event_columns import open_log, settle_baskets
-from thali.data.ids import Ids, Vocabulary
+from thali.data.ids import Ids, Vocabulary, as_list
 from thali.data.names import ignored, item_ids, name_role, named_by_column, with_names
 from thali.data.tables import headers
 from thali.data.tables.roles import Column, Columns, Role
@@ -63,14 +63,16 @@ def read_events(
             sheet = open_sheet(data, roles=roles, sep=sep, encoding=encoding, query=query, merge_case=merge_case)
             table = open_log(sheet, roles, header)
             log = _from_table(table, day_first)
-            log = replace(log, reading=Reading.of(data, table.facts()))
+            log = replace(log, reading=Reading.of(data, table.facts(), roles, day_first))
             del sheet, table
             log = _in_order(log)
             names = names if log.items.names is None else None
         if names is not None or name_column is not None:
             log = replace(log, items=with_names(log.items, names, encoding, name_column))
-        if len(unwanted := ignored(log.items, ignore)):
-            log = replace(log._without(unwanted), reading=log.reading.ignoring(log.items.take(unwanted)))
+        if fees := as_list(() if ignore is None else ignore):
+            unwanted = ignored(log.items, fees)
+            reading = log.reading.ignoring(fees, log.items.take(unwanted))
+            log = replace(log._subset(np.flatnonzero(~np.isin(log.item, unwanted))), reading=reading)
     if log is data and not notes:
         return log
     return replace(log, reading=log.reading.finding(repr(log)[1:-1], log.time).noting(notes, data, names))

@@ -226,6 +226,11 @@ class Vocabulary:
         unused = dict(zip(self.other_ids, self.other_names, strict=True))
         return joined.named(other._name_of_id() | unused | self._name_of_id())
 
+    def joined_by(self, other: "Vocabulary") -> "Vocabulary":
+        """Like `extended`, for the ids of new data, where a name stands for its id as it does in a query."""
+        is_name = (other.positions_in(self) < 0) & (self.encode(other.ids) >= 0)
+        return self.extended(other.take(np.flatnonzero(~is_name)))
+
     def positions_in(self, other: "Vocabulary") -> Array:
         """Return where each of these ids stands in `other`, or -1."""
         return other.positions(list(self._positions))

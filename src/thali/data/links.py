@@ -70,7 +70,8 @@ def read_links(
     relations = f", {counted(len(links.relations), 'relation')}" if links.relations else ""
     facts = table.facts() | {"graph": kind + relations}
     times = links.time if links.contacts is None else links.contacts.time
-    return replace(links, reading=Reading.of(data, facts).finding(repr(links)[1:-1], times).noting(notes, data, names))
+    reading = Reading.of(data, facts, roles, day_first).finding(repr(links)[1:-1], times)
+    return replace(links, reading=reading.noting(notes, data, names))
 
 
 def _named(links: Links, names: Any, encoding: str | None, column: Columns) -> Links:

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from thali.data.ids import Ids, Vocabulary, as_list, spelling
+from thali.data.ids import Id, Vocabulary, as_list, spelling
 from thali.data.side import side_table
 from thali.data.tables import headers
 from thali.data.tables.delimited import DelimitedSheet
-from thali.data.tables.roles import Column, Columns, Role
+from thali.data.tables.roles import Column, Columns, Remembered, Role
 from thali.data.tables.sources import is_file, open_sheet
 from thali.data.tables.table import Table
 from thali.data.tables.values import factorize, parse_numbers
@@ -89,12 +89,13 @@ def with_names(items: Vocabulary, names: Any, encoding: str | None, column: Colu
     return replace(named, other_ids=others, other_names=tuple(found[key] for key in others))
 
 
-def ignored(items: Vocabulary, ignore: Ids | None) -> Array:
+def ignored(items: Vocabulary, ignore: list[Id]) -> Array:
     """Return the positions, ascending, of the items whose id or name is in `ignore`."""
-    matches = {spelling(value): items.matching(value) for value in as_list(() if ignore is None else ignore)}
-    if unknown := [text for text, positions in matches.items() if not positions]:
+    matches = [items.matching(value) for value in ignore]
+    unknown = [value for value, found in zip(ignore, matches, strict=True) if not found]
+    if unknown := [spelling(value) for value in unknown if not isinstance(value, Remembered)]:
         warn(Remark(f"Was told to ignore {counted(len(unknown), 'item')} that the data lacks", examples(unknown)))
-    unwanted = np.unique(np.array([at for positions in matches.values() for at in positions], np.int32))
+    unwanted = np.unique(np.array([at for found in matches for at in found], np.int32))
     if len(unwanted) == len(items):
         raise NoDataError(f"{option('ignore')} lists every item, so no data is left.")
     return unwanted

@@ -57,9 +57,9 @@ def read_ratings(
             _note_odd_scale(sheet.name, ratings.rating)
         if ratings.items.names is None:
             ratings = replace(ratings, items=with_names(ratings.items, names, encoding, name_column))
-    reading = Reading.of(data, table.facts()).finding(repr(ratings)[1:-1], ratings.time)
+    reading = Reading.of(data, table.facts(), roles, day_first).finding(repr(ratings)[1:-1], ratings.time)
     facts = reading.facts | {"scale": f"{ratings.rating.min():g} to {ratings.rating.max():g}"}
-    return replace(ratings, reading=Reading(facts).noting(notes, data, names))
+    return replace(ratings, reading=replace(reading, facts=facts).noting(notes, data, names))
 
 
 def _note_odd_scale(source: str, rating: Array) -> None:

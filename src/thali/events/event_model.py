@@ -83,7 +83,7 @@ class EventModel(Model[EventRecord]):
 
         def build(run: Run) -> EventRecord:
             run.fact("order", "none" if not clock.ordered else "by time" if clock.period else "by position")
-            if clock.period:
+            if clock.own_period:
                 run.fact("period", f"{clock.period / 86_400:.3g} days" if coding.is_dated else clock.period)
             evidence, learned = train(
                 history, clock, LogShape(len(items), clock.ordered, coding.has_baskets), run, cluster
@@ -156,8 +156,10 @@ class EventModel(Model[EventRecord]):
         options, picked = self._options(arguments), self._cart(cart)
         offer = self._offer(options, repeats)
         with blaming("history"):
-            question, had = intake.newcomer(history, self._record, self._assortment, unknown)
+            question, had = intake.newcomer(history, self._read, self._record, self._assortment, unknown)
         barred = np.append(picked, had[(had >= self._assortment.n_sold) & (repeats == "never")])
+        if repeats == "only":  # an unsold item's stand-in has not been had
+            barred = np.append(barred, np.setdiff1d(question.history.item, had))
         return pl.DataFrame(self._chances(self._one_list(question, picked, barred, options, offer)))
 
     @list_query
@@ -211,8 +213,8 @@ class EventModel(Model[EventRecord]):
     def audience(self, item: Id, *, n: int = 10, repeats: Repeats = "mix") -> pl.DataFrame:
         """Return the users who are likeliest to take an item: user, probability.
 
-        With times, `probability` is the chance that they take it within the coming period, whose length `info` gives,
-        so it counts whether and how often they come back. Otherwise it is the chance for their next basket or event.
+        Where times show who comes back, `probability` is the chance that they take it within the coming period, whose
+        length `info` gives. Otherwise it is the chance for their next basket or event.
         """
         record, way = self._record, _way(repeats)
         check_value("n", n, int, least=0)
@@ -228,10 +230,8 @@ class EventModel(Model[EventRecord]):
         They count at once, in histories and in trends. The table may lack the optional columns: without times, its
         events happened at the end of the log. How items go together is learned only by a fit.
         """
-        record, log = self._record, read_events(new_events)
-        if len(fees := np.flatnonzero(log.items.positions_in(Vocabulary(self._account.reading.ignored)) >= 0)):
-            log = log._without(fees)
-        users, items, history = intake.joined_history(log, record, self._assortment)
+        record = self._record
+        users, items, history = intake.joined_history(self._read(new_events), record, self._assortment)
         with Workers(self.n_jobs) as workers:
             evidence = recounted(record.evidence, history, len(items), workers)
         variety = record.variety.extended(len(items))

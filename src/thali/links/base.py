@@ -98,7 +98,7 @@ class LinkBase(LinkQueries):
         It takes what `fit` takes. The new links count at once, and in a dated graph they move its clock on.
         """
         with blaming("new_links"):
-            record = with_links(self._record, new_links)
+            record = with_links(self._record, self._read(new_links))
         added = record.graph.n_links - self._record.graph.n_links + int(self._account.facts.get(_ADDED, 0))
         return self._with_record(record, tables=None, forgotten=None, **{_ADDED: str(added)})
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import datetime
+import re
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -50,7 +51,7 @@ class Model(Generic[Record]):
 
     A subclass is also a `@dataclass(kw_only=True, eq=False)`. Its `fit` reads the data and returns `self._fit(...)`,
     and its queries read `self._record`. The command, the server and the report see only its public methods, `_ids`,
-    `_table` and `_account`; the rest they get from its task's row in `thali.tasks`.
+    `_table`, `_account` and `_read`; the rest they get from its task's row in `thali.tasks`.
     """
 
     random_state: int = setting(0, least=0)
@@ -106,8 +107,12 @@ class Model(Generic[Record]):
 
         It is the MRR for baskets, minus the RMSE for ratings, the AUC for links and NDCG@10 for events.
         """
+        return task_of(self).trial.score(self, self._read(data))
+
+    def _read(self, data: Any, **options: Any) -> Any:
+        """Read more data as the fit's was read, but for any `options`."""
         task = task_of(self)
-        return task.trial.score(self, task.read(data, **task.trial.reading_like(model=self)))
+        return task.read(data, **self._account.reading.again() | options | task.trial.reading_like(model=self))
 
     def with_items(self, table: Any, *, categorical: Any = ()) -> Self:
         """Return a new model with this item table in place of the old one, with no refit: today's prices and stock.
@@ -173,7 +178,8 @@ class Model(Generic[Record]):
         """
 
         def kept(notes: tuple[str, ...]) -> tuple[str, ...]:
-            return tuple(note for note in notes if not any(str(one)[:60] in note for one in forgotten or ()))
+            quoted = {note: re.sub(r"^[^('\"]*", "", note) for note in notes}
+            return tuple(note for note in notes if not any(str(one)[:60] in quoted[note] for one in forgotten or ()))
 
         _, account, old = self._require_fit()
         reading = replace(account.reading, notes=kept(account.reading.notes))

@@ -9,7 +9,6 @@ from thali.data.features import Features
 from thali.data.files import PathLike
 from thali.data.ids import Id, Ids
 from thali.data.items import SideTable
-from thali.data.ratings import read_ratings
 from thali.data.side import read_side_tables
 from thali.errors import InputError, blaming, collect_notes, counted, warn
 from thali.model.run import Run
@@ -89,11 +88,14 @@ class RatingBase(RatingQueries):
         return with_features(record, *features)
 
     def _record_with(self, table: SideTable) -> RatingRecord:
-        record, old = self._record, self._table()
-        if old is not None:
-            is_delisted = (record.items.positions_in(old.ids) >= 0) & (record.items.positions_in(table.ids) < 0)
-            record = without_unrated(record, is_delisted)
-        return with_features(record, None, Features.of(table))
+        return with_features(self._without_delisted(self._record, table), None, Features.of(table))
+
+    def _without_delisted(self, record: RatingRecord, table: SideTable) -> RatingRecord:
+        """Drop the unrated items that the old table listed and this one does not."""
+        if (old := self._table()) is None:
+            return record
+        is_delisted = (record.items.positions_in(old.ids) >= 0) & (record.items.positions_in(table.ids) < 0)
+        return without_unrated(record, is_delisted)
 
     @property
     def users_(self) -> tuple[Id, ...]:
@@ -147,11 +149,9 @@ class RatingBase(RatingQueries):
         A new rating replaces the same user's old rating of the item. Side tables must list the old ids as well as
         the new, because what features mean is learned from the rows that have ratings.
         """
-        record, new = self._record, read_ratings(new_ratings)
+        record, new = self._record, self._read(new_ratings)
         levels = record.scale.encode_new(new.rating)
-        # A name stands for its item here, as in a query.
-        fresh = new.items.take(np.flatnonzero(record.items.encode(new.items.ids) < 0))
-        record = record.extended(record.users.extended(new.users), record.items.extended(fresh))
+        record = record.extended(record.users.extended(new.users), record.items.joined_by(new.items))
         users, items = new.users.positions_in(record.users)[new.user], record.items.encode(new.items.ids)[new.item]
         with Workers(self.n_jobs) as workers:
             record = with_ratings(record, users, items, levels, workers)
@@ -161,7 +161,8 @@ class RatingBase(RatingQueries):
         of_items = None
         if item_features is not None or user_features is not None:
             tables = {"user_features": (user_features, record.users), "item_features": (item_features, record.items)}
-            of_users, of_items = read_side_tables(tables, categorical)
+            of_users, of_items = read_side_tables(tables, categorical, like=self._table())
+            record = record if of_items is None else self._without_delisted(record, of_items)
             record = with_features(record, Features.of(of_users), Features.of(of_items or self._table()))
         users_held, items_held = counted(len(record.users), "user"), counted(len(record.items), "item")
         return self._with_record(

@@ -16,7 +16,6 @@ from thali.report import plots
 from thali.report.comparison import Comparison
 from thali.report.glossary import HEADINGS
 from thali.review.findings import Card
-from thali.review.trial import read_for
 from thali.tasks import task_of
 
 _MAP_SIZES = {"wide": (8.0, 5.6), "narrow": (3.6, 5.6)}  # in inches
@@ -31,7 +30,7 @@ def write(model: Model[Any], path: PathLike, *, test: Any = None) -> None:
     import_extra("matplotlib", "report")
     check_writable(path)
     task, account = task_of(model), model._account
-    comparison = None if test is None else Comparison.of(model, read_for(model, test))
+    comparison = None if test is None else Comparison.of(model, model._read(test))
     trial, findings = comparison and comparison.trial, task.findings.of(model)
     template = files("thali.report").joinpath("page.html").read_text(encoding="utf-8")
     page = jinja2.Template(template, autoescape=True, trim_blocks=True, lstrip_blocks=True).render(

@@ -15,7 +15,6 @@ from thali.report.glossary import metric_named
 from thali.report.layout import embed, groups
 from thali.review.findings import Findings
 from thali.review.metrics import reliability
-from thali.review.trial import read_for
 from thali.tasks import task_of
 
 if TYPE_CHECKING:
@@ -125,7 +124,7 @@ def plot_calibration(model: Model[Any], test: Any) -> "Figure":
     if not issubclass(kind := task_of(model).trial, StatesLiking):
         raise InputError(f"Calibration is plotted for rating models, and this is a {type(model).__name__}.")
     with warnings.catch_warnings(action="ignore", category=DataWarning):
-        trial = kind.of(model, None, read_for(model, test), 10, generator(0))
+        trial = kind.of(model, None, model._read(test), 10, generator(0))
     return calibration(trial, model)
 
 

@@ -17,7 +17,6 @@ from thali.numerics.rows import Rows
 from thali.numerics.streams import generator
 from thali.review.metrics import Scores
 from thali.review.splits import SplitPlan, split_rows
-from thali.tasks import task_of
 
 
 class Trial(ABC):
@@ -79,12 +78,6 @@ def given_lists(lists: Pairs, subjects: Vocabulary, items: Vocabulary, n: int) -
     rows = rows[np.argsort(owners[rows], kind="stable")]
     starts = starts_of(np.bincount(owners[rows], minlength=len(subjects)))
     return Rows(starts, items.encode(lists.items.ids)[lists.item[rows]]).head(n)
-
-
-def read_for(model: Model[Any], data: Any, **options: Any) -> Any:
-    """Read more data for a fitted model."""
-    task = task_of(model)
-    return task.read(data, **options | task.trial.reading_like(model=model))
 
 
 def quietly_measured(trial: Trial, model: Model[Any]) -> Scores:

@@ -15,6 +15,10 @@ Columns: TypeAlias = Column | Sequence[str | int]  # several, whose values toget
 _MOST_TITLE_ROWS = 30
 
 
+class Remembered(str):
+    """A column's name or an item's id that was given for a model's fit. Later data need not have it."""
+
+
 @dataclass(frozen=True)
 class Role:
     """What a reader wants a column for: the caller's choice, the usual names, and whether it can do without."""
@@ -22,6 +26,10 @@ class Role:
     given: Columns
     usual: Sequence[str]
     required: bool = False
+
+    def __post_init__(self) -> None:
+        if isinstance(self.given, Remembered):
+            vars(self).update(given=None, usual=(plain(self.given), *self.usual) if plain(self.given) else self.usual)
 
     @property
     def parts(self) -> list["Role"]:

@@ -13,22 +13,21 @@ from thali.events.record.coding import Coding
 from thali.events.record.evidence import Clock
 from thali.events.record.history import History
 from thali.learning.rewinding import as_numbers, has_dates, period
+from thali.numerics.arrays import Array
 
-_LEAST_RETURNING = 0.05  # of users: with fewer who have a second step, steps cannot teach what comes next
+_LEAST_RETURNING = 0.05  # of users
 _LEAST_IN_BASKETS = 0.1  # of events
 
 
 def first_history(log: Events, goal: Any) -> tuple[History, Clock, Coding]:
     """Decide how to read a log, and read it. Guests follow the users."""
     starts = log._steps()
-    sizes, owners = np.diff(starts), log.user[starts[:-1]]
-    returning = np.bincount(owners[owners >= 0]) > 1
-    has_steps = returning.mean() >= _LEAST_RETURNING or returning.sum() >= 1000
+    sizes, has_steps = np.diff(starts), people_return(log.user[starts[:-1]])
     times = None if log.time is None else as_numbers(log.time)
     is_timed = times is not None and np.ptp(times[starts[:-1]]) > 0
     coding = Coding(
         *_kinds(log, goal),
-        has_steps=bool(has_steps),
+        has_steps=has_steps,
         has_baskets=bool(has_steps and sizes[sizes > 1].sum() >= _LEAST_IN_BASKETS * len(log)),
         is_dated=log.time is not None and has_dates(log.time),
         typical_weight=0.0 if log.weight is None or not np.ptp(log.weight) else float(np.median(log.weight)),
@@ -38,11 +37,17 @@ def first_history(log: Events, goal: Any) -> tuple[History, Clock, Coding]:
     if is_timed:
         length = period(history.time[history.opens & ordinary(history)])
         history = without_stray_dates(history, length)
-        clock = Clock(bool(has_steps), length, float(history.time.max()))
+        clock = Clock(has_steps, length, float(history.time.max()))
     if not has_steps and (is_timed or log.position is not None):
         warn("Hardly any user has a second basket, so lists go by what is taken together, and not by what comes next.")
     n_guests = history.n_people - len(log.users)
     return history.take(np.roll(np.arange(history.n_people), -n_guests)) if n_guests else history, clock, coding
+
+
+def people_return(owners: Array) -> bool:
+    """Tell from each step's user whether enough have a second one to show what comes next."""
+    returning = np.bincount(owners[owners >= 0]) > 1
+    return bool(returning.mean() >= _LEAST_RETURNING or returning.sum() >= 1000)
 
 
 def _kinds(log: Events, goal: Any) -> tuple[Vocabulary, int]:

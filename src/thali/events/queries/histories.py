@@ -32,19 +32,22 @@ def with_cart(question: Questions, cart: Array, record: EventRecord) -> Question
     known = question.history.gathered(
         np.array([0, question.stop[0] - question.first[0]]), np.arange(question.first[0], question.stop[0])
     )
-    history = merged(known, listed_history(cart, record, question.now[0]), np.zeros(1, np.int64), by_time=False)
+    history = merged(known, listed_history(cart, record, question.now[0]), np.zeros(1, np.int64))
     return question._replace(history=history, first=history.starts[:1], stop=history.starts[1:])
 
 
-def merged(old: History, new: History, people: Array, *, by_time: bool) -> History:
-    """Add each new person's events to those of one of the old `people`: `by_time`, or else at the end."""
+def merged(old: History, new: History, people: Array, *, by_time: bool = False, joining: bool = False) -> History:
+    """Add each new person's events to those of one of the old `people`: `by_time`, or else at the end.
+
+    With `joining`, events at the time of an old step become part of it.
+    """
     owners = people[new.items.owners()]
     order = np.lexsort([new.time, owners]) if by_time else np.argsort(owners, kind="stable")
     new, owners = new.gathered(new.starts, order), owners[order]
     places = old.starts[owners + 1]
     if by_time and len(old.time):
         places = old.stops_at(owners, new.time)
-        joins = (places > old.starts[owners]) & (old.time[places - 1] == new.time)
+        joins = joining & (places > old.starts[owners]) & (old.time[places - 1] == new.time)
         new = new._replace(opens=new.opens & ~joins)
     starts = old.starts + starts_of(np.bincount(owners, minlength=old.n_people))
     columns = (

@@ -2,7 +2,7 @@
 
 import datetime
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -11,7 +11,6 @@ import numpy as np
 import polars as pl
 
 from thali.data.containers import Events
-from thali.data.events import read_events
 from thali.data.ids import Unknown, Vocabulary, as_list
 from thali.data.tables import headers
 from thali.data.tables.roles import Role, match_roles
@@ -67,11 +66,14 @@ def joined_history(log: Events, record: EventRecord, assortment: Assortment) -> 
     n_guests = new.n_people - len(log.users)
     old = with_people(old, len(record.users), len(users) - len(record.users), n_guests)
     people = np.append(np.arange(old.n_people - n_guests, old.n_people), log.users.positions_in(users))
-    history = merged(old, new, people, by_time=len(new.time) > 0 and log.time is not None)
+    by_time = len(new.time) > 0 and log.time is not None
+    history = merged(old, new, people, by_time=by_time, joining=log.basket is None and log.position is None)
     return users, items, without_stray_dates(history, record.evidence.clock.period)
 
 
-def newcomer(history: Any, record: EventRecord, assortment: Assortment, unknown: Unknown) -> tuple[Questions, Array]:
+def newcomer(
+    history: Any, read: Callable[[Any], Events], record: EventRecord, assortment: Assortment, unknown: Unknown
+) -> tuple[Questions, Array]:
     """Ask about someone who is not in the model, from a list of items or a table. Return those items too."""
     now, remedy = record.evidence.clock.now, "left out of the history"
     if not _is_table(history):
@@ -79,7 +81,7 @@ def newcomer(history: Any, record: EventRecord, assortment: Assortment, unknown:
         positions = assortment.stand_ins(given)
         events = listed_history(positions[positions >= 0], record, now)
     else:
-        log = read_events(history) if isinstance(history, Events) else read_events(_as_one_user(history))
+        log = read(history if isinstance(history, Events) else _as_one_user(history))
         given = assortment.items.resolve_set(log.items.ids, "item", unknown, remedy)
         positions = assortment.stand_ins(given)[log.item]
         if len(log.users) > 1:
@@ -129,13 +131,11 @@ def moment(at: Any, record: EventRecord) -> float:
         if math.isfinite(number := float(str(at))):
             return number
     with blaming("at"):
-        try:
-            time = parse_times(pl.Series([str(at)]), None)
-        except TimeError as error:
-            raise InputError(f"{option('at')} must be a time, but {error}.") from None
-        if time.has_nulls():
-            raise InputError(f"{option('at')} must be a time, but got {shown(at)}.")
-        return float(_on_clock(time, record, option("at"))[0])
+        with suppress(TimeError):
+            if not (time := parse_times(pl.Series([str(at)]), None)).has_nulls():
+                return float(_on_clock(time, record, option("at"))[0])
+        example = "'2026-01-31'" if record.coding.is_dated else "a number"
+        raise InputError(f"{option('at')} must be a time, such as {example}, but got {shown(at)}.")
 
 
 def _on_clock(times: pl.Series, record: EventRecord, what: str) -> Array:

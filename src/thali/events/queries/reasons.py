@@ -13,7 +13,7 @@ import numpy as np
 
 from thali.events.queries.evidence import _own
 from thali.events.queries.evidence.candidates import Candidates, Questions
-from thali.events.record.columns import COLUMNS, columns_named
+from thali.events.record.columns import COLUMNS, KINDS, columns_named
 from thali.events.record.evidence import Embedding
 from thali.events.record.fitted import EventRecord
 from thali.numerics.arrays import Array
@@ -64,14 +64,7 @@ def reasons_for(record: EventRecord, question: Questions, item: int) -> list[Rea
     else:
         shares["popular"] += shares["trend"]
     if row[_SHARE] > 1:
-        people = int(row[COLUMNS.index("item: people")])
-        reasons.append(
-            Reason(
-                f"It is popular: {people:,} {'person has' if people == 1 else 'people have'} taken it",
-                -1,
-                shares["popular"],
-            )
-        )
+        reasons.append(Reason("It is popular", -1, shares["popular"]))
     return sorted((reason for reason in reasons if reason.score > _LEAST_SCORE), key=lambda reason: -reason.score)
 
 
@@ -143,14 +136,16 @@ def _habit(record: EventRecord, question: Questions, item: int, row: Array) -> s
     coding, period, history = record.coding, record.evidence.clock.own_period, question.history
     times = "once" if count == 1 else "twice" if count == 2 else f"{count:,.0f} times"
     text = f"You have taken it {times}"
+    events = slice(question.first[0], question.stop[0])
     if not count:
-        events = slice(question.first[0], question.stop[0])
-        kinds = np.unique(history.kind[events][history.item[events] == item])
-        text = f"You have shown interest in it ({', '.join(str(coding.kinds.ids[kind]) for kind in kinds)})"
+        kinds = np.unique(history.kind[events][history.item[events] == item]).tolist()
+        told_apart = [str(coding.kinds.ids[kind]) for kind in kinds if kind < KINDS - 1 or len(coding.kinds) <= KINDS]
+        text = "You have shown interest in it" + f" ({', '.join(told_apart)})" * bool(told_apart)
     if coding.is_dated and period:
         if count > 2 and idle < _LAPSED * gap:
             text += f", about every {_span(gap * period).removeprefix('1 ')}"
-        text += f", {'last ' * bool(count != 1)}{_span(idle * period)} ago"
+        is_today = idle * period < _UNITS["day"] * 0.99 and not (history.time[events] % _UNITS["day"]).any()
+        text += f", {'last ' * bool(count != 1)}{'under a day' if is_today else _span(idle * period)} ago"
     return text
 
 

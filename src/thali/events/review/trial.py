@@ -12,6 +12,7 @@ from thali.data.ids import Vocabulary
 from thali.data.pairs import Pairs
 from thali.errors import InputError, counted, option, warn
 from thali.events.event_model import EventModel, Repeats
+from thali.events.fit.coding import people_return
 from thali.events.record.history import History
 from thali.learning.rewinding import as_numbers, decay
 from thali.numerics.arrays import Array, starts_of
@@ -45,7 +46,9 @@ class EventTrial(Trial):
         steps = data._steps()
         step = np.arange(len(steps) - 1).repeat(np.diff(steps))
         is_ordered = data.time is not None or data.position is not None
-        split = plan.split or ("time" if data.time is not None else "last" if is_ordered else "random")
+        has_steps = people_return(data.user[steps[:-1]])
+        forward = "time" if data.time is not None else "last"
+        split = plan.split or (forward if is_ordered and has_steps else "random")
         if split == "time":
             folds = list(time_splits(replace(plan, split="time"), _closing_times(data, step)))
             train, test = (np.setdiff1d(data.user[rows], -1) for rows in folds[-1])
@@ -57,7 +60,8 @@ class EventTrial(Trial):
                 raise InputError(f"{option('split', 'last')} needs a column of times or positions.", argument="split")
             folds = list(_last_steps(data.user, step, plan.folds))
         elif split == "random":
-            groups = step if data.basket is not None else np.unique(pack(data.user, data.item), return_inverse=True)[1]
+            by_basket = data.basket is not None and has_steps
+            groups = step if by_basket else np.unique(pack(data.user, data.item), return_inverse=True)[1]
             folds = list(random_splits(groups, plan.folds, plan.test_size, rng))
         for train, test in folds:
             yield data._subset(train), data._subset(test)
@@ -79,7 +83,8 @@ class EventTrial(Trial):
         user, step, item = user[counts], step[counts], test.items.positions_in(self._items)[test.item][counts]
 
         is_next = np.ones(len(user), bool)
-        if test.time is not None or test.position is not None:
+        self._is_one_step = record.coding.has_steps and (test.time is not None or test.position is not None)
+        if self._is_one_step:
             firsts = run_starts(user)
             is_next = step == step[firsts][firsts.cumsum() - 1]
         self._had = _distinct(self._history.items.where(self._history.is_goal).keys(), self._history.n_people)
@@ -94,7 +99,6 @@ class EventTrial(Trial):
             if (rows & is_asked).any()
         }
         self._has_repeats = len(questions) > 1
-        self._is_one_step = test.time is not None or test.position is not None
         self._holders = Rows.from_pairs(self._had.indices, self._had.owners(), self._n_items)
         asked = counted(int(np.count_nonzero(self._wanted["mix"].sizes)), "user")
         self.used = f"what {asked} took {'next' if self._is_one_step else 'besides'}"

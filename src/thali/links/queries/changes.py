@@ -1,14 +1,12 @@
 """From new data, or ids to forget, to a changed record."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from thali.data.containers import Links
 from thali.data.ids import Vocabulary
 from thali.data.items import SideColumn, SideTable
-from thali.data.links import read_links
 from thali.errors import InputError, counted, examples, option
 from thali.links.queries.growth import NewCells, as_candidates, with_cells
 from thali.links.queries.renumbering import Renumbering, renumbered
@@ -18,14 +16,9 @@ from thali.links.record.timeline import ContactLog
 from thali.numerics.arrays import Array
 
 
-def with_links(record: LinkRecord, data: Any) -> LinkRecord:
+def with_links(record: LinkRecord, links: Links) -> LinkRecord:
     """Take in more links and non-links, and the nodes that are new among them."""
     graph = record.graph
-    links = (
-        read_links(data)
-        if isinstance(data, Links)
-        else read_links(data, directed=graph.directed, bipartite=graph.bipartite)
-    )
     if not graph.symmetric and not links.directed and not links.bipartite:
         kind = option("directed" if graph.directed else "bipartite", True)
         raise InputError(f"The new links were read without a direction, which this graph needs. Read them with {kind}.")
@@ -35,15 +28,15 @@ def with_links(record: LinkRecord, data: Any) -> LinkRecord:
 
     if record.targets is None:
         given = links.nodes if links.targets is None else links.nodes.extended(links.targets)
-        nodes, targets = record.nodes.extended(given), None
+        nodes, targets = record.nodes.joined_by(given), None
     else:
-        nodes = record.nodes.extended(links.nodes if links.bipartite else links.nodes.take(np.unique(links.source)))
-        targets = record.targets.extended(links.targets or links.nodes.take(np.unique(links.target)))
+        nodes = record.nodes.joined_by(links.nodes if links.bipartite else links.nodes.take(np.unique(links.source)))
+        targets = record.targets.joined_by(links.targets or links.nodes.take(np.unique(links.target)))
     change = Renumbering.adding(graph, len(nodes) - len(record.nodes), len(targets or ()) - len(record.targets or ()))
     record = replace(renumbered(record, change), nodes=nodes, targets=targets)
 
-    of_sources = links.nodes.positions_in(nodes)
-    of_targets = (links.targets or links.nodes).positions_in(targets or nodes) + np.int32(change.n_sources or 0)
+    of_sources = nodes.encode(links.nodes.ids)
+    of_targets = (targets or nodes).encode((links.targets or links.nodes).ids) + np.int32(change.n_sources or 0)
     ends = of_sources[links.source], of_targets[links.target - len(links.nodes) * links.bipartite]
     links = replace(links, source=ends[0], target=ends[1])
     links = links._subset(rows := np.flatnonzero(ends[0] != ends[1]))  # read as two sides, an id may be on both

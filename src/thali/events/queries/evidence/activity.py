@@ -14,6 +14,7 @@ from thali.numerics.threads import Workers, balanced_blocks
 # Five trends, the trend of small steps, and two trends of first takers.
 _HALF_LIVES_IN_PERIODS = np.array([1 / 200, 1 / 40, 1 / 10, 1 / 3, 1.5, 1 / 2, 1 / 16, 1 / 2])
 _HALF_LIVES_IN_STEPS = np.array([0.3, 1, 3, 10, 40, 5, 1, 10])
+_PRIOR_EVENTS = 20
 _BLOCK = 4_000_000  # events
 
 
@@ -54,7 +55,10 @@ def _columns(sums: Array, oldest: Array, latest: Array, clock: Clock) -> dict[st
 
     per_period = 1 / clock.period if clock.period else 0.0
     decayed = [name for name in ITEM_COLUMNS if name.startswith(("trend", "first takers"))]
-    return {name: relative(sums[lane]) * _has_trends(clock) for lane, name in enumerate(decayed)} | {
+    # After a silence, one event would otherwise be all that is trending.
+    slowest = sums[decayed.index("trend 4")]
+    prior = _PRIOR_EVENTS * slowest / max(slowest.sum(), 1e-20)
+    return {name: relative(sums[lane] + prior) * _has_trends(clock) for lane, name in enumerate(decayed)} | {
         "people": people,
         "share of people": relative(people),
         "share": relative(goals),

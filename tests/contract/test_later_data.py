@@ -1,0 +1,65 @@
+"""Data that reaches a model after its fit is read as the fit's was."""
+
+import polars as pl
+import pytest
+
+import thali
+from thali.cli import app
+from thali.data import samples
+
+pytestmark = pytest.mark.filterwarnings("ignore:A graph of", "ignore:Found no name")
+
+
+def test_an_update_knows_the_logs_columns_and_its_dates(tmp_path):
+    days = ["13/01/2026", "14/01/2026", "13/01/2026", "15/01/2026"]
+    raw = pl.DataFrame({"matnr": list("xyxz"), "kunnr": list("aabb"), "erdat": days})
+    model = thali.EventModel().fit(thali.read_events(raw, user="kunnr", item="matnr", time="erdat", day_first=True))
+    model.save(path := tmp_path / "model.thali")
+    pl.DataFrame({"matnr": ["w"], "kunnr": ["c"], "erdat": ["01/02/2026"]}).write_csv(new := tmp_path / "new.csv")
+    app(["update", str(path), str(new), "-o", str(path)], standalone_mode=False)
+    for later in (model.updated(new), thali.load(path)):
+        assert (later.users_, later.items_) == (tuple("abc"), tuple("xyzw"))
+        assert len(later.recommend("c", at="2026-01-31", repeats="only")) == 0
+        assert len(later.recommend("c", at="2026-02-02", repeats="only")) == 1
+    assert model.updated([("d", "x")]).users_ == tuple("abd")
+    assert model.recommend_for(raw.head(1).drop("kunnr"), repeats="only")["item"].to_list() == ["x"]
+
+
+def test_an_update_keeps_the_links_direction_and_takes_names():
+    raw = pl.DataFrame({"a": ["jo", "max", "ann"], "b": ["ann", "jo", "max"]})
+    model = thali.LinkModel().fit(
+        thali.read_links(raw, source="b", target="a", directed=True, names={"ann": "Ann Lee"})
+    )
+    later = model.updated(pl.DataFrame({"a": ["Ann Lee"], "b": ["zoe"]}))
+    assert later.nodes_ == (*model.nodes_, "zoe")
+    assert set(later.suggest("zoe")["target"]) == {"jo", "max"}
+
+
+def test_a_score_leaves_out_what_the_fit_ignored():
+    orders = samples.made_up_orders()
+    model = thali.baskets.Modular().fit(thali.read_baskets(orders, ignore=["tea"]))
+    assert model.score(orders) == model.score(orders.filter(pl.col("item") != "tea"))
+
+
+def test_an_ignored_item_that_the_data_lacked_stays_out():
+    with pytest.warns(thali.DataWarning, match="that the data lacks"):
+        log = thali.read_events({"user": [1, 1, 2], "item": list("xyx")}, ignore=["GIFT"])
+    table = pl.DataFrame({"item": ["x", "y", "z", "GIFT"], "price": [1, 2, 3, 4]})
+    model = thali.EventModel().fit(log, item_features=table, new_items=True).updated([(1, "GIFT"), (2, "y")])
+    assert set(model.recommend(1)["item"]) == {"x", "y", "z"}
+
+
+@pytest.mark.filterwarnings("ignore:.*has no row for 1 id")
+def test_a_table_that_comes_with_new_ratings_replaces_the_old_as_with_items_does(club):
+    films = samples.made_up_films().with_columns(code=pl.int_range(pl.len()) % 3)
+    wider = pl.concat([films, films.head(1).with_columns(item=pl.lit("Unseen"))])
+    model = club.with_items(wider, categorical=["code"]).updated([("zed", "Red Dust", 5)], item_features=films)
+    assert "Unseen" not in model.items_
+    assert [column.kind for column in model._table().columns] == ["text", "text"]
+
+
+def test_forgetting_a_user_keeps_the_notes_that_only_count():
+    rows = [(user, item, 1 + (user + item) % 5) for user in range(10) for item in range(7)]
+    with pytest.warns(thali.DataWarning, match="merged 12 ratings"):
+        model = thali.RatingModel(effort="quick").fit(rows + rows[:12])
+    assert model.without([1]).info()["value"].str.contains("merged 12 ratings").any()
