@@ -1,5 +1,6 @@
 """From questions to candidates, and from those to the columns that the ranker reads."""
 
+import threading
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -20,6 +21,7 @@ from thali.numerics.simd import LANES
 
 DEPTH, OWN_DEPTH = 200, 100
 _TASTES, _ORDERS = [_own.ALL, _own.RECENT, _own.SHORT, _own.GOAL, _own.OTHER], [_own.LAST, _own.SHORT, _own.LONG]
+_kept = threading.local()
 
 
 class Questions(NamedTuple):
@@ -134,11 +136,17 @@ class Candidates:
 
 
 def _room(evidence: Snapshot) -> tuple[Any, ...]:
-    """Return the working memory of `shortlist`. Pages of zeros cost nothing until they are touched."""
-    rows, seats = evidence.n_items + 2, 2 * TAKERS_READ
+    """Return this thread's working memory for `shortlist`, which leaves it clean: making it would slow a lone list."""
+    if getattr(_kept, "sizes", None) != (sizes := (evidence.n_items, evidence.history.n_people)):
+        _kept.room, _kept.sizes = _new_room(*sizes), sizes
+    return _kept.room
+
+
+def _new_room(n_items: int, n_people: int) -> tuple[Any, ...]:
+    rows, seats = n_items + 2, 2 * TAKERS_READ
     ballot = Ballot(np.zeros(rows, np.uint32), np.empty(rows, np.uint32), aligned_zeros((rows, VOTES)))
     crowd = (
-        np.zeros(evidence.history.n_people, np.uint16), np.empty(seats, np.int32), np.empty(seats, np.int32),
+        np.zeros(n_people, np.uint16), np.empty(seats, np.int32), np.empty(seats, np.int32),
         np.empty(seats, np.float32), np.zeros(BINS, np.int32), np.empty(rows + LIKE_PEOPLE, np.int32),
     )  # fmt: skip
     return (
