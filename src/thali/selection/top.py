@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from thali.numerics.arrays import Array
+from thali.numerics.arrays import Array, single
 from thali.numerics.rows import Rows
 from thali.selection._top import best_entries
 
@@ -20,5 +20,5 @@ def top_entries(scores: Array, starts: Array, n: int) -> tuple[Array, Array]:
     found = np.zeros(len(starts), np.int64)
     entries = np.empty(np.minimum(np.diff(starts), n).sum(), np.int64)
     if len(entries):
-        best_entries(scores, starts, int(n), entries, found)
+        best_entries(single(scores), starts, int(n), entries, found)
     return found, entries[: found[-1]]

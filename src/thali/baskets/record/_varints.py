@@ -19,18 +19,6 @@ def _write(packed: Array, at: int, number: int) -> int:
     return at + 1
 
 
-@inline
-def _read(packed: Array, at: int, end: int) -> tuple[int, int]:
-    number = shift = 0
-    while at < end and shift < 42:
-        byte = int(np.int64(packed[np.uint64(at)]))
-        number |= (byte & 127) << shift
-        at, shift = at + 1, shift + 7
-        if byte < 128:
-            break
-    return number, at
-
-
 @kernel
 def encode_rows(rows: Ragged, ascending: Array, n_columns: int, packed: Array, starts: Array) -> None:
     """Fill `packed` and its `starts`. `ascending` is the rows' indices, sorted within each row."""
@@ -48,9 +36,16 @@ def encode_rows(rows: Ragged, ascending: Array, n_columns: int, packed: Array, s
 @kernel
 def decode_rows(packed: Array, starts: Array, chosen: Array, rows: Ragged) -> None:
     """Fill `rows`, whose starts are given. Whatever the bytes, every index is that of a row."""
+    indices, values = rows.indices, rows.values
     for row, source in enumerate(chosen):
-        at, end, index = starts[source], starts[source + 1], 0
-        for entry in range(rows.starts[row], rows.starts[row + 1]):
-            gap, at = _read(packed, at, end)
-            rows.values[entry], at = _read(packed, at, end)
-            rows.indices[entry] = index = min(index + gap, len(starts) - 2)
+        at, end, index = np.uint64(starts[source]), np.uint64(starts[source + 1]), np.int64(0)
+        for half in range(np.uint64(2 * rows.starts[row]), np.uint64(2 * rows.starts[row + 1])):
+            number, shift, byte = np.int64(0), 0, np.int64(128)
+            while byte > 127 and at < end and shift < 42:
+                byte = np.int64(packed[at])
+                number |= (byte & 127) << shift
+                at, shift = at + np.uint64(1), shift + 7
+            if half & np.uint64(1):
+                values[half >> np.uint64(1)] = number
+            else:
+                indices[half >> np.uint64(1)] = index = min(index + number, len(starts) - 2)

@@ -7,7 +7,7 @@ import numpy as np
 from thali.baskets.fit.corpus import Corpus, sized
 from thali.baskets.fit.executors import summed
 from thali.baskets.record.flic import Flic
-from thali.numerics.arrays import Array
+from thali.numerics.arrays import Array, single
 from thali.numerics.kernel import kernel
 from thali.numerics.rows import Ragged, Rows
 from thali.numerics.threads import balanced_blocks
@@ -50,27 +50,28 @@ def usage_in(shard: Rows, part: slice, largest: int, flic: Flic) -> Array:
     The pair gain is what pair terms add to its gain, on average, when the basket's items come in a random order.
     """
     sets = sized(shard.take(np.arange(len(shard))[part]), 2, largest)
-    usage, sizes = np.zeros((3, len(flic.utilities))), sets.sizes
-    ranks, scales = flic.size_ranks()[sizes], flic.pair_scale(sizes) / 2
-    for part in balanced_blocks(sets.starts, 500_000):
-        starts = sets.starts[part.start : part.stop + 1]
-        _add_usage(Ragged.of(flic.pairs), starts, sets.indices, ranks[part], scales[part], usage)
-    return usage
+    n_items, owners = len(flic.utilities), sets.owners()
+    holders, gains = Rows.from_pairs(sets.indices, owners, n_items), np.zeros(n_items)
+    scales = single(flic.pair_scale(sets.sizes) / 2)
+    for block in balanced_blocks(holders.starts, 500_000):
+        starts = holders.starts[block.start : block.stop + 1]
+        baskets = Ragged(sets.starts, sets.indices, scales)
+        _add_pair_gains(Ragged.of(flic.pairs), block.start, starts, holders.indices, baskets, gains)
+    return np.stack([holders.sizes, np.bincount(sets.indices, flic.size_ranks()[sets.sizes][owners], n_items), gains])
 
 
 @kernel
-def _add_usage(pairs: Ragged, starts: Array, items: Array, ranks: Array, scales: Array, usage: Array) -> None:
-    held = np.zeros(usage.shape[1], np.float32)
-    for row in range(len(ranks)):
-        basket = items[starts[row] : starts[row + 1]]
-        for item in basket:
-            held[item] = 1
-        for item in basket:
-            pair_gain = np.float32(0)
-            for pair in range(pairs.starts[item], pairs.starts[item + 1]):
-                pair_gain += pairs.values[pair] * held[pairs.indices[pair]]
-            usage[0, item] += 1
-            usage[1, item] += ranks[row]
-            usage[2, item] += scales[row] * pair_gain
-        for item in basket:
-            held[item] = 0
+def _add_pair_gains(pairs: Ragged, first: int, starts: Array, holders: Array, baskets: Ragged, gains: Array) -> None:
+    """For each item from `first` on, add up its pair terms within each of its baskets, times that basket's value."""
+    terms = np.zeros(len(gains), np.float32)
+    for item in range(first, first + len(starts) - 1):
+        own = range(pairs.starts[item], pairs.starts[item + 1])
+        for pair in own:
+            terms[pairs.indices[pair]] = pairs.values[pair]
+        for holder in range(starts[item - first], starts[item - first + 1] if len(own) else 0):
+            basket, total = holders[holder], np.float32(0)
+            for entry in range(np.uint64(baskets.starts[basket]), np.uint64(baskets.starts[basket + 1])):
+                total += terms[np.uint32(baskets.indices[entry])]
+            gains[item] += baskets.values[basket] * total
+        for pair in own:
+            terms[pairs.indices[pair]] = 0
