@@ -93,6 +93,18 @@ def test_the_shares_of_a_reason_add_up(store):
     assert np.ptp(store._record.ranker.odds(rows[:20]) - totals) < 1e-3  # what is left is one ordinary item's
 
 
+def test_a_bulk_import_is_no_answer(orders):
+    bulk = orders.tail(1).select(
+        "user", item=pl.lit("junk"), time=orders["time"].quantile(0.9), basket=pl.lit("import")
+    )
+    bulk = bulk.join(pl.DataFrame({"at": range(500)}), how="cross").with_columns(item=pl.format("junk {}", "at"))
+    log = thali.read_events(pl.concat([orders, bulk.drop("at")]))
+    history, clock, coding = first_history(log, None)
+    for *_, lessons in rewinds(history, clock, coding.has_baskets, 3, np.random.default_rng(0)):
+        answers = log.items.decode(np.append(lessons.next.indices, lessons.soon.indices))
+        assert len(answers) and not answers.str.starts_with("junk").any()
+
+
 @pytest.mark.parametrize("order", ["time", "position", None])
 def test_no_answer_is_in_its_evidence(order):
     rng = np.random.default_rng(0)

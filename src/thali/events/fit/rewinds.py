@@ -48,7 +48,9 @@ class _LogSteps:
         self.starts = history.step_starts()
         self.firsts = np.searchsorted(self.starts, history.starts)  # each person's first step
         self.owners = np.arange(history.n_people, dtype=np.int32).repeat(np.diff(self.firsts))
-        self.goals = np.flatnonzero(np.logical_or.reduceat(history.is_goal, self.starts[:-1]))
+        # As an answer, one bulk import would outweigh many ordinary baskets.
+        self.is_answer = answers if (answers := history.is_goal & ordinary(history)).any() else history.is_goal
+        self.goals = np.flatnonzero(np.logical_or.reduceat(self.is_answer, self.starts[:-1]))
 
     def events(self, marked: Array) -> Array:
         return marked.repeat(np.diff(self.starts))
@@ -61,7 +63,7 @@ class _LogSteps:
     def items(self, first: Array, stop: Array) -> Rows:
         """Return the distinct goal items of each range of steps, with ones beside them."""
         starts, events = spans(self.starts[first], self.starts[stop])
-        keys = np.unique(Rows(starts, self.history.item[events]).where(self.history.is_goal[events]).keys())
+        keys = np.unique(Rows(starts, self.history.item[events]).where(self.is_answer[events]).keys())
         return Rows.from_keys(keys, len(first), np.ones(len(keys), np.float32))
 
     def lessons(self, people: Array, known: Array, asked: Array, now: Array) -> Lessons:
@@ -92,8 +94,7 @@ def _some(values: Array, count: float, rng: np.random.Generator) -> Array:
 def _by_time(steps: _LogSteps, clock: Clock, most: float, rng: np.random.Generator) -> Iterator[Rewind]:
     """Ask at each moment what everyone does next, as a batch of lists would, and during some later visits."""
     times = steps.history.time[steps.starts[:-1]]
-    is_ordinary = ordinary(steps.history)[steps.starts[steps.goals]]
-    cuts = moments(times[steps.goals[is_ordinary | ~is_ordinary.any()]], _MOMENTS, _REWOUND_SHARE)
+    cuts = moments(times[steps.goals], _MOMENTS, _REWOUND_SHARE)
     for moment, later in zip(cuts, [*cuts[1:], np.inf], strict=False):
         wanted, is_past = most / len(cuts), times < moment
         counted = starts_of(is_past)
