@@ -169,6 +169,17 @@ def cart_ranks(score, baskets, size, n_carts=8000):
     return np.bincount(chosen, np.concatenate(values))[np.unique(chosen)] / np.unique_counts(chosen).counts
 
 
+def commonest(score, baskets, n_carts=1000):
+    """Return the largest share of small carts' top tens that one item leads, and that one item is in."""
+    rng = np.random.default_rng(2)
+    chosen = baskets.take(rng.choice(np.flatnonzero(baskets.sizes > 1), n_carts))
+    carts = cut_carts(chosen, rng.choice(CART_SIZES[:2], n_carts), rng)[0]
+    scores = score(carts)
+    scores[carts.owners(), carts.indices] = -np.inf
+    lists = top_n(scores, 10).indices
+    return {"leads": np.bincount(lists[::10]).max() / n_carts, "is_in": np.bincount(lists).max() / n_carts}
+
+
 def later_baskets(names=("Supermarket", "Online Retail", "Ta-Feng", "Belgian retail")):
     """Every item is kept, and the models complete later baskets that are cut to one item, to three, and whole."""
     for name in names:
@@ -186,6 +197,8 @@ def later_baskets(names=("Supermarket", "Online Retail", "Ta-Feng", "Belgian ret
             means, gaps = {who: values.mean() for who, values in ranks.items()}, ranks["thali"] - ranks["counts"]
             ratios.append(means["thali"] / means["counts"])
             show(f"{name}, {label}", **means, ratio=ratios[-1], error=gaps.std() / len(gaps) ** 0.5 / means["counts"])
+        for who, score in models.items():
+            show(f"{name}, the commonest suggestion of {who}", **commonest(score, test))
         show(f"{name}, mean", items=n_items, ratio=np.mean(ratios))
 
 

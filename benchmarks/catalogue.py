@@ -315,18 +315,20 @@ def rules():
 
 
 _THALI = """
-import sys, time, thali.baskets, polars as pl
+import sys, time, psutil, thali.baskets, polars as pl
 lists = pl.read_parquet(sys.argv[1])["item"].to_list()
 thali.baskets.Modular().fit(lists[:50]).together()  # loads the kernels
+print(f"  {psutil.Process().memory_info().rss / 1e9:.2f} GB before the work")
 start = time.perf_counter()
 found = thali.baskets.Modular().fit(lists).together()
 print(f"  {time.perf_counter() - start:.2f} s of work: {len(found):,} rules for {found['item'].n_unique():,} products")
 """
 _MLXTEND = """
-import sys, time, pandas as pd, polars as pl
+import sys, time, psutil, pandas as pd, polars as pl
 from mlxtend.frequent_patterns import association_rules, fpgrowth
 from mlxtend.preprocessing import TransactionEncoder
 lists = pl.read_parquet(sys.argv[1])["item"].to_list()
+print(f"  {psutil.Process().memory_info().rss / 1e9:.2f} GB before the work")
 start = time.perf_counter()
 encoder = TransactionEncoder().fit(lists)
 sets = fpgrowth(pd.DataFrame(encoder.transform(lists), columns=encoder.columns_), float(sys.argv[2]), max_len=2)

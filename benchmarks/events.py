@@ -79,7 +79,7 @@ def carts(name, model, past):
     report(f"{name}: cart, MRR@20", mrr(lists, past.cart.wanted), tuned(name, "cart", *EASE_BY_OWN))
 
 
-def audiences(name, model, past, count=60):
+def audiences(name, model, past, count=200):
     """Of the top 100 users who never had an item, count those who take it later, for some items that 20 or more do."""
     later = (
         past.split.new_items().filter(pl.col("item").is_in(past.items)).group_by("item").agg(pl.col("user").unique())

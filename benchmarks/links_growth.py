@@ -25,8 +25,8 @@ def read(frame):
     return thali.read_links(frame, directed=False, bipartite=False)
 
 
-def fit(frame):
-    return LinkModel().fit(read(frame))
+def fit(frame, seed=0):
+    return LinkModel(random_state=seed).fit(read(frame))
 
 
 def mrr(model, train, test):
@@ -84,12 +84,16 @@ def before_and_after(name):
     return known[:count], known[count:], read(known), read(edges[: len(edges) // 10])
 
 
-def updates():
+def updates(seeds=4):
+    """Two fits' MRRs can differ by more than the target allows, so each is a mean over seeds."""
     for name in "GrQc", "CollegeMsg", "Bitcoin Alpha":
         old, new, train, test = before_and_after(name)
-        stale, refitted = fit(old), fit(pl.concat([old, new]))
-        ours, refit = (mrr(model, train, test).value for model in (stale.updated(new), refitted))
-        show(f"{name}: MRR@10", updated=ours, refit=refit, ratio=ours / refit)
+        pairs = [(fit(old, seed).updated(new), fit(pl.concat([old, new]), seed)) for seed in range(seeds)]
+        ours, refit = np.array([[mrr(model, train, test).value for model in pair] for pair in pairs]).T
+        spread = (ours / refit).std(ddof=1)
+        show(
+            f"{name}: MRR@10", updated=ours.mean(), refit=refit.mean(), ratio=ours.mean() / refit.mean(), spread=spread
+        )
 
 
 def speed():
