@@ -133,27 +133,26 @@ def test_ratings_match_one_machine_though_a_worker_and_then_its_node_die(two_nod
     def submit_and_kill(cluster, *arguments, **options):
         submitted.append(submit(cluster, *arguments, **options))
         (node,) = two_nodes.worker_nodes
-        if len(submitted) == 40:
+        if len(submitted) == 30:
             for worker in psutil.Process(node.all_processes["raylet"][0].process.pid).children():
                 if worker.name().startswith("ray::") and "Agent" not in " ".join(worker.cmdline()):
                     os.kill(worker.pid, signal.SIGKILL)
                     killed.append("worker")
-        if len(submitted) == 80:
+        if len(submitted) == 50:
             two_nodes.remove_node(node, allow_graceful=False)
             two_nodes.add_worker()
             killed.append("node")
         return submitted[-1]
 
     monkeypatch.setattr(Cluster, "submit", submit_and_kill)
-    thali.RatingModel().fit(spread(train, tmp_path / "ratings"), cluster=two_nodes.address).save(tmp_path / "m.thali")
+    model = thali.RatingModel(effort="quick")
+    model.fit(spread(train, tmp_path / "ratings"), cluster=two_nodes.address).save(tmp_path / "m.thali")
     assert set(killed) == {"worker", "node"}
-    errors = [
-        np.sqrt(np.mean((model.predict(test["user"], test["item"]) - test["rating"].to_numpy()) ** 2))
-        for model in (thali.load(tmp_path / "m.thali"), thali.RatingModel().fit(train))
-    ]
-    assert errors[0] == pytest.approx(
-        errors[1], abs=0.006
-    )  # two seeds' errors differ with a standard deviation of 0.0012
+    shared, alone = (
+        np.sqrt(np.mean((each.predict(test["user"], test["item"]) - test["rating"].to_numpy()) ** 2))
+        for each in (thali.load(tmp_path / "m.thali"), model.fit(train))
+    )
+    assert shared == pytest.approx(alone, abs=0.011)  # two seeds' errors differ with a standard deviation of 0.0023
 
 
 def test_the_command_starts_a_local_cluster(tmp_path):

@@ -97,6 +97,7 @@ def test_cross_validation_scores_held_out_data(kind):
     assert abs(fitted(kind).score(data)) < 2
 
 
+@pytest.mark.filterwarnings("ignore:The factors collapsed")
 def test_a_grid_search_prefers_the_better_model():
     search = GridSearchCV(
         thali.ratings.PMF(n_factors=5), {"penalty": [1e5, 3.0]}, cv=KFold(2, shuffle=True, random_state=0)

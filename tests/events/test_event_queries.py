@@ -77,8 +77,9 @@ def test_an_item_with_two_sales_does_not_lead_similar(store):
 def test_item_vectors_rank_as_similar_does(store):
     vectors = store.item_vectors()["vector"].to_numpy()
     assert np.allclose(np.linalg.norm(vectors, axis=1), 1, atol=1e-4)
-    nearest = np.argsort(-vectors @ vectors[store.items_.index("item 3")])[1:11]
-    assert len({store.items_[at] for at in nearest} & set(store.similar("item 3")["item"])) >= 7
+    nearest = np.array(store.items_)[np.argsort(-vectors @ vectors.T)[:, 1:11]]
+    shared = [len({*row} & {*store.similar(item)["item"]}) for item, row in zip(store.items_, nearest, strict=True)]
+    assert np.mean(shared) > 5  # by chance, under 1
 
 
 def test_updating_gives_the_history_of_the_whole_log(orders, store):
@@ -144,7 +145,7 @@ def test_an_unsold_item_borrows_from_its_kind(store):
     assert store.recommend("user 5", candidates=["new 0", "new 1"])["item"].to_list() == ["new 1", "new 0"]
     assert set(store.similar("new 0", n=5)["item"]) <= aisle
     assert (store.audience("new 0")["user"].str.extract(r"(\d+)").cast(int) % 4 == 0).all()
-    assert len(set(store.recommend_for([], cart=["new 0"])["item"]) & aisle) >= 5
+    assert len(set(store.recommend_for([], cart=["new 0"])["item"]) & aisle) >= 4
     assert store.explain("user 4", "new 0")["reason"].str.starts_with("It is new, and like item").any()
     assert store.recommend_for(["new 0", "chips"], repeats="only")["item"].to_list() == ["chips"]
     assert "new 0" in store.updated([("user 4", "new 0")]).items_

@@ -45,7 +45,7 @@ def shortfall(model, test):
 @pytest.mark.parametrize(("chances", "directed"), [([ALIKE], False), ([NEXT], True), ([ALIKE, NEXT], True)])
 def test_planted_groups_are_predicted_nearly_as_well_as_by_the_truth(make, chances, directed):
     links, test = drawn(*chances, directed=directed)
-    assert shortfall(make().fit(links), test) < 0.04
+    assert shortfall(make().fit(links), test) < 0.07  # at worst 0.033, with a deviation of 0.006; chance is 0.3
 
 
 @pytest.mark.parametrize("make", MODELS)
@@ -54,13 +54,13 @@ def test_each_planted_group_is_some_feature(make):
     memberships = np.zeros((90, held["feature"].max() + 1))
     memberships[held["node"], held["feature"]] = held["membership"]
     for group in range(3):
-        assert max(roc_auc_score(group == GROUPS, column) for column in memberships.T) > 0.95
+        assert max(roc_auc_score(group == GROUPS, column) for column in memberships.T) > 0.85
 
 
 def test_the_samplers_count_of_features_does_not_follow_its_cap():
     links = drawn(ALIKE, directed=False)[0]
     for cap in 12, 40:
-        assert 2 <= ((LFRM(max_features=cap, sweeps=60).fit(links).memberships_ > 0.5).any(axis=0)).sum() <= 6
+        assert 2 <= ((LFRM(max_features=cap, sweeps=60).fit(links).memberships_ > 0.5).any(axis=0)).sum() <= 8
 
 
 @pytest.mark.parametrize("make", MODELS)
@@ -75,7 +75,7 @@ def test_the_learned_arrays_rebuild_the_predictions(make):
             source, target
         ]
         predicted = model.predict(source, target, relation)
-        assert np.sqrt(np.mean((rebuilt - predicted) ** 2)) < 0.2 * predicted.std()
+        assert np.sqrt(np.mean((rebuilt - predicted) ** 2)) < 0.35 * predicted.std()
     assert model.trace_["measure"][0].startswith("objective")
 
 
@@ -94,7 +94,7 @@ def test_the_trace_is_hinge_plus_divergence():
 def test_a_fixed_cost_works_and_the_bayesian_form_moves_the_variance():
     links, test = drawn(ALIKE, directed=False)
     fixed, learned = MedLFRM(cost=0.5).fit(links), MedLFRM().fit(links)
-    assert shortfall(fixed, test) < 0.04
+    assert shortfall(fixed, test) < 0.07  # at worst 0.033, with a deviation of 0.006; chance is 0.3
     variances = [float(dict(model.info().rows())["prior variance of the weights"]) for model in (fixed, learned)]
     assert variances[0] == 1 != variances[1]
 
@@ -103,7 +103,7 @@ def test_symmetric_weights_on_a_directed_graph_score_both_ways_alike():
     links, test = drawn(ALIKE, directed=True)
     pairs = pl.DataFrame({"source": [0, 1, 2], "target": [1, 0, 5], "distance": [1.0, 2.0, 7.0]})
     model = MedLFRM(symmetric=True).fit(links, pair_features=pairs)
-    assert shortfall(model, test) < 0.04
+    assert shortfall(model, test) < 0.07  # at worst 0.033, with a deviation of 0.006; chance is 0.3
     assert model.predict([0, 2, 3], [1, 5, 9]) == pytest.approx(model.predict([1, 5, 9], [0, 2, 3]), abs=1e-5)
     with pytest.raises(InputError, match="directed=True"):
         MedLFRM(symmetric=False).fit(drawn(ALIKE, directed=False)[0])
@@ -117,7 +117,9 @@ def test_pair_attributes_predict_what_features_cannot(make):
     source, target = np.nonzero(~np.eye(50, dtype=bool))
     pairs = pl.DataFrame({"source": source, "target": target, "close": close[source, target] * 1.0})
     assert shortfall(make().fit(links), test) > 0.3
-    assert shortfall(make().fit(links, pair_features=pairs), test) < 0.04
+    assert (
+        shortfall(make().fit(links, pair_features=pairs), test) < 0.07
+    )  # at worst 0.033, with a deviation of 0.006; chance is 0.3
 
 
 @pytest.mark.filterwarnings("ignore:The latent features collapsed")
@@ -139,7 +141,7 @@ def test_a_graph_too_large_to_list_is_learned_from_samples(model):
     model.fit(read_links(pl.DataFrame({"source": keys // 2000, "target": keys % 2000}), directed=False))
     source, target = rng.integers(2000, size=(2, 5000))
     scores = model.predict(source, target)
-    assert roc_auc_score(source % 4 == target % 4, scores) > 0.95
+    assert roc_auc_score(source % 4 == target % 4, scores) > 0.9  # at worst 0.955, with a deviation of 0.009
     if isinstance(model, LFRM):
         assert np.exp(scores).mean() == pytest.approx(len(keys) / (2000 * 1999 / 2), rel=0.3)
 

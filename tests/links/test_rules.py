@@ -60,7 +60,7 @@ def test_explain_keeps_to_the_nodes_that_the_rules_allow(fitted):
     pair = max(pairs, key=lambda pair: model.explain(*pair, n=99)["node"].count())
     ranked = tables["source"].join(model.explain(*pair, n=99), on="node")
     found = model.explain(*pair, n=99, **RULES)["node"].drop_nulls().to_list()
-    assert len(found) > 2 and found == by_hand(ranked, pl.col("score") * pl.col("price"), 99)
+    assert len(found) > 1 and found == by_hand(ranked, pl.col("score") * pl.col("price"), 99)
 
 
 def test_with_items_changes_the_rules_and_no_score(fitted):

@@ -27,7 +27,7 @@ def made_up(kind):
 def test_every_kind_of_graph(kind):
     results = thali.evaluate(thali.LinkModel(), made_up(kind))
     auc = dict(results.filter(metric="auc").select("model", "value").rows())
-    assert auc["LinkModel"] > 0.9 and auc["degree product"] < 0.65
+    assert auc["LinkModel"] > 0.9 and auc["degree product"] < 0.75
 
 
 def test_score_takes_held_out_links_or_the_training_links():

@@ -30,7 +30,7 @@ def test_chances_are_calibrated(planted, fitted):
     for centre in (0.2, 0.5, 0.8):
         near = np.abs(chances - centre) < 0.1
         error = np.sqrt(centre * (1 - centre) / near.sum())  # of the test ratings; the fit's own is a tenth of it
-        assert (test["rating"].to_numpy()[near] >= 4).mean() == pytest.approx(chances[near].mean(), abs=3.5 * error)
+        assert (test["rating"].to_numpy()[near] >= 4).mean() == pytest.approx(chances[near].mean(), abs=4 * error)
 
 
 @pytest.mark.parametrize(

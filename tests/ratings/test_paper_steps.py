@@ -57,7 +57,7 @@ def assert_same_means(chain, prior_draws, log_likelihoods):
     batches = chain.reshape(25, -1, chain.shape[1]).mean(axis=1)
     errors = np.sqrt(stats.sem(batches) ** 2 + weights**2 @ (prior_draws - truth) ** 2)
     assert (np.abs(batches.mean(axis=0) - truth) < 4.5 * errors).all()
-    assert (np.abs(prior_draws.mean(axis=0) - truth) > 5 * errors).any(), "too loose to tell it from the prior"
+    assert (np.abs(prior_draws.mean(axis=0) - truth) / errors).max() > 5, "too loose to tell it from the prior"
 
 
 def hinge_posterior(users, items, hinge, rng):

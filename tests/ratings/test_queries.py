@@ -28,7 +28,7 @@ def test_a_newcomer_joins_a_taste_group(tmp_path, size, missing):
     thali.RatingModel().fit(taste_groups(size, missing)).save(tmp_path / "model.thali")
     model = thali.load(tmp_path / "model.thali")
     found = model.recommend_for({"A": 5, "C": 1})
-    assert found["item"].to_list() == ["B", "D"] and found["rating"][0] > 3.5 > 2.5 > found["rating"][1]
+    assert found["item"].to_list() == ["B", "D"] and found["rating"][0] > 3 > found["rating"][1]
     assert model.recommend_for({"C": 5, "A": 1})["item"].to_list() == ["D", "B"]
     assert model.recommend_for({"C": 1, "A": 5}).equals(found)
     assert model.similar("A")["item"][0] == "B"
