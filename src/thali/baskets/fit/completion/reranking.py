@@ -20,7 +20,7 @@ from thali.selection.top import top_entries
 
 _NEIGHBOURS = 100
 _SHRINKAGE = 10  # baskets added to an item's own, so that one meeting does not make a sure partner
-_MOST_CARTS, _FEWEST_CARTS = 1000, 150  # of each size
+_MOST_CARTS, _FEWEST_CARTS = 1000, 400  # of each size
 _SCORES_A_PURCHASE = 4  # carts times items, over the purchases: this keeps to a small share of the fit
 _BLOCK_SCORES = 1 << 18
 _NEWTON_STEPS = 8
