@@ -16,7 +16,6 @@ from thali.serve.routes import routes
 from thali.tasks import TASKS, model_class
 
 LISTED, RELEASED = (Path(__file__).with_name(name) for name in ("surface.txt", "released.txt"))
-CHANGED_DEFAULTS = {("thali.evaluate", "split"): None}  # which is still a random split for the released tasks
 
 
 def arguments(function):
@@ -84,8 +83,7 @@ def breaks(released, current):
         if now[name][0][: len(positional)] != positional:
             yield f"{name} takes other positional arguments"
         for key, default in defaults.items():
-            allowed = (default, CHANGED_DEFAULTS.get((name, key), default))
-            if key not in now[name][1] or (default is not ... and now[name][1][key] not in allowed):
+            if key not in now[name][1] or (default is not ... and now[name][1][key] != default):
                 yield f"{name} has lost or changed {key}"
         yield from (
             f"{name} now needs {key}" for key, new in now[name][1].items() if new is ... and defaults.get(key) != new
