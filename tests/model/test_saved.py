@@ -45,7 +45,9 @@ CASES = {kind: lambda kind=kind: fitted(kind) for kind in KINDS} | {
     "LinkModel-formula": lambda: graph_model("LinkModel", frame("links")[:30]),
     "LinkModel-dated": lambda: graph_model("LinkModel", bursts()[:2800]),
     "BasketModel-dated-with-table": lambda: build("BasketModel").fit(
-        thali.read_baskets(frame("events").drop("user"), names=NAMES), item_features=item_table(), new_items=True
+        thali.read_baskets(frame("events").drop("user"), item="item", ignore=[7], names=NAMES),
+        item_features=item_table(),
+        new_items=True,
     ),
     "MedLFRM-with-tables": lambda: graph_model("MedLFRM", frame("links"), tables=True),
 }
