@@ -76,6 +76,7 @@ def figures():
     held.axvline(model.concentration, color="grey", linestyle=":", label="the prior's mean")
     held.axvline(PAPER_FEATURES_PER_USER, color="black", linestyle="--", label='the paper: "around 40"')
     held.set(title="Figure 1: features per user", xlabel="expected features held", ylabel="users", xlim=(0, 60))
+    held.set_ylim(top=1.4 * held.get_ylim()[1])  # room for the legend
     held.legend(loc="upper right", framealpha=1)
 
     models = [
