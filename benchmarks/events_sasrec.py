@@ -2,7 +2,7 @@
 
 It needs an environment of its own, without thali: pip install torch 'rectools[torch]' 'pyarrow<18'
 
-    python benchmarks/events_sasrec.py "$THALI_DATA/events/beauty.parquet" --minutes 25
+    python benchmarks/events_sasrec.py "$THALI_DATA/events/beauty.parquet" --minutes 28
 """
 
 import argparse
@@ -19,7 +19,7 @@ from rectools.models import SASRecModel
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("log", help="a Parquet file with user, position and item")
-    parser.add_argument("--minutes", type=float, default=25, help="the cap on training")
+    parser.add_argument("--minutes", type=float, default=28, help="the cap on training")
     parser.add_argument("--users", type=int, help="keep only the first so many, for a quick try")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     given = parser.parse_args()

@@ -48,4 +48,4 @@ def decode_rows(packed: Array, starts: Array, chosen: Array, rows: Ragged) -> No
             if half & np.uint64(1):
                 values[half >> np.uint64(1)] = number
             else:
-                indices[half >> np.uint64(1)] = index = min(index + number, len(starts) - 2)
+                indices[half >> np.uint64(1)] = index = min(index + number, np.int64(len(starts) - 2))
