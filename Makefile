@@ -38,7 +38,7 @@ benchmarks: .venv-benchmarks/ready
 .venv/ready: INSTALL = -c constraints.txt -e ".[dev,graphs,sql,report,serve,cluster]"
 .venv-lowest/ready: INSTALL = -c constraints-lowest.txt -e ".[dev,graphs,sql,report,serve,embed]"
 .venv-newest/ready: INSTALL = --prefer-binary -e ".[dev,graphs,sql,report,serve]"
-.venv-benchmarks/ready: INSTALL = -c constraints.txt -e ".[report,serve]" -r benchmarks/requirements.txt
+.venv-benchmarks/ready: INSTALL = -c constraints.txt -e ".[report,serve,cluster]" -r benchmarks/requirements.txt
 
 %/ready: pyproject.toml constraints.txt constraints-lowest.txt
 	$(PYTHON) -m venv $*
