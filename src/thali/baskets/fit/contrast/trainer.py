@@ -55,6 +55,8 @@ class FlidTrainer:
             run.trace("objective: contrastive log-likelihood a set", done := number + 1, objective)
             if done == halfway:
                 weights = merged_down(weights, n_trained, self.n_dimensions)
+                # Merging moves the optimum, and AdaGrad's steps have by now grown too short to follow it.
+                excesses[1:] = weights[1:] = 1
                 return FlidParameters(excesses, weights, _mask(self.n_dimensions))
             if done in restarts:
                 restart_twins(weights, generator(run.seed, 3, done))

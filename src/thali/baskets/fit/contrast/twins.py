@@ -34,9 +34,7 @@ def merged_down(weights: Array, n_used: int, n_wanted: int) -> Array:
         dimension, into = np.unravel_index(losses.argmin(), losses.shape)
         weights[0, :, into] += weights[0, :, dimension]
         weights = np.delete(weights, dimension, axis=2)
-    weights = np.pad(weights, ((0, 0), (0, 0), (0, padded(n_wanted) - n_wanted)))
-    weights[1:, :, n_wanted:] = 1
-    return np.ascontiguousarray(weights)
+    return np.ascontiguousarray(np.pad(weights, ((0, 0), (0, 0), (0, padded(n_wanted) - n_wanted))))
 
 
 def _spreads_and_correlations(values: Array) -> tuple[Array, Array]:
