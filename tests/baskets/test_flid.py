@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import log_expit
 
-from thali.baskets import FLID, Modular
+from thali.baskets import DPP, FLID, Modular
 from thali.baskets.fit.contrast.trainer import _aliases
 
 
@@ -41,6 +41,18 @@ def test_a_planted_distribution_is_learned(optimizer, epochs):
         return np.abs(learned / learned.sum() - odds / odds.sum()).sum() / 2
 
     assert distance(FLID(n_dimensions=3, epochs=epochs, optimizer=optimizer)) < 0.05 < distance(Modular()) / 2
+
+
+def test_three_dimensions_fit_real_registries_about_as_well_as_a_dpp(real_data):
+    shares = []
+    for category in ("bath", "media", "furniture", "strollers"):
+        lines = (real_data / f"baby-registries/1_100_100_100_{category}_regs.csv").read_text().splitlines()
+        baskets = [line.split(",") for line in lines]
+        models = Modular(), FLID(n_dimensions=3), DPP(method="em")
+        modular, flid, dpp = (model.fit(baskets).log_prob(baskets).mean() for model in models)
+        shares.append((flid - modular) / (dpp - modular))
+    # Over 12 seeds: 0.983 ± 0.004. With AdaGrad's sums kept through the merge: 0.947 ± 0.006.
+    assert np.mean(shares) > 0.968
 
 
 def test_the_trace_is_the_contrastive_objective():
