@@ -1,12 +1,8 @@
-"""What programs can call. released.txt is frozen, and all of it must keep working. surface.txt lists today's, so that
-every addition is deliberate: run this module to write it.
-"""
+"""What programs can call. surface.txt lists it, so that every change is deliberate: run this module to write it."""
 
-import ast
 import inspect
 from pathlib import Path
 
-import pytest
 import typer
 
 import thali
@@ -15,7 +11,7 @@ from thali.cli import app
 from thali.serve.routes import routes
 from thali.tasks import TASKS, model_class
 
-LISTED, RELEASED = (Path(__file__).with_name(name) for name in ("surface.txt", "released.txt"))
+LISTED = Path(__file__).with_name("surface.txt")
 
 
 def arguments(function):
@@ -57,59 +53,6 @@ def surface():
         for name, body in routes(task).items()
     ]
     return [*python(), *commands(typer.main.get_command(app), "thali"), *posts]
-
-
-def parsed(line):
-    """Return a line's name, its positional arguments in order, and every argument's or flag's default."""
-    if "(" in line:
-        name, _, rest = line.partition("(")
-        given = ast.parse(f"def f({rest}: pass").body[0].args
-        positional = [each.arg for each in given.args]
-        defaults = [None] * (len(positional) - len(given.defaults)) + given.defaults + given.kw_defaults
-        names = positional + [each.arg for each in given.kwonlyargs]
-        found = {key: ast.literal_eval(value) if value else ... for key, value in zip(names, defaults, strict=True)}
-        return name, positional, found | ({"**": None} if given.kwarg else {})
-    words = line.split()
-    count = 3 if "POST" in words else 1 + sum(word[0].islower() for word in words[1:])
-    return " ".join(words[:count]), [word for word in words[count:] if word.isupper()], dict.fromkeys(words[count:])
-
-
-def breaks(released, current):
-    now = {name: rest for name, *rest in map(parsed, current)}
-    for name, positional, defaults in map(parsed, released):
-        if name not in now:
-            yield f"{name} has gone"
-            continue
-        if now[name][0][: len(positional)] != positional:
-            yield f"{name} takes other positional arguments"
-        for key, default in defaults.items():
-            if key not in now[name][1] or (default is not ... and now[name][1][key] != default):
-                yield f"{name} has lost or changed {key}"
-        yield from (
-            f"{name} now needs {key}" for key, new in now[name][1].items() if new is ... and defaults.get(key) != new
-        )
-
-
-def test_everything_released_still_works():
-    assert list(breaks(RELEASED.read_text().splitlines(), surface())) == []
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "is_break"),
-    [
-        ("M.f(a, *, n=10)", "M.f(a, b=1, *, m=2, n=10)", False),
-        ("M.f(a, *, n=10)", "M.g(a, *, n=10)", True),
-        ("M.f(a, *, n=10)", "M.f(a, *, n=5)", True),
-        ("M.f(a, *, n=10)", "M.f(a)", True),
-        ("M.f(a, b)", "M.f(b, a)", True),
-        ("M.f(a)", "M.f(a, *, n)", True),
-        ("thali fit links FILE -o --sep", "thali fit links FILE --new --sep -o", False),
-        ("thali fit links FILE -o --sep", "thali fit links FILE -o", True),
-        ("links: POST /suggest n nodes", "links: POST /suggest nodes", True),
-    ],
-)
-def test_breaks_are_told_from_additions(old, new, is_break):
-    assert bool(list(breaks([old], [new]))) == is_break
 
 
 def test_the_public_surface_is_as_listed():

@@ -1,10 +1,5 @@
-import os
-import shutil
-import socket
 import sqlite3
-import subprocess
 import sys
-import tempfile
 import traceback
 from contextlib import closing
 from datetime import datetime
@@ -14,36 +9,10 @@ from urllib.parse import quote
 import pytest
 
 import thali
+from tests.conftest import PASSWORD
 from thali import InputError
 
-PASSWORD = "kumquat@7/zebra"
 ANN = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"
-
-
-@pytest.fixture(scope="module")
-def postgres():
-    """A real server on loopback. It yields a URL with `{}` for the password."""
-    pytest.importorskip("adbc_driver_postgresql")
-    if not (initdb := shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)):
-        pytest.skip("PostgreSQL is not installed")
-    owner = "nobody" if os.geteuid() == 0 else None  # the server refuses to run as root
-    with tempfile.TemporaryDirectory() as folder:
-
-        def run(program, *arguments):
-            command = [Path(initdb).with_name(program), "-D", "data", *arguments]
-            subprocess.run(command, cwd=folder, user=owner, check=True, stdout=subprocess.DEVNULL, timeout=120)
-
-        Path(folder, "password").write_text(PASSWORD)
-        for path in (folder, Path(folder, "password")) if owner else ():
-            shutil.chown(path, owner)
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
-        run("initdb", "--username=shop", "--pwfile=password", "--auth=scram-sha-256", "--no-sync", "--locale=C")
-        run("pg_ctl", "start", "--wait", "--log=log", "-o", f"-h 127.0.0.1 -p {port} -k '' -F")
-        try:
-            yield f"postgresql://shop{{}}@127.0.0.1:{port}/postgres"
-        finally:
-            run("pg_ctl", "stop", "--mode=immediate")
 
 
 @pytest.fixture
