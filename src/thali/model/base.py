@@ -239,7 +239,7 @@ class Model(Generic[Record]):
         return {"version": FORMAT_VERSION, "settings": self.get_params(), **fitted}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = upgraded(state, state.get("version", 1))
+        state = upgraded(state | {"model": type(self).__name__}, state.get("version", 1))
         vars(self).update(state["settings"])
         if "record" in state:
             self._restore(state)

@@ -1,21 +1,37 @@
-"""The format's version, and the steps that bring an older model's tree up to it. See docs/file-format.md."""
+"""The format's version, and the steps that bring an older model's tree up to it. See docs/file-format.md.
 
+Only these steps, and those in each task's `migrations.py`, know what an older format held.
+"""
+
+import importlib
 from collections.abc import Callable
+from importlib.util import find_spec
 from typing import Any, TypeAlias
+
+from thali.tasks import TASK_OF_MODEL
 
 Tree: TypeAlias = dict[str, Any]
 
 
-def _add_tables(tree: Tree) -> Tree:
+def _from_format_1(tree: Tree) -> Tree:
     """Format 1 did not keep the item table."""
     return tree | {"tables": {}}
 
 
-_STEPS: dict[int, Callable[[Tree], Tree]] = {1: _add_tables}  # by the version that each one reads
+def _from_format_2(tree: Tree) -> Tree:
+    """Format 2 had a ranker for each task, whose features were known by position."""
+    task = TASK_OF_MODEL.get(tree["model"])
+    if task is None or not find_spec(module := f"thali.{task.name}.migrations"):
+        return tree
+    return importlib.import_module(module).from_format_2(tree)
+
+
+_STEPS: dict[int, Callable[[Tree], Tree]] = {1: _from_format_1, 2: _from_format_2}  # by the version that each reads
 FORMAT_VERSION = len(_STEPS) + 1
 
 
 def upgraded(tree: Tree, version: int) -> Tree:
-    for step in range(version, FORMAT_VERSION):
+    """Bring a fitted model's tree up to date. Anything else, such as a checkpoint, stays as it is."""
+    for step in range(version, FORMAT_VERSION) if "record" in tree else ():
         tree = _STEPS[step](tree)
     return tree

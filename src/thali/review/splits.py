@@ -13,8 +13,8 @@ import polars as pl
 
 from thali.data.containers import unix_second
 from thali.data.tables.times import TimeError, numbered_dates, parse_times
+from thali.engine.snapshots import as_numbers, has_dates
 from thali.errors import InputError, counted, option, shown, warn
-from thali.learning.rewinding import as_numbers, has_dates
 from thali.model.settings import check_value
 from thali.numerics.arrays import Array
 

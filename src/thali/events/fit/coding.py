@@ -6,13 +6,13 @@ import numpy as np
 
 from thali.data.containers import Events
 from thali.data.ids import Vocabulary, as_list, is_one
+from thali.engine.snapshots import as_numbers, has_dates, period
 from thali.errors import InputError, examples, option, shown, warn
 from thali.events.queries.evidence.outliers import ordinary, without_stray_dates
 from thali.events.queries.intake import history_of
 from thali.events.record.coding import Coding
 from thali.events.record.evidence import Clock
 from thali.events.record.history import History
-from thali.learning.rewinding import as_numbers, has_dates, period
 from thali.numerics.arrays import Array
 
 _LEAST_RETURNING = 0.05  # of users

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from thali.engine.examples import Examples
 from thali.events.fit.rewinds import Lessons, chances
 from thali.events.queries.evidence.candidates import DEPTH, OWN_DEPTH, Candidates
 from thali.events.record.evidence import Snapshot
-from thali.learning.list_ranker import Lists
 from thali.numerics.arrays import Array
 from thali.numerics.keys import find
 from thali.numerics.rows import Rows
@@ -17,7 +17,7 @@ _MOST_ANSWERS = 12
 _UNREACHED = 0.2  # how much of its sample a question keeps if its shortlist holds no answer
 
 
-def examples_of(task: tuple[int, int], lessons: Lessons, evidence: Snapshot, key: int) -> Lists:
+def examples_of(task: tuple[int, int], lessons: Lessons, evidence: Snapshot, key: int) -> Examples:
     """Sample the candidates of a range of questions. Each row is weighted by one over its chance of being kept."""
     rng, lessons = generator(key, task[0]), lessons.take(np.arange(*task))
     count, popularity = len(lessons.next), evidence.activity.popularity
@@ -49,7 +49,7 @@ def examples_of(task: tuple[int, int], lessons: Lessons, evidence: Snapshot, key
     groups = np.where(is_listed, 1 + candidates.had(), 0).astype(np.uint8)[keep]
     candidates = candidates.where(keep)
     weights = (1 / kept[keep]).astype(np.float32)
-    return Lists(
+    return Examples(
         candidates.rows.sizes, candidates.columns(), labels[keep], weights, groups, lessons.weights.astype(np.float32)
     )
 

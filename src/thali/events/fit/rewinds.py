@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from thali.engine.snapshots import moments
 from thali.events.queries.evidence.candidates import Questions
 from thali.events.queries.evidence.outliers import ordinary
 from thali.events.record.evidence import Clock
 from thali.events.record.history import History, spans
-from thali.learning.rewinding import moments
 from thali.numerics.arrays import Array, starts_of
 from thali.numerics.keys import find, pack, run_starts
 from thali.numerics.rows import Rows

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from thali.engine.examples import Examples
+from thali.engine.ranker import Ranker
 from thali.events.fit.examples import examples_of
 from thali.events.fit.rewinds import rewinds
 from thali.events.fit.tables import LogShape, Spread, tables_of
@@ -14,7 +16,6 @@ from thali.events.record.columns import COLUMNS
 from thali.events.record.evidence import Clock, Snapshot, Tables
 from thali.events.record.fitted import SOON
 from thali.events.record.history import History
-from thali.learning.list_ranker import ListRanker, Lists
 from thali.model.run import Run
 from thali.numerics.arrays import joined
 from thali.numerics.streams import generator, key_of
@@ -26,12 +27,12 @@ _EVENT_BYTES, _PERSON_BYTES, _ITEM_BYTES = 90, 900, 9000  # at the peak of a fit
 
 
 class Learned(NamedTuple):
-    ranker: ListRanker
+    ranker: Ranker
     knows_soon: bool
 
 
 class Rewound(NamedTuple):
-    examples: list[Lists]
+    examples: list[Examples]
     tables: Tables | None  # the latest, which the next state may reuse
 
 
@@ -76,7 +77,7 @@ def _each(tasks: list[Any], function: Callable[..., Any], *shared: Any) -> list[
     return [function(task, *shared) for task in tasks]
 
 
-def past_examples(history: History, clock: Clock, shape: LogShape, run: Run, spread: Spread) -> list[Lists]:
+def past_examples(history: History, clock: Clock, shape: LogShape, run: Run, spread: Spread) -> list[Examples]:
     """Gather evidence at earlier states of the log. In an ordered log, several states may share earlier tables."""
     most = max(_TABLE_EVENTS // len(history.item), 1)
     states = rewinds(history, clock, shape.has_baskets, most, generator(run.seed, 0))
@@ -98,10 +99,12 @@ def past_examples(history: History, clock: Clock, shape: LogShape, run: Run, spr
     return run.iterate("Rewinding the log", Rewound, lambda: Rewound([], None), advance, len(states)).examples
 
 
-def learn(examples: Lists, run: Run) -> Learned:
+def learn(examples: Examples, run: Run) -> Learned:
     firsts = np.minimum(examples.sizes.cumsum() - examples.sizes, len(examples.columns) - 1)
     sizes = examples.columns[firsts, COLUMNS.index("person: step size")]
-    ranker, losses = ListRanker.fit(examples, 1 / np.sqrt(np.maximum(sizes, 1)), key_of(run.seed, 3), run.workers)
+    ranker, losses = Ranker.fit(
+        examples, COLUMNS, key_of(run.seed, 3), run.workers, pointwise=1 / np.sqrt(np.maximum(sizes, 1))
+    )
     for epoch, loss in enumerate(losses):
         run.trace("objective: listwise loss", epoch + 1, loss)
     return Learned(ranker, bool(examples.counts[:, SOON].any()))

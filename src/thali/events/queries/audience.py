@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from thali.engine.snapshots import decay
 from thali.events.queries.evidence._shortlist import NEVER, ONLY
 from thali.events.queries.evidence.candidates import Candidates, Questions
 from thali.events.queries.lists import BLOCK, borrowed_chances, log_chances
 from thali.events.record.fitted import NEXT, SOON, EventRecord
-from thali.learning.rewinding import decay
 from thali.numerics.arrays import Array
 from thali.numerics.rows import Rows
 from thali.numerics.threads import Workers, blocks

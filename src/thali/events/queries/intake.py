@@ -16,6 +16,7 @@ from thali.data.tables import headers
 from thali.data.tables.roles import Role, match_roles
 from thali.data.tables.sources import is_path, open_sheet
 from thali.data.tables.times import TimeError, parse_times
+from thali.engine.snapshots import as_numbers, has_dates
 from thali.errors import InputError, blaming, examples, option, shown, warn
 from thali.events.queries.evidence.candidates import Questions
 from thali.events.queries.evidence.outliers import without_stray_dates
@@ -25,7 +26,6 @@ from thali.events.record.coding import Coding
 from thali.events.record.columns import KINDS
 from thali.events.record.fitted import EventRecord
 from thali.events.record.history import History
-from thali.learning.rewinding import as_numbers, has_dates
 from thali.numerics.arrays import Array, single
 from thali.numerics.keys import run_starts
 

@@ -8,7 +8,7 @@ import numpy as np
 from thali.events.queries.evidence._shortlist import MIX, NEVER, ONLY
 from thali.events.queries.evidence.candidates import DEPTH, OWN_DEPTH, Candidates, Questions
 from thali.events.queries.unsold import Assortment
-from thali.events.record.columns import PLACES
+from thali.events.record.columns import COLUMNS, PLACES
 from thali.events.record.fitted import NEXT, EventRecord
 from thali.numerics.arrays import Array, single
 from thali.numerics.keys import find
@@ -48,7 +48,9 @@ def log_chances(record: EventRecord, candidates: Candidates, head: int = NEXT, *
     rows, columns = candidates.rows, candidates.columns()
     if as_new:
         columns[:, PLACES["own"]] = 0
-    return Rows(rows.starts, rows.indices, -np.logaddexp(np.float32(0), -record.ranker.odds(columns, head)))
+    return Rows(
+        rows.starts, rows.indices, -np.logaddexp(np.float32(0), -record.ranker.log_odds(columns, COLUMNS, head))
+    )
 
 
 def borrowed_chances(record: EventRecord, questions: Questions, asked: Rows, donors: Rows, head: int = NEXT) -> Array:

@@ -93,7 +93,7 @@ def _shapley(record: EventRecord, row: Array) -> Array:
     rows[:, _LIFE] = np.where(present[:, -2:-1], row[_LIFE], ordinary[np.subtract(_LIFE, _ITEM[0])])
     rises = np.where(present[:, -2:-1], row[_TRENDS] / max(row[_SHARE], 1e-9), row[_TRENDS] > 0)
     rows[:, _TRENDS] = rises * rows[:, _SHARE, None]
-    odds, sizes = record.ranker.odds(rows), present.sum(axis=1)
+    odds, sizes = record.ranker.log_odds(rows, COLUMNS), present.sum(axis=1)
     weights = np.array([1 / (count * comb(count - 1, size)) for size in range(count)] + [0])
     return odds @ np.where(present, weights[sizes - 1, None], -weights[sizes, None])
 

@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 
 from thali.data.ids import Vocabulary
+from thali.engine.ranker import Ranker
 from thali.events.record.coding import Coding
-from thali.events.record.columns import COLUMNS
 from thali.events.record.evidence import Snapshot
-from thali.learning.list_ranker import ListRanker
 from thali.numerics.arrays import expect
 from thali.selection.variety import Variety
 
@@ -21,7 +20,7 @@ class EventRecord:
     items: Vocabulary
     coding: Coding
     evidence: Snapshot
-    ranker: ListRanker
+    ranker: Ranker
     knows_soon: bool  # the log had times, and was long enough to teach the second head
     variety: Variety
     lists_unsold: bool  # items that only the item table lists may be in any list
@@ -31,5 +30,5 @@ class EventRecord:
             part.check()
         self.evidence.check(len(self.items))
         expect(len(self.users) <= self.evidence.history.n_people, "histories")
-        self.ranker.check(len(COLUMNS), 2)
+        self.ranker.check(2)
         self.variety.check(len(self.items))

@@ -10,11 +10,11 @@ import polars as pl
 from thali.data.containers import Events
 from thali.data.ids import Vocabulary
 from thali.data.pairs import Pairs
+from thali.engine.snapshots import as_numbers, decay
 from thali.errors import InputError, counted, option, warn
 from thali.events.event_model import EventModel, Repeats
 from thali.events.fit.coding import people_return
 from thali.events.record.history import History
-from thali.learning.rewinding import as_numbers, decay
 from thali.numerics.arrays import Array, starts_of
 from thali.numerics.keys import find, pack, run_starts
 from thali.numerics.rows import Rows

@@ -6,8 +6,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from thali.data.containers import Links
+from thali.engine.snapshots import as_numbers, decay, has_dates
 from thali.errors import counted, warn
-from thali.learning.rewinding import as_numbers, decay, has_dates
 from thali.links.record.graph import Graph
 from thali.numerics.arrays import Array, expect, expect_array
 

@@ -6,8 +6,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from thali.engine.snapshots import moments, period
 from thali.learning.ranker import Examples, Ranker
-from thali.learning.rewinding import moments, period
 from thali.links.fit.neighbourhood.examples import Fold
 from thali.links.record.evidence import Evidence, by_popularity
 from thali.links.record.graph import Graph

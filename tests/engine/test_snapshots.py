@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from thali.learning.rewinding import decay, moments, period
+from thali.engine.snapshots import decay, moments, period
 
 
 def test_the_period_is_a_tenth_of_an_even_log_whatever_strays_it_has():

@@ -1,4 +1,4 @@
-"""The list ranker's inputs, forward pass and loss."""
+"""The ranker's inputs, forward pass and loss."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Rewinding a log: evidence comes from before an earlier moment, and its labels from what happened next.
+"""Point-in-time snapshots: features come from before an earlier moment, and labels from what happened next.
 
 Times are numbers in any unit. Every span is a multiple of the log's own `period`, so the unit never matters.
 """

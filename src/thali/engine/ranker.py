@@ -1,12 +1,13 @@
-"""Small networks that turn a candidate's evidence into calibrated log-odds, and learn from whole lists."""
+"""Small networks that turn a candidate's features into calibrated log-odds, and learn from whole lists."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from thali.learning._lists import TILE, adam_step, add_network, list_errors, scale_inputs
-from thali.learning.ranker import floor_of, log_scale
+from thali.engine._network import TILE, adam_step, add_network, list_errors, scale_inputs
+from thali.engine.examples import Examples
 from thali.numerics.arrays import Array, expect, expect_array, single, starts_of
 from thali.numerics.simd import LANES, padded
 from thali.numerics.streams import generator
@@ -17,17 +18,6 @@ _BATCH, _LEAST_BATCHES = (96, 512), 400  # the least and most rows in a batch; s
 _EPOCHS, _LEAST_STEPS = 2, 150
 _RATE, _SHRINKING, _POINTWISE = 0.006, 0.1, 0.3
 _SCALING_ROWS = 20_000
-
-
-class Lists(NamedTuple):
-    """Sampled candidates, list after list. A head is one thing to predict about each."""
-
-    sizes: Array
-    columns: Array  # float32, rows x columns
-    labels: Array  # float32, rows x heads, from 0 to 1
-    weights: Array  # float32: how many candidates each row stands for
-    groups: Array  # uint8: rows of 1 and 2 are ranked together, those of 1 among themselves too, and 0 not at all
-    counts: Array  # float32, lists x heads: how many lists each stands for; 0 if its labels are incomplete
 
 
 class Network(NamedTuple):
@@ -53,37 +43,47 @@ class Network(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class ListRanker:
-    """Columns that vary are put on a log scale and standardised. The networks' log-odds are then averaged."""
+class Ranker:
+    """Features that vary are put on a log scale and standardised. The networks' log-odds are then averaged."""
 
-    used: Array  # int32: the column behind each input
+    features: tuple[str, ...]  # the name of each input; further inputs, up to a whole number of lanes, are zero
     scaling: Array  # float32, 3 x inputs
     networks: tuple[Network, ...]
 
     @classmethod
-    def fit(cls, lists: Lists, pointwise: Array, key: int, workers: Workers) -> tuple[Self, Array]:
-        """Return the ranker, and its listwise loss in each epoch.
+    def fit(
+        cls,
+        examples: Examples,
+        names: tuple[str, ...],
+        key: int,
+        workers: Workers,
+        *,
+        pointwise: Array | float = 1.0,
+        epochs: int = _EPOCHS,
+    ) -> tuple[Self, Array]:
+        """Return the ranker, and its listwise loss in each epoch. `names` are those of the examples' columns.
 
-        `pointwise` scales each list's logistic loss. It must not depend on the labels, or calibration would suffer.
+        `pointwise` scales each request's logistic loss. It must not depend on the labels, or calibration would suffer.
         """
-        used, scaling = _scaling(lists.columns[:: len(lists.columns) // _SCALING_ROWS + 1])
-        order = generator(key).permutation(len(lists.sizes))
-        sizes = lists.sizes[order]
-        rows = (starts_of(lists.sizes)[order] - starts_of(sizes)[:-1]).repeat(sizes) + np.arange(sizes.sum())
-        inputs = np.empty((len(rows), len(used)), np.float32)
+        used, scaling = _scaling(examples.columns[:: len(examples.columns) // _SCALING_ROWS + 1])
+        order, places = generator(key).permutation(len(examples.sizes)), _in_lanes(used)
+        scales = single(_POINTWISE * examples.counts * np.reshape(pointwise, (-1, 1)))[order]
+        shuffled = examples._replace(columns=np.arange(len(examples.columns))).take(order)
+        rows, inputs = shuffled.columns, np.empty((len(shuffled.columns), len(places)), np.float32)
         workers.map(
-            lambda part: scale_inputs(lists.columns[rows[part]], used, scaling, inputs[part]), blocks(len(rows), 4096)
+            lambda part: scale_inputs(examples.columns[rows[part]], places, scaling, inputs[part]),
+            blocks(len(rows), 4096),
         )
-        lists = Lists(sizes, inputs, lists.labels[rows], lists.weights[rows], lists.groups[rows], lists.counts[order])
-        scales = single(_POINTWISE * lists.counts * pointwise[order, None])
-        trained = workers.map(lambda member: _train(lists, scales, generator(key, member)), range(_MEMBERS))
+        shuffled = shuffled._replace(columns=inputs)
+        trained = workers.map(lambda member: _train(shuffled, scales, epochs, generator(key, member)), range(_MEMBERS))
         networks, losses = zip(*trained, strict=True)
-        return cls(used, scaling, networks), np.mean(losses, axis=0)
+        return cls(tuple(names[at] for at in used), scaling, networks), np.mean(losses, axis=0)
 
-    def odds(self, columns: Array, head: int = 0) -> Array:
-        """Return each row's log-odds."""
-        inputs = np.zeros((-(-len(columns) // TILE) * TILE, len(self.used)), np.float32)
-        scale_inputs(columns, self.used, self.scaling, inputs)
+    def log_odds(self, columns: Array, names: tuple[str, ...], head: int = 0) -> Array:
+        """Return the log-odds of each float32 row of the features `names`."""
+        inputs = np.zeros((-(-len(columns) // TILE) * TILE, self.scaling.shape[1]), np.float32)
+        if names:
+            scale_inputs(columns, _places(self.features, names), self.scaling, inputs)
         odds = np.zeros(len(inputs), np.float32)
         for network in self.networks:
             lower, upper = (
@@ -93,47 +93,63 @@ class ListRanker:
             odds += network.bias[head]
         return odds[: len(columns)] / np.float32(len(self.networks))
 
-    def check(self, n_columns: int, heads: int) -> None:
-        expect_array(self.used, "the ranker's inputs", np.int32, (None,), below=n_columns)
-        expect_array(self.scaling, "the ranker's scales", np.float32, (3, len(self.used)))
-        expect(len(self.used) % LANES == 0 and self.networks, "the ranker")
+    def check(self, heads: int) -> None:
+        width = padded(max(len(self.features), 1))
+        expect_array(self.scaling, "the ranker's scales", np.float32, (3, width))
+        expect(self.networks, "the ranker")
         for network in self.networks:
             lower, upper = network.first_bias.size, network.second_bias.size
             expect(lower % (2 * LANES) == upper % (2 * LANES) == 0, "the ranker's weights")
-            for array, shape in zip(network, Network.shapes(len(self.used), heads, lower, upper), strict=True):
+            for array, shape in zip(network, Network.shapes(width, heads, lower, upper), strict=True):
                 expect_array(array, "the ranker's weights", np.float32, shape)
+
+
+@lru_cache(maxsize=64)
+def _places(features: tuple[str, ...], names: tuple[str, ...]) -> Array:
+    return _in_lanes(np.array([names.index(feature) for feature in features]))
+
+
+def _in_lanes(places: Array) -> Array:
+    return np.pad(places, (0, padded(max(len(places), 1)) - len(places))).astype(np.int32)
+
+
+def floor_of(column: Array) -> float:
+    """Return the size below which a column's values count linearly. A signed column is mostly noise near zero."""
+    sizes = np.abs(column[column != 0])
+    return max(float(np.quantile(sizes, 0.7 if column.min() < 0 else 0.05)), 1e-20) if len(sizes) else 1.0
 
 
 def _scaling(sample: Array) -> tuple[Array, Array]:
     floors = single([floor_of(column) for column in sample.T])
-    logs = log_scale(sample, floors)
+    logs = np.copysign(np.log1p(np.abs(sample) / floors), sample)
     centres, spreads = logs.mean(axis=0, dtype=np.float64), logs.std(axis=0, dtype=np.float64)
     _, firsts = np.unique(np.column_stack([centres, spreads]), axis=0, return_index=True)  # twins teach nothing more
     used = np.sort(firsts[spreads[firsts] > 1e-3])
     spreads = np.maximum(spreads, np.abs(logs - centres).max(axis=0) / 6)  # or a rare column would always be clipped
     scaling = np.array([1 / floors[used], 1 / spreads[used], -centres[used] / spreads[used]])
-    spare = (0, padded(max(len(used), 1)) - len(used))
-    return np.pad(used, spare).astype(np.int32), single(np.pad(scaling, ((0, 0), spare)))
+    return used, single(np.pad(scaling, ((0, 0), (0, len(_in_lanes(used)) - len(used)))))
 
 
-def _train(lists: Lists, pointwise: Array, rng: np.random.Generator) -> tuple[Network, Array]:
+def _train(examples: Examples, pointwise: Array, epochs: int, rng: np.random.Generator) -> tuple[Network, Array]:
     """Minimise the loss by Adam, at a rate that falls to zero."""
-    width, heads = lists.columns.shape[1], lists.labels.shape[1]
+    width, heads = examples.columns.shape[1], examples.labels.shape[1]
     (weights, network), (gradient, slopes) = Network.zeros(width, heads), Network.zeros(width, heads)
     network.first[:] = rng.normal(0, width**-0.5, network.first.shape)
     network.second[:] = rng.normal(0, _LOWER**-0.5, network.second.shape)
     network.last[:] = rng.normal(0, 0.05, network.last.shape)
-    stood_for = lists.weights[:, None] * lists.counts.repeat(lists.sizes, axis=0)
-    base = np.log(((stood_for * lists.labels).sum(axis=0) + 0.5) / ((stood_for * (1 - lists.labels)).sum(axis=0) + 1))
+    stood_for = examples.weights[:, None] * examples.counts.repeat(examples.sizes, axis=0)
+    base = np.log(
+        ((stood_for * examples.labels).sum(axis=0) + 0.5) / ((stood_for * (1 - examples.labels)).sum(axis=0) + 1)
+    )
 
-    starts, moments = starts_of(lists.sizes), np.zeros((2, len(weights)), np.float32)
+    starts, moments = starts_of(examples.sizes), np.zeros((2, len(weights)), np.float32)
     batches = balanced_blocks(starts, int(np.clip(starts[-1] // _LEAST_BATCHES, *_BATCH)))
-    epochs = max(_EPOCHS, min(_LEAST_STEPS // len(batches), 40))
+    epochs = max(epochs, min(_LEAST_STEPS // len(batches), 40))
     schedule = np.concatenate([rng.permutation(len(batches)) for _ in range(epochs)])
     losses, base, ones = np.zeros(epochs), single(base), np.ones(starts[-1], np.float32)
     for step, batch in enumerate(batches[at] for at in schedule):
         rows = slice(starts[batch.start], starts[batch.stop])
-        inputs = lists.columns[rows]
+        inputs = examples.columns[rows]
         lower = inputs @ network.first
         lower += network.first_bias
         np.maximum(lower, 0, out=lower)
@@ -143,8 +159,8 @@ def _train(lists: Lists, pointwise: Array, rng: np.random.Generator) -> tuple[Ne
         odds = upper @ network.last.T + inputs @ network.direct.T + (network.bias + base)
         chances, errors = 1 / (1 + np.exp(-odds.clip(-30, 30))), np.empty_like(odds)
         losses[step // len(batches)] += list_errors(
-            starts[batch.start : batch.stop + 1], chances, lists.labels[rows], lists.weights[rows], lists.groups[rows],
-            pointwise[batch], errors,
+            starts[batch.start : batch.stop + 1], chances, examples.labels[rows], examples.weights[rows],
+            examples.groups[rows], pointwise[batch], errors,
         )  # fmt: skip
         to_upper = errors @ network.last
         to_upper *= upper > 0
@@ -156,4 +172,4 @@ def _train(lists: Lists, pointwise: Array, rng: np.random.Generator) -> tuple[Ne
         rate = _RATE * min(1 - step / len(schedule), (step + 1) / 20)
         adam_step(weights, gradient, moments, rate, max(0.005, 1 / (step + 1)), rate * _SHRINKING)
     network.bias[:] += base
-    return Network(*(part.copy() for part in network)), losses / len(lists.sizes)
+    return Network(*(part.copy() for part in network)), losses / len(examples.sizes)

@@ -1,9 +1,12 @@
 import numpy as np
 import pytest
 
-from thali.learning._lists import list_errors
-from thali.learning.list_ranker import ListRanker, Lists
+from thali.engine._network import list_errors
+from thali.engine.examples import Examples
+from thali.engine.ranker import Ranker
 from thali.numerics.threads import Workers
+
+NAMES = ("a", "b", "c")
 
 
 def test_errors_are_the_slopes_of_the_loss():
@@ -33,10 +36,10 @@ def test_it_recovers_true_chances_from_a_weighted_sample():
     kept = labels | (rng.random(len(truth)) < 0.25)
     sizes, weights = kept.reshape(-1, 50).sum(axis=1), np.where(labels, 1, 4)[kept].astype(np.float32)
     groups, counts = np.ones(kept.sum(), np.uint8), np.ones((len(sizes), 2), np.float32)
-    lists = Lists(sizes, columns[kept], np.float32(labels[kept, None].repeat(2, axis=1)), weights, groups, counts)
-    ranker, _ = ListRanker.fit(lists, np.ones(len(sizes)), 0, Workers(1))
-    ranker.check(3, 2)
-    chances = 1 / (1 + np.exp(-ranker.odds(columns)))
+    lists = Examples(sizes, columns[kept], np.float32(labels[kept, None].repeat(2, axis=1)), weights, groups, counts)
+    ranker, _ = Ranker.fit(lists, NAMES, 0, Workers(1))
+    ranker.check(2)
+    chances = 1 / (1 + np.exp(-ranker.log_odds(columns, NAMES)))
     assert chances.sum() == pytest.approx(truth.sum(), rel=0.08)
     assert np.corrcoef(chances, truth)[0, 1] > 0.95
-    assert np.array_equal(ranker.odds(columns[5:8]), ranker.odds(columns)[5:8])
+    assert np.array_equal(ranker.log_odds(columns[5:8, ::-1].copy(), NAMES[::-1]), ranker.log_odds(columns, NAMES)[5:8])
