@@ -6,14 +6,9 @@ A task is a package of the same name, and a row here. Importing this module impo
 import importlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from thali.errors import InputError, shown
-
-if TYPE_CHECKING:
-    from thali.model.base import Model
-    from thali.review.findings import Findings
-    from thali.review.trial import Trial
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,23 +25,16 @@ class Task:
     settings: tuple[str, ...] = ()  # of any of its models, beside those that all have
     reads_shards: bool = False  # whether a fit on a cluster can read Parquet there
 
-    def model_class(self, name: str) -> "type[Model[Any]]":
-        return getattr(self._module(""), name)
+    def model_class(self, name: str) -> Any:
+        return getattr(importlib.import_module(f"thali.{self.name}"), name)
 
     @property
     def read(self) -> Callable[..., Any]:
         return getattr(importlib.import_module("thali"), f"read_{self.name}")
 
     @property
-    def trial(self) -> "type[Trial]":
-        return self._module(".review.trial").TRIAL
-
-    @property
-    def findings(self) -> "type[Findings]":
-        return self._module(".review.findings").FINDINGS
-
-    def _module(self, name: str) -> Any:
-        return importlib.import_module(f"thali.{self.name}{name}")
+    def trial(self) -> Any:
+        return importlib.import_module(f"thali.evaluation.{self.name}").EVALUATION
 
 
 _ROWS = (
@@ -109,7 +97,7 @@ TASKS = {task.name: task for task in _ROWS}
 TASK_OF_MODEL = {name: task for task in _ROWS for name in task.models}
 
 
-def model_class(name: str) -> "type[Model[Any]]":
+def model_class(name: str) -> Any:
     return TASK_OF_MODEL[name].model_class(name)
 
 

@@ -6,12 +6,13 @@ from sklearn.metrics import root_mean_squared_error
 import thali
 from thali import DataWarning, InputError
 from thali.data import samples
-from thali.review.splits import SplitPlan
+from thali.evaluation.base import evaluation_of
+from thali.evaluation.splits import SplitPlan
 from thali.tasks import task_of_data
 
 
 def _parts(data, split, folds, test_size, rng):
-    return task_of_data(data).trial.parts(data, SplitPlan(split, folds, test_size), rng)
+    return evaluation_of(task_of_data(data)).parts(data, SplitPlan(split, folds, test_size), rng)
 
 
 def values(results):

@@ -4,9 +4,9 @@ from scipy import stats
 from sklearn import calibration
 from sklearn import metrics as sk
 
+from thali.evaluation import metrics
 from thali.numerics.arrays import starts_of
 from thali.numerics.rows import Rows
-from thali.review import metrics
 
 
 def rows(lists):

@@ -7,7 +7,7 @@ import pytest
 import thali
 from thali import InputError
 from thali.data import samples
-from thali.review.splits import SplitPlan, time_splits
+from thali.evaluation.splits import SplitPlan, time_splits
 
 DAYS = pl.date_range(datetime.date(2026, 1, 1), datetime.date(2026, 1, 20), eager=True)
 

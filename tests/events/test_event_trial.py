@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 import thali
-from thali.events.review.trial import EventTrial
+from thali.evaluation.events import EventEvaluation
 
 
 def test_the_default_split_is_forward_and_keeps_baskets_whole(orders):
@@ -37,13 +37,13 @@ def test_customers_who_never_return_lose_part_of_their_one_order(orders):
 def test_baselines_and_metrics_by_hand():
     model = thali.EventModel().fit({"user": [1, 1, 1, 2, 2, 3], "item": list("bbaaca"), "time": [1, 2, 3, 1, 2, 3]})
     later = thali.read_events({"user": [1, 1, 9], "item": list("bca"), "time": [4, 5, 4]})
-    trial = EventTrial.of(model, None, later, 10, np.random.default_rng(0))
-    scores = dict(trial.baselines())
+    evaluation = EventEvaluation.of(model, None, later, 10, np.random.default_rng(0))
+    scores = dict(evaluation.baselines())
     assert scores["best sellers"]["mrr@10"].value == 1 / 2  # a, then b
     assert scores["best sellers"]["new_ndcg@10"].value == 1  # c is all that is new to user 1
-    assert trial.measure(model)["fallbacks"].value == 1
+    assert evaluation.measure(model)["fallbacks"].value == 1
 
 
 def test_the_report_refuses_the_training_log(orders, store):
     with pytest.raises(thali.InputError, match="trained on"):
-        EventTrial.of(store, None, thali.read_events(orders), 10, np.random.default_rng(0)).check_held_out()
+        EventEvaluation.of(store, None, thali.read_events(orders), 10, np.random.default_rng(0)).check_held_out()

@@ -13,11 +13,13 @@ from matplotlib.figure import Figure
 import thali
 from tests.contract.cases import KINDS, build, fitted, frame
 from thali.data import samples
+from thali.evaluation.base import evaluation_of
+from thali.evaluation.metrics import Estimate
+from thali.evaluation.overlap import refuse_training_data
 from thali.report.comparison import Comparison, Contest
+from thali.report.findings import findings_of
 from thali.report.glossary import BASELINES, metric_named
 from thali.report.layout import embed
-from thali.review.metrics import Estimate
-from thali.review.overlap import refuse_training_data
 from thali.tasks import TASKS
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*links were read as undirected")
@@ -54,7 +56,7 @@ def test_held_out_data_adds_the_figures_that_evaluate_gives_and_explains_each(ta
     text, results = text_of(model, tmp_path, test=test), thali.evaluate(model, train, test=test)
     comparison = Comparison.of(model, test)
     assert text.index(comparison.verdict) < text.index("Against simple baselines")
-    assert f"has not seen: {comparison.trial.used}." in text
+    assert f"has not seen: {comparison.evaluation.used}." in text
     for contest in comparison.headlines:
         _, _, value, error = results.filter(model=type(model).__name__, metric=contest.name).row(0)
         assert f"{type(model).__name__} {value:.4f} ± {error:.2g}" in text
@@ -84,7 +86,7 @@ def test_the_verdict_needs_a_clear_lead_over_the_best_baseline(rmse, ndcg, words
         return Contest(name, {str(at): Estimate(value, 0.01) for at, value in enumerate(values)})
 
     contests = [contest("rmse", rmse, 1.2, 0.9), contest("ndcg@10", ndcg, 0.3, 0.1), contest("mae", 9, 1)]
-    assert words in Comparison(TASKS["ratings"].trial, contests, []).verdict
+    assert words in Comparison(evaluation_of(TASKS["ratings"]), contests, []).verdict
 
 
 @pytest.mark.parametrize("task", TASKS)
@@ -125,7 +127,7 @@ def test_dimensions_agree_with_the_data():
     def share(*items):
         return np.mean([set(items) <= basket for basket in baskets])
 
-    groups = [card.lists["Keep apart"] for card in TASKS["baskets"].findings.of(model).dimensions()]
+    groups = [card.lists["Keep apart"] for card in findings_of(model).dimensions()]
     pairs = [pair for group in groups for pair in itertools.combinations(group, 2)]
     assert pairs
     assert [(first, second) for first, second in pairs if share(first, second) >= share(first) * share(second)] == []

@@ -6,11 +6,11 @@ from functools import cached_property
 from typing import Any, Literal, Self
 
 from thali.errors import collect_notes, stored
+from thali.evaluation.base import Evaluation, evaluation_of, quietly_measured
+from thali.evaluation.metrics import Estimate
 from thali.model.base import Model
 from thali.numerics.streams import generator
 from thali.report.glossary import BASELINES, Metric, metric_named
-from thali.review.metrics import Estimate
-from thali.review.trial import Trial, quietly_measured
 from thali.tasks import task_of
 
 Outcome = Literal["ahead", "level", "behind"]
@@ -57,27 +57,29 @@ class Contest:
 
 @dataclass(frozen=True)
 class Comparison:
-    trial: Trial
+    evaluation: Evaluation
     contests: list[Contest]
     notes: list[str]  # on held-out rows that were left out
 
     @classmethod
     def of(cls, model: Model[Any], test: Any) -> Self:
         with collect_notes() as notes:
-            trial = task_of(model).trial.of(model, None, test, 10, generator(0))
-        trial.check_held_out()
-        own = quietly_measured(trial, model)
-        entrants = {type(model).__name__: own, **dict(trial.baselines())}
+            evaluation = evaluation_of(task_of(model)).of(model, None, test, 10, generator(0))
+        evaluation.check_held_out()
+        own = quietly_measured(evaluation, model)
+        entrants = {type(model).__name__: own, **dict(evaluation.baselines())}
         contests = [
             Contest(metric, {name: scores[metric] for name, scores in entrants.items() if metric in scores})
             for metric in own
         ]
-        return cls(trial, contests, list(map(stored, notes)))
+        return cls(evaluation, contests, list(map(stored, notes)))
 
     @cached_property
     def headlines(self) -> list[Contest]:
         """The contests that decide the verdict."""
-        return [each for name in self.trial.headlines for each in self.contests if each.name == name and each.outcome]
+        return [
+            each for name in self.evaluation.headlines for each in self.contests if each.name == name and each.outcome
+        ]
 
     @property
     def others(self) -> list[Contest]:

@@ -14,8 +14,9 @@ from thali.errors import import_extra
 from thali.model.base import Model
 from thali.report import plots
 from thali.report.comparison import Comparison
+from thali.report.findings import findings_of
+from thali.report.findings.base import Card
 from thali.report.glossary import HEADINGS
-from thali.review.findings import Card
 from thali.tasks import task_of
 
 _MAP_SIZES = {"wide": (8.0, 5.6), "narrow": (3.6, 5.6)}  # in inches
@@ -31,7 +32,7 @@ def write(model: Model[Any], path: PathLike, *, test: Any = None) -> None:
     check_writable(path)
     task, account = task_of(model), model._account
     comparison = None if test is None else Comparison.of(model, model._read(test))
-    trial, findings = comparison and comparison.trial, task.findings.of(model)
+    evaluation, findings = comparison and comparison.evaluation, findings_of(model)
     template = files("thali.report").joinpath("page.html").read_text(encoding="utf-8")
     page = jinja2.Template(template, autoescape=True, trim_blocks=True, lstrip_blocks=True).render(
         model=type(model).__name__,
@@ -41,7 +42,9 @@ def write(model: Model[Any], path: PathLike, *, test: Any = None) -> None:
         version=thali.__version__,
         fitted_on=account.fitted_at[:10],
         comparison=comparison,
-        calibration=_picture(plots.calibration(trial, model)) if isinstance(trial, plots.StatesLiking) else None,
+        calibration=_picture(plots.calibration(evaluation, model))
+        if isinstance(evaluation, plots.StatesLiking)
+        else None,
         reading=_plain(account.reading.facts),
         notes=[_ADVICE.sub("", note) for note in account.reading.notes + account.notes],
         fit=_plain(model._settings() | account.facts),

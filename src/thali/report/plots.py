@@ -8,13 +8,15 @@ import numpy as np
 import polars as pl
 
 from thali.errors import DataWarning, InputError, examples, import_extra, shown
+from thali.evaluation.base import evaluation_of
+from thali.evaluation.metrics import reliability
 from thali.model.base import Model
 from thali.numerics.arrays import Array
 from thali.numerics.streams import generator
+from thali.report.findings import findings_of
+from thali.report.findings.base import Findings
 from thali.report.glossary import metric_named
 from thali.report.layout import embed, groups
-from thali.review.findings import Findings
-from thali.review.metrics import reliability
 from thali.tasks import task_of
 
 if TYPE_CHECKING:
@@ -64,7 +66,7 @@ def plot_progress(model: Model[Any]) -> "Figure":
 
 def plot_map(model: Model[Any]) -> "Figure":
     """Map the 400 commonest items or nodes, so that those the model finds alike are close. Area is popularity."""
-    return next(maps(task_of(model).findings.of(model), [(8, 5.6)]))
+    return next(maps(findings_of(model), [(8, 5.6)]))
 
 
 def maps(findings: Findings, sizes: Iterable[tuple[float, float]]) -> Iterator["Figure"]:
@@ -113,7 +115,7 @@ def plot_comparison(results: pl.DataFrame, metric: str) -> "Figure":
 
 @runtime_checkable
 class StatesLiking(Protocol):
-    """A trial of models that give the chance that a person likes an item."""
+    """An evaluation of models that give the chance that a person likes an item."""
 
     def liking(self, model: Any) -> tuple[Array, Array]:
         """Return that chance for each held-out rating, and whether it was a liking."""
@@ -121,16 +123,16 @@ class StatesLiking(Protocol):
 
 def plot_calibration(model: Model[Any], test: Any) -> "Figure":
     """Plot how often held-out ratings were likings, against the chance that a rating model gave."""
-    if not issubclass(kind := task_of(model).trial, StatesLiking):
+    if not issubclass(kind := evaluation_of(task_of(model)), StatesLiking):
         raise InputError(f"Calibration is plotted for rating models, and this is a {type(model).__name__}.")
     with warnings.catch_warnings(action="ignore", category=DataWarning):
-        trial = kind.of(model, None, model._read(test), 10, generator(0))
-    return calibration(trial, model)
+        evaluation = kind.of(model, None, model._read(test), 10, generator(0))
+    return calibration(evaluation, model)
 
 
-def calibration(trial: StatesLiking, model: Any) -> "Figure":
+def calibration(evaluation: StatesLiking, model: Any) -> "Figure":
     with warnings.catch_warnings(action="ignore", category=DataWarning):  # unknown ids are predicted as typical ones
-        chances, shares, counts = reliability(*trial.liking(model))
+        chances, shares, counts = reliability(*evaluation.liking(model))
     figure, (axes,) = _figure(5, 3.6)
     axes.plot([0, 1], [0, 1], color=_GREY, linestyle="--", label="perfect")
     errors = 2 * np.sqrt(chances * (1 - chances) / counts)

@@ -7,7 +7,7 @@ import polars as pl
 
 from thali.data.ids import Id
 from thali.ratings.base import RatingBase
-from thali.review.findings import WELL_KNOWN, Card, Findings
+from thali.report.findings.base import WELL_KNOWN, Card, Findings
 
 
 class RatingFindings(Findings):

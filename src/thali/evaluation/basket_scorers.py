@@ -1,4 +1,4 @@
-"""What a trial compares: functions that score every item for each of some carts, for models and for baselines."""
+"""What an evaluation compares: functions that score every item for each of some carts, for models and for baselines."""
 
 from collections.abc import Callable, Iterator
 from typing import Any

@@ -1,4 +1,4 @@
-"""A trial of event models: each user's list, against what they did next."""
+"""An evaluation of event models: each user's list, against what they did next."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -12,16 +12,16 @@ from thali.data.ids import Vocabulary
 from thali.data.pairs import Pairs
 from thali.engine.snapshots import as_numbers, decay
 from thali.errors import InputError, counted, option, warn
+from thali.evaluation import metrics
+from thali.evaluation.base import Evaluation, given_lists
+from thali.evaluation.metrics import Estimate, Scores
+from thali.evaluation.splits import SplitPlan, random_splits, time_splits
 from thali.events.event_model import EventModel, Repeats
 from thali.events.fit.coding import people_return
 from thali.events.record.history import History
 from thali.numerics.arrays import Array, starts_of
 from thali.numerics.keys import find, pack, run_starts
 from thali.numerics.rows import Rows
-from thali.review import metrics
-from thali.review.metrics import Estimate, Scores
-from thali.review.splits import SplitPlan, random_splits, time_splits
-from thali.review.trial import Trial, given_lists
 from thali.selection.top import top_entries
 
 _MOST_LISTS = 10_000
@@ -32,7 +32,7 @@ _USUAL_STEPS = 8.0  # the same, for a log with no times
 Lister = Callable[[Array, Repeats], Rows]  # (users, repeats) -> their lists
 
 
-class EventTrial(Trial):
+class EventEvaluation(Evaluation):
     """Three questions: a user's next basket, the repeats in it, and all the later items that are new to them."""
 
     headlines = ("ndcg@10", "repeat_ndcg@10", "new_ndcg@10")
@@ -217,4 +217,4 @@ def _last_steps(user: Array, step: Array, folds: int) -> Iterator[tuple[Array, A
         yield np.flatnonzero(~may_go | (back > fold)), np.flatnonzero(held)
 
 
-TRIAL = EventTrial
+EVALUATION = EventEvaluation

@@ -1,4 +1,4 @@
-"""A trial of link models: held-out links against non-links, and within each node's suggestions."""
+"""An evaluation of link models: held-out links against non-links, and within each node's suggestions."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -9,6 +9,10 @@ import numpy as np
 from thali.data.containers import Links
 from thali.data.pairs import Pairs
 from thali.errors import InputError, Remark, counted, option, warn
+from thali.evaluation import metrics
+from thali.evaluation.base import Evaluation, given_lists
+from thali.evaluation.metrics import Estimate, Scores
+from thali.evaluation.splits import SplitPlan
 from thali.links.base import LinkBase
 from thali.links.fit.inputs import GraphData
 from thali.links.fit.neighbourhood.forecast import DatedGraph
@@ -20,10 +24,6 @@ from thali.links.record.timeline import ContactLog
 from thali.numerics.arrays import Array, starts_of
 from thali.numerics.rows import Rows
 from thali.numerics.streams import generator
-from thali.review import metrics
-from thali.review.metrics import Estimate, Scores
-from thali.review.splits import SplitPlan
-from thali.review.trial import Trial, given_lists
 from thali.selection.options import ListOptions
 
 _MOST_LISTS = 2_000
@@ -36,7 +36,7 @@ def pair_keys(links: Links, source: Array, target: Array, relation: Array | None
     return ((0 if relation is None else relation * np.int64(links.n_nodes)) + low) * links.n_nodes + high
 
 
-class LinkTrial(Trial):
+class LinkEvaluation(Evaluation):
     """Nodes with no training cell take no part: they are in the graph only because of a held-out link, which
     would give that link away. Their held-out cells are counted as fallbacks."""
 
@@ -45,13 +45,13 @@ class LinkTrial(Trial):
 
     @classmethod
     def of(cls, model: LinkBase, train: Links | None, test: Links, n: int, rng: np.random.Generator) -> Self:
-        trial = cls(train or model._record.cells(), test, n, rng)
+        evaluation = cls(train or model._record.cells(), test, n, rng)
         log = train and ContactLog.of(train)
         timeline = model._record.timeline if train is None else None
         if log:
-            timeline = DatedGraph.of(trial._graph, log).timeline(trial._graph)
-        trial._activity = None if timeline is None else timeline.recent_activity()
-        return trial
+            timeline = DatedGraph.of(evaluation._graph, log).timeline(evaluation._graph)
+        evaluation._activity = None if timeline is None else timeline.recent_activity()
+        return evaluation
 
     @classmethod
     def parts(cls, data: Links, plan: SplitPlan, rng: np.random.Generator) -> Iterator[tuple[Links, Links]]:
@@ -76,10 +76,10 @@ class LinkTrial(Trial):
     @classmethod
     def score(cls, model: LinkBase, test: Links) -> float:
         """Return the AUC. Pairs that the model was fitted to count only if there is no other link."""
-        trial = cls(model._record.cells(), test, 10, generator(0), may_be_seen=True)
-        if trial._linked.all():
+        evaluation = cls(model._record.cells(), test, 10, generator(0), may_be_seen=True)
+        if evaluation._linked.all():
             raise InputError("Every pair is linked, so there is no non-link to rank the links against.")
-        return metrics.auc(trial._predicted(model), trial._linked).value
+        return metrics.auc(evaluation._predicted(model), evaluation._linked).value
 
     def __init__(self, train: Links, test: Links, n: int, rng: np.random.Generator, may_be_seen: bool = False) -> None:
         self._train, self._n, self._rng = train, n, rng
@@ -229,4 +229,4 @@ class LinkTrial(Trial):
         return scores | metrics.catalogue_metrics(lists, len(self._offered), self._graph.neighbours, self._n)
 
 
-TRIAL = LinkTrial
+EVALUATION = LinkEvaluation

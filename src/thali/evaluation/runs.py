@@ -13,11 +13,11 @@ from thali.data.containers import as_part_of
 from thali.data.ids import as_list
 from thali.data.pairs import read_subjects_and_items
 from thali.errors import InputError, option, shown
+from thali.evaluation.base import evaluation_of, quietly_measured
+from thali.evaluation.metrics import Estimate, Scores, mean
+from thali.evaluation.splits import Split, SplitPlan
 from thali.model.settings import check_value
 from thali.numerics.streams import generator
-from thali.review.metrics import Estimate, Scores, mean
-from thali.review.splits import Split, SplitPlan
-from thali.review.trial import quietly_measured
 from thali.tasks import task_of, task_of_data
 
 
@@ -33,7 +33,7 @@ def split(
     """Cut a reader's result into a training and a held-out part, as `evaluate` does with the same arguments."""
     check_value("random_state", random_state, int, least=0)
     plan = SplitPlan(split, 1, test_size, cutoff, horizon)
-    train, test = next(task_of_data(log).trial.parts(log, plan, generator(random_state)))
+    train, test = next(evaluation_of(task_of_data(log)).parts(log, plan, generator(random_state)))
     return as_part_of(log, train), as_part_of(log, test)
 
 
@@ -77,23 +77,35 @@ def evaluate(
     given = {str(name): read_subjects_and_items(table, "lists") for name, table in (lists or {}).items()}
     task, rng = task_of(first), generator(random_state)
     data = task.read(data)
-    if test is None:
-        parts = task.trial.parts(data, plan, rng)
-    else:
-        parts = iter([(data, task.read(test, **data.reading.again() | task.trial.reading_like(data)))])
+    parts = evaluation_of(task).parts(data, plan, rng) if test is None else [(data, read_like(data, test))]
     results: list[dict[str, Scores]] = []
     for train, held_out in parts:
-        scores, trial = {}, None
+        scores, evaluation = {}, None
         for name, model in named.items():
             start = time.perf_counter()
             fitted = replace(model).fit(train, **(fit_options or {}))
             seconds = Estimate(time.perf_counter() - start)
-            trial = trial or task.trial.of(fitted, train, held_out, n, rng)
-            scores[name] = quietly_measured(trial, fitted) | {"fit_seconds": seconds}
-        assert trial is not None
-        scores |= {name + " (lists)" * (name in scores): trial.measure_lists(pairs) for name, pairs in given.items()}
-        results.append(scores | {name + " (baseline)" * (name in scores): found for name, found in trial.baselines()})
+            evaluation = evaluation or evaluation_of(task).of(fitted, train, held_out, n, rng)
+            scores[name] = quietly_measured(evaluation, fitted) | {"fit_seconds": seconds}
+        assert evaluation is not None
+        scores |= {
+            name + " (lists)" * (name in scores): evaluation.measure_lists(pairs) for name, pairs in given.items()
+        }
+        results.append(
+            scores | {name + " (baseline)" * (name in scores): found for name, found in evaluation.baselines()}
+        )
     return as_table(results)
+
+
+def score(model: Any, data: Any) -> float:
+    """Measure a fitted model on held-out data in one figure, where higher is better."""
+    return evaluation_of(task_of(model)).score(model, model._read(data))
+
+
+def read_like(data: Any, more: Any, **options: Any) -> Any:
+    """Read more data as a reader's result was read, but for any `options`."""
+    task = task_of_data(data)
+    return task.read(more, **data.reading.again() | options | evaluation_of(task).reading_like(data))
 
 
 def as_table(folds: list[dict[str, Scores]]) -> pl.DataFrame:

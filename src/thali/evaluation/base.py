@@ -1,5 +1,6 @@
-"""A trial is a pair of training and held-out data, on which fitted models and baselines are measured."""
+"""An evaluation is a pair of training and held-out data, on which fitted models and baselines are measured."""
 
+import importlib
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -10,17 +11,17 @@ import numpy as np
 from thali.data.ids import Vocabulary
 from thali.data.pairs import Pairs
 from thali.errors import DataWarning, InputError, examples, option
-from thali.model.base import Model
+from thali.evaluation.metrics import Scores
+from thali.evaluation.splits import SplitPlan, split_rows
 from thali.numerics.arrays import Array, starts_of
 from thali.numerics.keys import pack
 from thali.numerics.rows import Rows
 from thali.numerics.streams import generator
-from thali.review.metrics import Scores
-from thali.review.splits import SplitPlan, split_rows
+from thali.tasks import Task
 
 
-class Trial(ABC):
-    """Each task has a subclass, which its `review/trial.py` names as `TRIAL`. Data is a reader's result."""
+class Evaluation(ABC):
+    """Each task has a subclass, which the module of its name calls `EVALUATION`. Data is a reader's result."""
 
     headlines: ClassVar[tuple[str, ...]]  # the metrics to lead with, for lists of ten
     used = ""  # what is measured, once unusable rows are left out: "1,204 ratings by 310 users"
@@ -28,7 +29,7 @@ class Trial(ABC):
     @classmethod
     @abstractmethod
     def of(cls, model: Any, train: Any, test: Any, n: int, rng: np.random.Generator) -> Self:
-        """Make the trial for a model that was fitted to `train`. If that is None, the model's own record stands in."""
+        """Prepare for a model that was fitted to `train`. If that is None, the model's own record stands in."""
 
     @classmethod
     def parts(cls, data: Any, plan: SplitPlan, rng: np.random.Generator) -> Iterator[tuple[Any, Any]]:
@@ -65,6 +66,10 @@ class Trial(ABC):
         raise InputError(f"{option('lists')} holds a list for each user, which this task has not.", argument="lists")
 
 
+def evaluation_of(task: Task) -> type[Evaluation]:
+    return importlib.import_module(f"thali.evaluation.{task.name}").EVALUATION
+
+
 def given_lists(lists: Pairs, subjects: Vocabulary, items: Vocabulary, n: int) -> Rows:
     """Return the first n distinct items of each subject's list, in order. An unknown item is -1, and takes a place."""
     owners = subjects.encode(lists.subjects.ids)[lists.subject]
@@ -80,6 +85,6 @@ def given_lists(lists: Pairs, subjects: Vocabulary, items: Vocabulary, n: int) -
     return Rows(starts, items.encode(lists.items.ids)[lists.item[rows]]).head(n)
 
 
-def quietly_measured(trial: Trial, model: Model[Any]) -> Scores:
+def quietly_measured(evaluation: Evaluation, model: Any) -> Scores:
     with warnings.catch_warnings(action="ignore", category=DataWarning):  # unknown ids are counted as fallbacks
-        return trial.measure(model)
+        return evaluation.measure(model)

@@ -7,7 +7,7 @@ import polars as pl
 
 from thali.data.ids import Id
 from thali.links.base import LinkBase
-from thali.review.findings import MOST_CARDS, TOP, Card, Findings
+from thali.report.findings.base import MOST_CARDS, TOP, Card, Findings
 
 
 class LinkFindings(Findings):

@@ -1,4 +1,4 @@
-"""A trial of rating models: predictions of held-out ratings, and lists that should hold the liked ones."""
+"""An evaluation of rating models: predictions of held-out ratings, and lists that should hold the liked ones."""
 
 import warnings
 from collections.abc import Iterator
@@ -9,14 +9,14 @@ import numpy as np
 from thali.data.containers import Ratings
 from thali.data.pairs import Pairs
 from thali.errors import DataWarning, InputError, counted, warn
+from thali.evaluation import metrics
+from thali.evaluation.base import Evaluation, given_lists
+from thali.evaluation.metrics import Estimate, Scores, mean
 from thali.numerics.arrays import Array, starts_of
 from thali.numerics.keys import pack
 from thali.numerics.rows import Rows
 from thali.numerics.threads import blocks
 from thali.ratings.base import RatingBase
-from thali.review import metrics
-from thali.review.metrics import Estimate, Scores, mean
-from thali.review.trial import Trial, given_lists
 from thali.selection.top import top_n
 
 _MOST_LISTS = 10_000
@@ -24,7 +24,7 @@ _BLOCK_SCORES = 4_000_000
 _SHRINKAGE = 5.0  # a user's or item's average counts the overall one as this many ratings
 
 
-class RatingTrial(Trial):
+class RatingEvaluation(Evaluation):
     """`scale` is any fitted model's: it gives the levels, and the one from which a rating counts as liking."""
 
     headlines = ("rmse", "ndcg@10")
@@ -128,4 +128,4 @@ def _shrunk(owners: Array, residuals: Array, count: int) -> Array:
     return np.bincount(owners, residuals, count) / (np.bincount(owners, minlength=count) + _SHRINKAGE)
 
 
-TRIAL = RatingTrial
+EVALUATION = RatingEvaluation

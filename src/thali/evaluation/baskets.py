@@ -1,4 +1,4 @@
-"""A trial of set models: hide an item of a held-out basket, and see where it ranks given all or some of the rest."""
+"""Set models: hide an item of a held-out basket, and see where it ranks given all or some of the rest."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -8,17 +8,17 @@ import numpy as np
 
 from thali.baskets.base import SetModel
 from thali.baskets.record.carts import cut_carts
-from thali.baskets.review.scorers import Scorer, baseline_scorers, scorer_of
 from thali.data.containers import Baskets
 from thali.errors import InputError, counted
+from thali.evaluation import metrics
+from thali.evaluation.base import Evaluation
+from thali.evaluation.basket_scorers import Scorer, baseline_scorers, scorer_of
+from thali.evaluation.metrics import Estimate, Scores, mean
+from thali.evaluation.overlap import refuse_training_data
+from thali.evaluation.splits import SplitPlan, time_splits
 from thali.numerics.arrays import Array
 from thali.numerics.rows import Rows
 from thali.numerics.threads import blocks
-from thali.review import metrics
-from thali.review.metrics import Estimate, Scores, mean
-from thali.review.overlap import refuse_training_data
-from thali.review.splits import SplitPlan, time_splits
-from thali.review.trial import Trial
 from thali.selection.top import top_n
 
 _MOST_CASES = 50_000
@@ -38,7 +38,7 @@ class _Cases(NamedTuple):
     carts: Rows | None = None  # if they are not all the rest of the baskets
 
 
-class BasketTrial(Trial):
+class BasketEvaluation(Evaluation):
     """Without the training baskets, the baselines are those that the model's own counts can give."""
 
     headlines = ("mrr", "mrr_1_item")
@@ -149,4 +149,4 @@ class BasketTrial(Trial):
         return best, worst, Rows.stacked(lists)
 
 
-TRIAL = BasketTrial
+EVALUATION = BasketEvaluation

@@ -7,7 +7,7 @@ import polars as pl
 from thali.data.ids import Id
 from thali.events.event_model import EventModel
 from thali.events.record.columns import ITEM_COLUMNS
-from thali.review.findings import SUBJECTS, Card, Findings
+from thali.report.findings.base import SUBJECTS, Card, Findings
 
 
 class EventFindings(Findings):

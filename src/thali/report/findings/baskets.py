@@ -10,7 +10,7 @@ from thali.baskets.base import SetModel
 from thali.baskets.record.flic import Flic
 from thali.data.ids import Id
 from thali.numerics.arrays import Array
-from thali.review.findings import MOST_CARDS, SUBJECTS, TOP, WELL_KNOWN, Card, Findings
+from thali.report.findings.base import MOST_CARDS, SUBJECTS, TOP, WELL_KNOWN, Card, Findings
 
 
 class BasketFindings(Findings):

@@ -8,12 +8,12 @@ import polars as pl
 import pytest
 
 import thali
-from thali.baskets.review.findings import BasketFindings
-from thali.baskets.review.scorers import baseline_scorers
-from thali.baskets.review.trial import BasketTrial
 from thali.data.samples import OCCASIONS, made_up_orders
+from thali.evaluation.basket_scorers import baseline_scorers
+from thali.evaluation.baskets import BasketEvaluation
+from thali.evaluation.splits import SplitPlan
 from thali.numerics.rows import Rows
-from thali.review.splits import SplitPlan
+from thali.report.findings.baskets import BasketFindings
 
 
 def measured(models, *data, **options):
@@ -63,7 +63,7 @@ def test_a_subclass_is_judged_by_its_own_lists(query):
 
 def test_a_saved_model_is_compared_with_its_own_counts(shop):
     test = thali.read_baskets(made_up_orders(300, seed=1))
-    baselines = dict(BasketTrial.of(shop, None, test, 10, np.random.default_rng(0)).baselines())
+    baselines = dict(BasketEvaluation.of(shop, None, test, 10, np.random.default_rng(0)).baselines())
     assert baselines["bought together"]["mrr_1_item"].value > 2 * baselines["popularity"]["mrr_1_item"].value
 
 
@@ -81,6 +81,6 @@ def test_a_split_by_time_cuts_through_customers_histories():
     days = np.arange(60)
     lines = pl.DataFrame({"customer": days % 3, "item": days, "day": days})
     baskets = thali.read_baskets(lines, basket="customer", item="item", time="day")
-    ((train, test),) = BasketTrial.parts(baskets, SplitPlan("time"), np.random.default_rng(0))
+    ((train, test),) = BasketEvaluation.parts(baskets, SplitPlan("time"), np.random.default_rng(0))
     assert (list(train.items.ids), list(test.items.ids)) == (list(range(48)), list(range(48, 60)))
     assert len(train) == len(test) == 3

@@ -1,1 +1,0 @@
-"""Held-out measures, and what the report shows."""
