@@ -113,3 +113,24 @@ def test_a_boost_of_zero_sends_an_item_below_negative_cosines(club):
     lists = club.similar("Red Dust", n=1000, boost={nearest: 0})
     assert lists["score"].min() < 0
     assert lists["item"][-1] == nearest
+
+
+@pytest.mark.parametrize(
+    ("linear", "scores", "expected"),
+    [(True, [0.96, 0.9, 0.5, 0.1, 0.09], "cbade"), (False, np.log([0.5, 0.2, 0.01, 0.002, 0.001]), "cbade")],
+)
+def test_a_boost_reorders_relevant_items_and_raises_no_other(linear, scores, expected):
+    options = ListOptions.of(LETTERS, None, {"boost": {"b": 10, "c": 1e3, "d": 1e6, "e": 1e9}})
+    assert (
+        "".join(LETTERS.decode(pick(np.array([scores]), options, Variety.of(np.eye(5)), linear=linear)[0])) == expected
+    )
+
+
+@pytest.mark.parametrize("n", [1, 10])
+def test_diversity_steers_away_from_the_rows_above(n):
+    groups, vectors, scores = clustered()
+    variety, above = Variety.of(vectors), np.flatnonzero(groups == 0)[:6]
+    options = ListOptions(n, None, 0.6)
+    blind = ListOptions(n, options.below(above, 400).allowed, 0.6)
+    shares = [(groups[pick(scores, each, variety).indices] == 0).mean() for each in (blind, options.below(above, 400))]
+    assert shares[1] < 0.4 * shares[0]

@@ -45,9 +45,18 @@ def listed(write):
         ({"aisle": "Drinks"}, "tea wine"),
         ({"AISLE": ["drinks", "Home"], "in_stock": True}, "tea soap"),
         ({"aisle": []}, ""),
-        ({"aisle": {"!=": "Drinks"}}, "soap"),
+        ({"aisle": {"!=": "Drinks"}}, "soap rice unlisted"),
+        ({"aisle": {"!=": "Drinks", "or_blank": False}}, "soap"),
+        ({"aisle": {"!=": ["Drinks", None]}}, "soap"),
+        ({"aisle": {"!=": None}}, "tea wine soap"),
+        ({"aisle": ["Home", None]}, "soap rice unlisted"),
+        ({"price": [None]}, "rice unlisted"),
+        ({"price": {"<": 3, "or_blank": True}}, "tea rice unlisted"),
+        ({"price": {"<": 5, "!=": 4}}, "tea"),
+        ({"in_stock": {"!=": "yes"}}, "wine unlisted"),
+        ({"added": {">=": "2026-02-01", "or_blank": True}}, "wine soap unlisted"),
         ({"tags": "leaf"}, "tea rice"),
-        ({"tags": {"!=": "leaf"}}, "wine"),
+        ({"tags": {"!=": "leaf"}}, "wine soap unlisted"),
         ({"price": {">": 2.5, "<=": 1299.99}}, "wine soap"),
         ({"price": {"<": "4"}}, "tea"),
         ({"price": [4, 2.5]}, "tea soap"),
@@ -73,6 +82,24 @@ def test_quotas_and_boosts(listed):
     assert listed(boost={"rice": 2.1}, at_most={"tags": 1}) == "rice wine soap unlisted"
 
 
+def test_boosts_multiply_and_have_a_strength(listed):
+    assert listed(boost=["margin", {"rice": 4}]) == "wine rice tea unlisted soap"
+    assert listed(boost=[{"rice": 1.5}, {"rice": 1.5}]) == "rice tea wine soap unlisted"
+    assert listed(boost={"rice": 1.5}, boost_strength=2) == "rice tea wine soap unlisted"
+    assert listed(boost="margin", boost_strength=0.1) == "tea wine rice unlisted soap"
+    assert listed(boost="margin", boost_strength=0) == listed(boost=[]) == listed()
+
+
+def test_a_row_of_a_page_may_share_its_quotas_with_those_above():
+    (table,) = read_side_tables({"items": (FRAME, NUMBERS)}, ["shelf"])
+    options, scores = ListOptions.of(NUMBERS, table, {"at_most": {"shelf": 2}}), -np.arange(N_ITEMS)[None] / 100
+    above = pick(scores, options, VARIETY).indices
+    apart, shared = (pick(scores, options.below(above, N_ITEMS, share_quotas=each), VARIETY) for each in (False, True))
+    assert not set(above) & {*apart.indices, *shared.indices}
+    assert max(Counter(FRAME["shelf"][[*above, *apart.indices]]).values()) == 4
+    assert max(Counter(FRAME["shelf"][[*above, *shared.indices]]).values()) == 2
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -83,6 +110,9 @@ def test_quotas_and_boosts(listed):
         ({"where": {"price": {"~": 3}}}, "'~' is not one of"),
         ({"where": {"added": {"<": 3}}}, "not a date"),
         ({"where": {"aisle": None}}, "not a value"),
+        ({"where": {"price": {"or_blank": "yes"}}}, "True or False"),
+        ({"boost": [["margin"]]}, "a list of those"),
+        ({"boost_strength": -1}, "must be"),
         ({"where": "price < 3"}, "must be a mapping"),
         ({"at_most": {"aisle": 1.5}}, "whole number"),
         ({"boost": "aisle"}, "needs numbers"),
@@ -120,8 +150,17 @@ FRAME = pl.DataFrame(
 
 
 def by_hand(scores, n, price, at_most, factors, barred):
+    chances, factors = np.exp(scores.astype(float)), np.array(factors)
+    plain = in_order([item for item in np.argsort(-chances) if factors[item]], max(n, 10), price, at_most, barred)
+    is_relevant = chances >= max(chances[plain[0]] / 100, chances[plain[-1]] / 3) if plain else chances > 0
+    is_relevant &= factors > 0
+    order = np.lexsort((-chances * np.where(is_relevant, factors, 1), ~is_relevant, factors == 0))
+    return in_order(order, n, price, at_most, barred)
+
+
+def in_order(order, n, price, at_most, barred):
     chosen, taken = [], Counter()
-    for item in np.argsort(-(scores + np.log(factors).astype(np.float32)), kind="stable").tolist():
+    for item in map(int, order):
         groups = [("shelf", FRAME["shelf"][item]), *(("tags", tag) for tag in FRAME["tags"][item])]
         if FRAME["price"][item] < price and item not in barred and all(taken[g] < at_most.get(g[0], n) for g in groups):
             chosen.append(item)
@@ -136,7 +175,7 @@ def by_hand(scores, n, price, at_most, factors, barred):
     n=st.sampled_from([1, 10, 40]),
     price=st.sampled_from([0.01, 0.5, 2]),
     at_most=st.dictionaries(st.sampled_from(["shelf", "tags"]), st.integers(1, 3)),
-    boost=st.sampled_from([None, "margin", {3: 500.0, 4: 0.1}]),
+    boost=st.sampled_from([None, "margin", {3: 500.0, 4: 0.1}, dict.fromkeys(range(0, N_ITEMS, 2), 0)]),
 )
 def test_every_path_gives_the_lists_that_the_rules_define(seed, n, price, at_most, boost):
     scores = np.random.default_rng(seed).normal(size=(N_SUBJECTS, N_ITEMS)).astype(np.float32)

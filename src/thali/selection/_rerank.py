@@ -10,10 +10,11 @@ from thali.numerics.kernel import inline, kernel
 # A list is built a page at a time, each from the best POOL items left, so the cost is linear in its length.
 PAGE = 20
 POOL = 100
+_MOST_ABOVE = 5  # the items of the rows above weigh no more, together, than this many earlier picks
 
 
-class Likeness(NamedTuple):
-    """Two items' likeness is the dot product of their vectors plus that of their sparse category rows."""
+class Similarity(NamedTuple):
+    """Two items' similarity is the dot product of their vectors plus that of their sparse category rows."""
 
     vectors: Array
     starts: Array
@@ -22,8 +23,8 @@ class Likeness(NamedTuple):
 
 
 @inline
-def _likeness(likeness: Likeness, one: int, other: int) -> float:
-    vectors, starts, categories, weights = likeness
+def _similarity(similarity: Similarity, one: int, other: int) -> float:
+    vectors, starts, categories, weights = similarity
     total = np.float32(0)
     for column in range(vectors.shape[1]):
         total += vectors[one, column] * vectors[other, column]
@@ -39,21 +40,31 @@ def _likeness(likeness: Likeness, one: int, other: int) -> float:
 
 @kernel
 def rerank(
-    likeness: Likeness, starts: Array, items: Array, scores: Array, tags: Array, n: int, strength: float
+    similarity: Similarity,
+    starts: Array,
+    items: Array,
+    scores: Array,
+    tags: Array,
+    above: Array,
+    n: int,
+    strength: float,
 ) -> None:
     """Move each row's n picks to its front, in place, with their scores and tags. Rows come best first."""
-    penalties = np.empty(POOL)
+    penalties, weight = np.empty(POOL), min(1.0, _MOST_ABOVE / max(len(above), 1))
     for row in range(len(starts) - 1):
         last = min(starts[row] + n, starts[row + 1])
         for page in range(starts[row], last, PAGE):
             size = min(POOL, starts[row + 1] - page)
             for slot in range(size):
                 penalties[slot] = 0.0
-            # The pool stays in score order, so a page opens with the best item left, and ties go to the better score.
-            for place in range(1, min(PAGE, last - page)):
+                for shown in above:
+                    penalties[slot] += weight * _similarity(similarity, shown, items[page + slot])
+            # The pool stays in score order, so ties go to the better score.
+            for place in range(min(PAGE, last - page)):
                 best, best_gain = place, -np.inf
                 for slot in range(place, size):
-                    penalties[slot] += _likeness(likeness, items[page + place - 1], items[page + slot])
+                    if place:
+                        penalties[slot] += _similarity(similarity, items[page + place - 1], items[page + slot])
                     gain = scores[page + slot] - strength * penalties[slot]
                     if gain > best_gain:
                         best, best_gain = slot, gain

@@ -1,4 +1,4 @@
-"""Rules at work on scores: masks and boosts, and the best few of each row when groups of items have quotas."""
+"""The best few scores of each row, when groups of items have quotas."""
 
 from typing import NamedTuple
 
@@ -19,19 +19,6 @@ class Quotas(NamedTuple):
     groups: Array
     layers: Array
     limits: Array
-
-
-@kernel
-def adjust(scores: Array, allowed: Array, boosts: Array, merits: Array) -> None:
-    """Set `merits` to the scores plus the items' boosts, or -inf where not allowed. Either rule may be empty."""
-    for row in range(len(scores)):
-        given, adjusted = scores[row], merits[row]
-        for item in range(len(given)):
-            adjusted[item] = given[item]
-        for item in range(len(boosts)):
-            adjusted[item] += boosts[item]
-        for item in range(len(allowed)):
-            adjusted[item] = adjusted[item] if allowed[item] else np.float32(-np.inf)
 
 
 @inline

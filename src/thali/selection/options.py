@@ -2,9 +2,9 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any, Self, TypedDict, TypeVar, cast, get_args, get_type_hints
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, TypeAlias, TypedDict, TypeVar, cast, get_args, get_type_hints
 
 import numpy as np
 
@@ -19,12 +19,14 @@ from thali.selection._rerank import PAGE, POOL
 from thali.selection._rules import Quotas
 
 Query = TypeVar("Query", bound=Callable[..., Any])
+Boost: TypeAlias = str | Mapping[Any, float]
 
 
 class ListArguments(TypedDict, total=False):
     """`n` is the length of a list. It holds only `candidates`, and never those in `exclude`. `diversity` runs from 0
     (the best) to 1 (the most varied). Three rules read the item table: `where={"price": {"<": 20}}` keeps some items,
-    `at_most={"aisle": 2}` limits each group, and `boost`, a column or a mapping from ids, multiplies their chances."""
+    `at_most={"aisle": 2}` limits each group, and `boost` reorders the relevant ones by multiplying their chances. It
+    is a column, a mapping from ids, or a list of those, and `boost_strength` is the power of its factors."""
 
     n: int
     candidates: Ids | None
@@ -32,7 +34,8 @@ class ListArguments(TypedDict, total=False):
     diversity: float
     where: Mapping[str, Any] | None
     at_most: Mapping[str, int] | None
-    boost: str | Mapping[Any, float] | None
+    boost: Boost | Sequence[Boost] | None
+    boost_strength: float
 
 
 class BatchArguments(ListArguments, total=False):
@@ -41,7 +44,8 @@ class BatchArguments(ListArguments, total=False):
     exclude_pairs: Any
 
 
-DEFAULTS = {"n": 10, "diversity": 0.0}  # the others are None
+DEFAULTS = {"n": 10, "diversity": 0.0, "boost_strength": 1.0}  # the others are None
+MOST_BOOST_STRENGTH = 100
 
 
 def list_query(method: Query) -> Query:
@@ -75,9 +79,10 @@ class ListOptions:
     n: int
     allowed: Array | None = None  # a mask over the items
     diversity: float = 0.0
-    boosts: Array | None = None  # float32: the logarithm of each item's factor
+    boosts: Array | None = None  # float32: the logarithm of each item's factor, which may be -inf
     quotas: Quotas | None = None
     barred: Rows | None = None  # for each subject of a batch, the items kept out of its list
+    above: Array = field(default_factory=lambda: np.zeros(0, np.int32))  # the items higher on the page; see `below`
 
     @classmethod
     def of(
@@ -93,13 +98,14 @@ class ListOptions:
         given: dict[str, Any] = DEFAULTS | dict(arguments)
         check_value("n", given["n"], int, least=0)
         check_value("diversity", given["diversity"], float, least=0, most=1)
+        check_value("boost_strength", given["boost_strength"], float, least=0, most=MOST_BOOST_STRENGTH)
         allowed = listed
         if (candidates := given.get("candidates")) is not None:
             allowed = _marked(items, candidates, "candidates", noun)
         if (exclude := given.get("exclude")) is not None:
             allowed = _both(allowed, ~_marked(items, exclude, "exclude", noun))
         allowed = _both(allowed, rules.matching(items, table, given.get("where")))
-        boosts = rules.log_boosts(items, table, given.get("boost"), noun)
+        boosts = rules.log_boosts(items, table, given.get("boost"), float(given["boost_strength"]), noun)
         quotas = rules.quotas(items, table, given.get("at_most"))
         return cls(min(int(given["n"]), len(items)), allowed, float(given["diversity"]), boosts, quotas)
 
@@ -118,6 +124,19 @@ class ListOptions:
         kept = (owners >= 0) & (item >= 0)
         barred = Rows.from_pairs(owners[kept], item[kept], len(distinct))
         return replace(self, barred=barred.take(distinct.positions(asked)))
+
+    def below(self, above: Array, n_items: int, *, share_quotas: bool = False) -> Self:
+        """Return the options for a row of a page, under rows that hold the items `above`.
+
+        Those are not listed again, and `diversity` steers away from them. With `share_quotas`, `at_most` counts them.
+        """
+        above, is_free = np.unique(above).astype(np.int32), np.ones(n_items, bool)
+        is_free[above] = False
+        quotas = self.quotas
+        if share_quotas and quotas is not None:
+            used = np.bincount(Rows(quotas.starts, quotas.groups).take(above).indices, minlength=len(quotas.limits))
+            quotas = quotas._replace(limits=np.maximum(quotas.limits - used, 0).astype(np.int32))
+        return replace(self, allowed=_both(self.allowed, is_free), quotas=quotas, above=above)
 
     def take(self, subjects: Array) -> Self:
         """Return the options for some subjects of the batch."""
@@ -139,12 +158,14 @@ class ListOptions:
             boosts=None if self.boosts is None else padded(self.boosts),
             quotas=quotas,
             barred=None if barred is None else Rows(barred.starts, barred.indices + first),
+            above=self.above + first,
         )
 
     @property
     def depth(self) -> int:
         """How many of a query's best eligible items decide its list."""
-        return (self.n - 1) // PAGE * PAGE + POOL if self.diversity and self.n > 1 else self.n
+        is_varied = self.diversity and self.n > (0 if len(self.above) else 1)
+        return (self.n - 1) // PAGE * PAGE + POOL if is_varied else self.n
 
 
 def _both(first: Array | None, second: Array | None) -> Array | None:

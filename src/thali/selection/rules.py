@@ -19,7 +19,6 @@ from thali.numerics.rows import Rows
 from thali.selection._rules import Quotas
 
 _ORDERINGS = {"<=": operator.le, ">=": operator.ge, "<": operator.lt, ">": operator.gt}
-_LEAST_FACTOR = 1e-30  # a factor of 0 sends an item to the end of the list
 _MOST_LAYERS = 8
 _REMEMBERED = 8  # arrays worked out from columns: a shop asks with the same few rules again and again
 _TRUTHS = {"true": ("true", "yes", "y", "t"), "false": ("false", "no", "n", "f")}
@@ -28,22 +27,45 @@ _HOLDS = {"text": "text", "number": "numbers", "date": "dates"}
 
 
 def matching(items: Vocabulary, table: SideTable | None, where: Any) -> Array | None:
-    """Mark the items that meet every condition. A blank cell meets none."""
+    """Mark the items that meet every condition."""
     allowed = None
     for label, condition in _by_column("where", where, "{'aisle': 'tea', 'price': {'<': 20}}"):
         column = _column(items, table, "where", label)
-        chosen, refused = np.ones(column.n_values, bool), np.zeros(column.n_values, bool)
         try:
-            for sign, value in condition.items() if isinstance(condition, Mapping) else [("=", condition)]:
-                if sign == "!=":
-                    refused = _equal(column, value)
-                else:
-                    chosen &= _equal(column, value) if sign == "=" else _ordered(column, sign, value)
+            holders = _meeting(column, dict(condition) if isinstance(condition, Mapping) else {"=": condition})
         except InputError as error:
             raise _refusal(table, "where", f"cannot apply to {shown(column.label)}: {error}") from None
-        holders = column.holders(chosen) & ~column.holders(refused) if refused.any() else column.holders(chosen)
         allowed = holders if allowed is None else allowed & holders
     return allowed
+
+
+def _meeting(column: SideColumn, comparisons: dict[Any, Any]) -> Array:
+    """Mark the items whose cell passes every comparison. `or_blank`, if it is given, decides for blank cells."""
+    or_blank = comparisons.pop("or_blank", None)
+    if or_blank is not None and not isinstance(or_blank, bool | np.bool_):
+        raise InputError(f"or_blank must be True or False, but got {shown(or_blank)}")
+    chosen, refused = np.ones(column.n_values, bool), np.zeros(column.n_values, bool)
+    blanks_pass = bool(comparisons)
+    for sign, value in comparisons.items():
+        if sign == "=" and value is None:  # more often a variable that was never set than a wish for blanks
+            raise InputError("None is not a value. For the blank cells, give [None]")
+        if sign not in ("=", "!="):
+            chosen &= _ordered(column, sign, value)
+            blanks_pass = False
+            continue
+        values = [None] if value is None else as_list(value)
+        named = _equal(column, [each for each in values if each is not None])
+        names_blank = any(each is None for each in values)
+        if sign == "=":
+            chosen &= named
+            blanks_pass &= names_blank
+        else:
+            refused = named
+            blanks_pass &= not names_blank
+    holders = column.holders(chosen) & ~column.holders(refused) if refused.any() else column.holders(chosen)
+    if blanks_pass if or_blank is None else or_blank:
+        holders |= column.codes == column.n_values
+    return holders
 
 
 def quotas(items: Vocabulary, table: SideTable | None, at_most: Any) -> Quotas | None:
@@ -72,24 +94,34 @@ def _groups(*columns: SideColumn) -> tuple[Array, Array, Array]:
     return groups.starts, groups.indices, layers
 
 
-def log_boosts(items: Vocabulary, table: SideTable | None, boost: Any, noun: str) -> Array | None:
-    """Return the logarithm of each item's factor. An item without one keeps its chance."""
-    if boost is None:
-        return None
-    if isinstance(boost, Mapping):
-        for item, factor in boost.items():
-            is_vast = isinstance(factor, int) and factor.bit_length() > 1023  # too large for a float
-            if is_vast or not isinstance(factor, Real) or not 0 <= float(factor) < np.inf:
-                problem = f"boost must give factors of 0 or more, but got {shown(factor)} for {shown(item)}."
-                raise InputError(problem, argument="boost")
-        with blaming("boost"):
-            positions = items.lookup(list(boost), noun, "not boosted")
-        boosts = np.zeros(len(items) + 1, np.float32)
-        boosts[positions] = _logs(np.array(list(boost.values()), np.float64))
-        return boosts[:-1]
-    if not isinstance(boost, str):
-        problem = f"boost must be a column's name or a mapping from ids to factors, but got {shown(boost)}."
-        raise InputError(problem, argument="boost")
+def log_boosts(items: Vocabulary, table: SideTable | None, boost: Any, strength: float, noun: str) -> Array | None:
+    """Return the logarithm of the product of each item's factors, to the power `strength`. A missing factor is 1."""
+    parts = []
+    for each in [] if boost is None else boost if isinstance(boost, list | tuple) else [boost]:
+        if isinstance(each, Mapping):
+            parts.append(_mapped_boosts(items, each, noun))
+        elif isinstance(each, str):
+            parts.append(_column_boosts(items, table, each))
+        else:
+            forms = "a column's name, a mapping from ids to factors, or a list of those"
+            raise InputError(f"boost must be {forms}, but got {shown(each)}.", argument="boost")
+    return sum(parts[1:], parts[0]) * np.float32(strength) if parts and np.float32(strength) else None
+
+
+def _mapped_boosts(items: Vocabulary, factors: Mapping[Any, Any], noun: str) -> Array:
+    for item, factor in factors.items():
+        is_vast = isinstance(factor, int) and factor.bit_length() > 1023  # too large for a float
+        if is_vast or not isinstance(factor, Real) or not 0 <= float(factor) < np.inf:
+            problem = f"boost must give factors of 0 or more, but got {shown(factor)} for {shown(item)}."
+            raise InputError(problem, argument="boost")
+    with blaming("boost"):
+        positions = items.lookup(list(factors), noun, "not boosted")
+    boosts = np.zeros(len(items) + 1, np.float32)
+    boosts[positions] = _logs(np.array(list(factors.values()), np.float64))
+    return boosts[:-1]
+
+
+def _column_boosts(items: Vocabulary, table: SideTable | None, boost: str) -> Array:
     column = _column(items, table, "boost", boost)
     if column.kind != "number":
         raise _refusal(table, "boost", f"needs numbers, but {shown(column.label)} holds {_HOLDS[column.kind]}")
@@ -106,7 +138,8 @@ def _column_logs(column: SideColumn) -> Array:
 
 
 def _logs(factors: Array) -> Array:
-    return np.log(np.maximum(factors, _LEAST_FACTOR)).astype(np.float32)
+    with np.errstate(divide="ignore"):
+        return np.log(factors).astype(np.float32)
 
 
 def _by_column(argument: str, rule: Any, example: str) -> list[tuple[Any, Any]]:
@@ -136,11 +169,10 @@ def _refusal(table: SideTable | None, argument: str, problem: str) -> InputError
     return InputError(f"{option(argument)} {problem}. The item table has {listing}.", argument=argument)
 
 
-def _equal(column: SideColumn, wanted: Any) -> Array:
+def _equal(column: SideColumn, values: list[Any]) -> Array:
     """Mark the column's values that are among the wanted ones. Letter case counts only where it tells values apart."""
-    values = as_list(wanted)
-    if any(value is None or not is_one(value) for value in values):
-        raise InputError(f"{shown(wanted)} is not a value or a list of values")
+    if not all(map(is_one, values)):
+        raise InputError(f"{shown(values)} is not a value or a list of values")
     if column.kind != "text":
         is_daily = all(_is_day(column, value) for value in values)
         return np.isin(_comparable(column, is_daily), [_number(column, value) for value in values])
@@ -157,7 +189,7 @@ def _equal(column: SideColumn, wanted: Any) -> Array:
 
 def _ordered(column: SideColumn, sign: Any, value: Any) -> Array:
     if sign not in _ORDERINGS:
-        raise InputError(f"{shown(sign)} is not one of <, <=, >, >= and !=")
+        raise InputError(f"{shown(sign)} is not one of <, <=, >, >=, != and or_blank")
     if column.kind == "text":
         raise InputError(f"{sign} compares numbers or dates, and it holds text")
     return _ORDERINGS[sign](_comparable(column, _is_day(column, value)), _number(column, value))
