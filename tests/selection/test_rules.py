@@ -90,14 +90,13 @@ def test_boosts_multiply_and_have_a_strength(listed):
     assert listed(boost="margin", boost_strength=0) == listed(boost=[]) == listed()
 
 
-def test_a_row_of_a_page_may_share_its_quotas_with_those_above():
+def test_a_row_of_a_page_repeats_nothing_and_has_its_own_quotas():
     (table,) = read_side_tables({"items": (FRAME, NUMBERS)}, ["shelf"])
     options, scores = ListOptions.of(NUMBERS, table, {"at_most": {"shelf": 2}}), -np.arange(N_ITEMS)[None] / 100
     above = pick(scores, options, VARIETY).indices
-    apart, shared = (pick(scores, options.below(above, N_ITEMS, share_quotas=each), VARIETY) for each in (False, True))
-    assert not set(above) & {*apart.indices, *shared.indices}
-    assert max(Counter(FRAME["shelf"][[*above, *apart.indices]]).values()) == 4
-    assert max(Counter(FRAME["shelf"][[*above, *shared.indices]]).values()) == 2
+    below = pick(scores, options.below(above, N_ITEMS), VARIETY).indices
+    assert not set(above) & set(below)
+    assert max(Counter(FRAME["shelf"][below]).values()) == 2
 
 
 @pytest.mark.parametrize(

@@ -125,18 +125,14 @@ class ListOptions:
         barred = Rows.from_pairs(owners[kept], item[kept], len(distinct))
         return replace(self, barred=barred.take(distinct.positions(asked)))
 
-    def below(self, above: Array, n_items: int, *, share_quotas: bool = False) -> Self:
+    def below(self, above: Array, n_items: int) -> Self:
         """Return the options for a row of a page, under rows that hold the items `above`.
 
-        Those are not listed again, and `diversity` steers away from them. With `share_quotas`, `at_most` counts them.
+        Those are not listed again, and `diversity` steers away from them. Each row has its own quotas.
         """
         above, is_free = np.unique(above).astype(np.int32), np.ones(n_items, bool)
         is_free[above] = False
-        quotas = self.quotas
-        if share_quotas and quotas is not None:
-            used = np.bincount(Rows(quotas.starts, quotas.groups).take(above).indices, minlength=len(quotas.limits))
-            quotas = quotas._replace(limits=np.maximum(quotas.limits - used, 0).astype(np.int32))
-        return replace(self, allowed=_both(self.allowed, is_free), quotas=quotas, above=above)
+        return replace(self, allowed=_both(self.allowed, is_free), above=above)
 
     def take(self, subjects: Array) -> Self:
         """Return the options for some subjects of the batch."""
