@@ -18,7 +18,7 @@ TEXT_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 _PICTURE_BATCH = 8
 _TEXT_BATCH = 32
-_MOST_TOKENS = 256
+_USUAL_TOKENS = 256  # for a model that does not say how many it was trained on
 
 # How Sentence Transformers makes one vector of a text's tokens x width, by its name for each way.
 _POOLINGS: dict[str, Callable[[Array], Array]] = {
@@ -60,9 +60,11 @@ def embed_texts(texts: Sequence[str], model: str | None, advance: Callable[[int]
             raise ValueError("it is not a text encoder")
         tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
         poolings = [_POOLINGS[mode] for mode in _pooling_modes(transformers, source)]
+        declared = _settings(transformers, source, "sentence_bert_config.json").get("max_seq_length")
     network = getattr(network, "text_model", network)
     tokenizer.pad_token, tokenizer.padding_side = tokenizer.pad_token or tokenizer.eos_token, "right"
-    longest = min(tokenizer.model_max_length, _MOST_TOKENS)
+    positions = getattr(network.config, "max_position_embeddings", _USUAL_TOKENS)
+    longest = min(declared or _USUAL_TOKENS, tokenizer.model_max_length, positions)
 
     order, vectors = np.argsort([len(text) for text in texts], kind="stable"), []  # like lengths need little padding
     for part in blocks(len(texts), _TEXT_BATCH):
@@ -103,11 +105,16 @@ def _network(transformers: Any, source: str) -> Any:
     return network.eval().requires_grad_(False)
 
 
+def _settings(transformers: Any, source: str, file: str) -> dict[str, Any]:
+    """Read one of the files that Sentence Transformers saves beside a model. Other models have none."""
+    with suppress(OSError):
+        return json.loads(Path(transformers.utils.cached_file(source, file)).read_bytes())
+    return {}
+
+
 def _pooling_modes(transformers: Any, source: str) -> list[str]:
     """Ask a Sentence Transformers model how it was trained to pool. Other models are averaged over their tokens."""
-    settings = {}
-    with suppress(OSError):
-        settings = json.loads(Path(transformers.utils.cached_file(source, "1_Pooling/config.json")).read_bytes())
+    settings = _settings(transformers, source, "1_Pooling/config.json")
     # Older releases saved a flag for each mode, such as "pooling_mode_cls_token", in place of a name or a list.
     flagged = [mode for mode in _POOLINGS if any(settings.get(f"pooling_mode_{mode}{end}") for end in _FLAG_ENDINGS)]
     named = settings.get("pooling_mode") or flagged or "mean"

@@ -12,7 +12,7 @@ from thali.data.files import PathLike, check_writable, replacing
 from thali.errors import InputError, counted, examples, import_extra, warn
 
 # HEIC is listed so that a phone's pictures are named as unreadable, not passed over.
-_SUFFIXES = {
+SUFFIXES = {
     ".avif",
     ".bmp",
     ".gif",
@@ -39,10 +39,10 @@ def find_pictures(folder: Path, apart_from: Sequence[PathLike | None]) -> list[P
     own = {Path(path).expanduser().resolve() for path in apart_from if path is not None}
     visible = (file for file in folder.rglob("*") if not any(part[0] == "." for part in file.relative_to(folder).parts))
     files = sorted(file for file in visible if not file.is_dir() and file.resolve() not in own)
-    pictures = [file for file in files if file.suffix.lower() in _SUFFIXES]
+    pictures = [file for file in files if file.suffix.lower() in SUFFIXES]
     if not pictures:
         raise InputError(f"{folder} holds no pictures (JPEG, PNG, WebP, GIF, BMP, TIFF or AVIF).")
-    if others := [file.name for file in files if file.suffix.lower() not in _SUFFIXES]:
+    if others := [file.name for file in files if file.suffix.lower() not in SUFFIXES]:
         warn(f"Left out {counted(len(others), 'file')} of other kinds than pictures ({examples(others)}).")
     return pictures
 
