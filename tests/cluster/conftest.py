@@ -5,6 +5,11 @@ import pytest
 from thali.cluster.connection import loopback_only
 
 
+def pytest_itemcollected(item):
+    if "two_nodes" in item.fixturenames:
+        item.add_marker("ray")
+
+
 @pytest.fixture(scope="package")
 def two_nodes():
     """A real Ray cluster on loopback, with one core on each of two nodes, and no dashboard or usage reporting."""

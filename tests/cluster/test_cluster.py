@@ -13,8 +13,10 @@ import thali
 from thali import DataWarning, InputError
 from thali.cluster import ParquetDataset
 from thali.cluster.connection import Cluster, connect
+from thali.cluster.executors import executor_for
 from thali.cluster.sharding import shard_baskets, shard_ratings, shards_of
 from thali.data import samples
+from thali.numerics.threads import Workers
 
 
 def spread(frame, folder):
@@ -53,6 +55,15 @@ def test_shards_hold_every_row_once(two_nodes, tmp_path):
         assert sorted(found) == sorted(thali.read_baskets(orders).to_lists())
 
 
+def test_threads_and_a_cluster_run_the_same_tasks(two_nodes):
+    for cluster in None, two_nodes.address:
+        with Workers(2) as workers, executor_for(cluster, workers) as executor:
+            assert executor.each(pow, range(5), 2) == [0, 1, 4, 9, 16]
+            assert executor.each(pow, [], 2) == []
+            cubes, modulus = executor.keep(pow, [(2, 3), (3, 3)]), executor.share(5)
+            assert executor.map(divmod, [(cube, modulus) for cube in cubes]) == [(1, 3), (5, 2)]
+
+
 def test_an_id_has_one_shard_on_every_machine_whatever_its_type():
     assert shards_of(pl.Series(["123456789"]), 2**32).to_list() == [0xCBF43926]  # CRC-32's published check value
     ids = pl.Series(np.arange(8000) // 2 * 8)
@@ -60,7 +71,15 @@ def test_an_id_has_one_shard_on_every_machine_whatever_its_type():
     assert np.bincount(shards_of(ids, 8)) == pytest.approx([1000] * 8, rel=0.15)
 
 
-def test_a_checkpoint_knows_shards_by_their_content(two_nodes, tmp_path):
+def test_linked_parts_keep_their_partitions(tmp_path):
+    pl.DataFrame({"item": ["tea"], "rating": [5]}).write_parquet(tmp_path / "blob")
+    (folder := tmp_path / "ratings" / "user=ann").mkdir(parents=True)
+    (folder / "part.parquet").symlink_to(tmp_path / "blob")
+    (piece,) = ParquetDataset(folder.parent)._pieces()
+    assert thali.read_ratings(piece.open()).to_frame().rows() == [("ann", "tea", 5)]
+
+
+def test_a_checkpoint_knows_shards_by_their_content_whatever_the_cores(two_nodes, tmp_path, monkeypatch):
     frame = samples.made_up_ratings()
     renamed = frame.with_columns(pl.col("item") + " 2")
     rerated = frame.with_columns(pl.col("rating").reverse())
@@ -69,6 +88,8 @@ def test_a_checkpoint_knows_shards_by_their_content(two_nodes, tmp_path):
             shard_ratings(cluster, spread(data, tmp_path / str(number))).fingerprint
             for number, data in enumerate([frame, frame.reverse(), renamed, rerated])
         )
+        monkeypatch.setattr(Cluster, "cores", 1)
+        assert shard_ratings(cluster, tmp_path / "0").fingerprint == first
     assert first == again
     assert first not in others
 
@@ -155,6 +176,7 @@ def test_ratings_match_one_machine_though_a_worker_and_then_its_node_die(two_nod
     assert shared == pytest.approx(alone, abs=0.011)  # two seeds' errors differ with a standard deviation of 0.0023
 
 
+@pytest.mark.ray
 def test_the_command_starts_a_local_cluster(tmp_path):
     pytest.importorskip("ray")
     spread(samples.made_up_orders(600).rename({"order": "bon"}), tmp_path / "orders")

@@ -5,6 +5,8 @@ import os
 import shlex
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -29,15 +31,23 @@ print(json.dumps(seen | {"caught": len(caught)}))
 """
 
 
+@pytest.mark.ray
 @pytest.mark.skipif(os.name != "posix", reason="it needs a shell")
 def test_a_local_cluster_uploads_nothing_under_uv_and_leaves_the_program_as_it_was(tmp_path):
     # Ray knows uv by a parent's command line, so a shell called "uv" runs a script called "run".
     (tmp_path / "run").write_text(f"{shlex.join([sys.executable, '-c', PROGRAM])}\nexit $?\n")
-    outcome = subprocess.run(["uv", "run"], executable="/bin/sh", cwd=tmp_path, capture_output=True, text=True)
-    assert outcome.returncode == 0, outcome.stderr
+    (home := tmp_path / "home").mkdir()
+    with tempfile.TemporaryDirectory() as folder:  # `tmp_path` is too long for Ray's sockets
+        environment = os.environ | {"HOME": str(home), "RAY_TMPDIR": folder}
+        outcome = subprocess.run(
+            ["uv", "run"], executable="/bin/sh", cwd=tmp_path, env=environment, capture_output=True, text=True
+        )
+        assert outcome.returncode == 0, outcome.stderr
+        assert not [*home.glob(".ray"), *Path(folder).glob("ray/session*")]
     assert json.loads(outcome.stdout) == {"uploaded": {}, "addresses": ["127.0.0.1"], "changed": [], "caught": 2}
 
 
+@pytest.mark.ray
 def test_a_failed_start_is_one_message(tmp_path):
     (tmp_path / "orders.csv").write_text("order,item\n1,tea\n1,milk\n2,tea\n2,jam\n")
     environment = os.environ | {"RAY_TMPDIR": str(tmp_path / ("too long for a socket's path " * 4))}

@@ -18,6 +18,7 @@ from thali.errors import InputError, import_extra, shown
 from thali.numerics.threads import usable_cores
 
 _CHANGING_SETTINGS = threading.RLock()
+_TOKEN = Path(".ray", "auth_token")  # in the home folder, where Ray makes one if there is none
 
 
 class Cluster:
@@ -66,31 +67,41 @@ def connect(cluster: str) -> Iterator[Cluster]:
     ray = import_extra("ray", "cluster")
     with ExitStack() as stack:
         if not ray.is_initialized():
-            stack.callback(_stop, ray)
-            _start(ray, cluster)
+            _start(ray, cluster, stack)
         yield Cluster(ray)
 
 
-def _start(ray: Any, cluster: str) -> None:
+def _start(ray: Any, cluster: str, stack: ExitStack) -> None:
     is_local = cluster == "local"
     options = {"num_cpus": usable_cores(), "include_dashboard": False} if is_local else {}
     # Under `uv run`, Ray would upload the working folder, data and all, to build an environment that workers have.
     uv_switch = "RAY_ENABLE_UV_RUN_RUNTIME_ENV"
+    sessions: list[Path] = []
+    stack.callback(_stop, ray, sessions)
     try:
         with (
             loopback_only() if is_local else nullcontext(),
             _overriding(_ray_settings(), {} if uv_switch in os.environ else {uv_switch: False}),
             _keeping_sigterm_handler(),
         ):
-            ray.init(cluster, logging_level=logging.ERROR, log_to_driver=False, **options)
+            context = ray.init(cluster, logging_level=logging.ERROR, log_to_driver=False, **options)
     except Exception as error:  # some of Ray's failures are of no narrower class
         failure = "start Ray on this machine" if is_local else f"join a Ray cluster at {shown(cluster)}"
         raise InputError(f"Cannot {failure}: {error}") from error
+    if is_local:
+        sessions.append(Path(context.address_info["session_dir"]))
+        _keep_token_for_children()
 
 
-def _stop(ray: Any) -> None:
+def _stop(ray: Any, sessions: list[Path]) -> None:
+    """Leave Ray, and remove the logs and spilled data of any sessions that were started here."""
     with _keeping_sigterm_handler():
         ray.shutdown()
+    for session in sessions:
+        shutil.rmtree(session, ignore_errors=True)
+        if not (latest := session.with_name("session_latest")).exists():  # a link that now leads nowhere
+            with suppress(OSError):
+                latest.unlink()
 
 
 @contextmanager
@@ -114,7 +125,9 @@ def loopback_only() -> Iterator[None]:
     with _CHANGING_SETTINGS:
         home, ray_home = os.path.expanduser("~"), _ray_home().name  # noqa: PTH111  # Path.home() fails with no home
         Path(ray_home, "ray_bootstrap_config.yaml").write_text("{}")  # each time, as temporary files get cleared away
-        _copy_token(home, ray_home)
+        if os.access(token := Path(home, _TOKEN), os.R_OK):
+            Path(ray_home, _TOKEN).parent.mkdir(0o700, exist_ok=True)
+            shutil.copy2(token, Path(ray_home, _TOKEN))
         environment = {
             "HOME": ray_home,
             "USERPROFILE": ray_home,  # the home on Windows
@@ -128,7 +141,6 @@ def loopback_only() -> Iterator[None]:
             raise InputError("thali cannot keep this release of Ray off the network. Start Ray, and give its address.")
         with _overriding(_ray_settings(), {"ENABLE_RAY_CLUSTER": False}), _overriding(os.environ, environment):
             yield
-        _copy_token(ray_home, home)
 
 
 @cache
@@ -154,9 +166,8 @@ def _overriding(settings: MutableMapping[str, Any], changes: dict[str, Any]) -> 
             settings.update(before)
 
 
-def _copy_token(home: str, other: str) -> None:
-    """Ray keeps its authentication token in the home folder, and a process reads it once: both homes need the same."""
-    if not Path(other, ".ray", "auth_token").exists():
-        with suppress(OSError):
-            Path(other, ".ray").mkdir(0o700, exist_ok=True)
-            shutil.copy2(Path(home, ".ray", "auth_token"), Path(other, ".ray"))
+def _keep_token_for_children() -> None:
+    """A process reads Ray's token once. If it was made for us, a Ray that the program starts later needs the same."""
+    made, own = Path(_ray_home().name, _TOKEN), Path(os.path.expanduser("~"), _TOKEN)  # noqa: PTH111
+    if made.exists() and not os.access(own, os.R_OK):
+        os.environ.setdefault("RAY_AUTH_TOKEN", made.read_text().strip())

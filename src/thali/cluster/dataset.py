@@ -33,7 +33,7 @@ class ParquetDataset:
             with reading_parquet(str(part)):
                 rows = pl.scan_parquet(part, glob=False).select(pl.len()).collect().item()
             for first in range(0, rows, PIECE_ROWS):
-                pieces.append(Piece(Path(self.path).name, part.resolve(), first, min(PIECE_ROWS, rows - first)))
+                pieces.append(Piece(Path(self.path).name, part.absolute(), first, min(PIECE_ROWS, rows - first)))
         return pieces
 
 
@@ -42,7 +42,7 @@ class Piece:
     """Some consecutive rows of one file."""
 
     dataset: str
-    file: Path
+    file: Path  # with its links unresolved, since the folders above it may be partitions
     first: int
     length: int
 

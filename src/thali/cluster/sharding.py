@@ -87,7 +87,7 @@ def _shard(cluster: Cluster, data: Any, reader: Callable[..., Any]) -> Sharded:
     options["names"] = options.get("names") if names is None else False
     ignore = options.pop("ignore", None) if reader is read_baskets else None  # no one piece knows every item and name
     fees = as_list(() if ignore is None else ignore)
-    count = max(math.ceil(n_rows / _SHARD_ROWS), min(cluster.cores, 1 + n_rows // 1000))
+    count = shard_count(n_rows)
     dealt = [
         cluster.submit(_deal, piece, number, reader, options, count, results=count + 1)
         for number, piece in enumerate(pieces)
@@ -123,6 +123,14 @@ def _shard(cluster: Cluster, data: Any, reader: Callable[..., Any]) -> Sharded:
         fingerprint=[found.fingerprint for found in summaries],
         users=users,
     )
+
+
+def shard_count(n_rows: int) -> int:
+    """Choose by the data alone, so that a checkpoint outlives a change in the cluster.
+
+    More shards keep more cores busy, but each is sent its own copy of the model in every round.
+    """
+    return max(math.ceil(n_rows / _SHARD_ROWS), round(math.sqrt(n_rows / 100_000)), min(2, 1 + n_rows // 1000))
 
 
 def _deal(piece: Any, number: int, reader: Callable[..., Any], options: dict[str, Any], count: int) -> list[Any]:
