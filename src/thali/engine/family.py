@@ -39,6 +39,10 @@ class Family(Generic[Requests]):
         """Act as a candidate source: add eligible items to those that earlier families found."""
         return candidates
 
+    def adjusted(self, candidates: Candidates[Requests], log_odds: Array) -> Array:
+        """Correct the ranker's log-odds for what must hold even if the log held no case to learn it from."""
+        return log_odds
+
     def updated(self, change: Any) -> Self:
         """Return the state after some new data, in the form that the task gives it. This one stays as it is."""
         return self

@@ -37,7 +37,10 @@ class Engine(Generic[Requests]):
         return next((family for family in self.families if isinstance(family, kind)), None)
 
     def log_odds(self, candidates: Candidates[Requests], head: int = 0) -> Array:
-        return self.ranker.log_odds(feature_values(self.families, candidates), self.names, head)
+        log_odds = self.ranker.log_odds(feature_values(self.families, candidates), self.names, head)
+        for family in self.families:
+            log_odds = family.adjusted(candidates, log_odds)
+        return log_odds
 
     def log_chances(self, candidates: Candidates[Requests], head: int = 0) -> Rows:
         """Return the candidates, with the logarithms of their probabilities."""

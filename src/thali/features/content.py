@@ -1,0 +1,145 @@
+"""Content features: how like a request's items a candidate is by the item table, and how items like it fare."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
+
+import numpy as np
+
+from thali.engine.candidates import Candidates, RequestBlock, Wanted
+from thali.engine.family import Family, Reason
+from thali.features.fields import Field, unit
+from thali.features.item_content import Index, ItemContent, vector_matches
+from thali.numerics.arrays import Array, expect_array, single
+from thali.numerics.rows import Rows
+
+ALL, RECENT, LAST, CART = range(4)
+HALF_SURE = 8  # users or baskets, at which an item's own events count as much as its content
+_WAYS = ("all", "recent", "last", "cart", "nearest")
+_WIDTH = 48  # of the behaviour that is borrowed
+_WARM_FOUND, _COLD_FOUND = 24, 12
+_COLD_BELOW = 3
+_LEAST_SIMILAR, _MOST_REASONS = 0.1, 2
+_DAY, _LONGEST_AGE = 86_400, 3650
+
+
+class Sources(NamedTuple):
+    """The items that each request is about, most telling first."""
+
+    rows: Rows  # with four float32 weights: in ALL, RECENT, LAST and CART, any of which may be unused
+    dates: Array | None = None  # when each request is made, in seconds since 1970
+
+
+class ContentRequests(RequestBlock, Protocol):
+    @property
+    def sources(self) -> Sources: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Content(Family[Any]):
+    """Its requests are `ContentRequests`. The ranker learns how fast content fades beside an item's own counts."""
+
+    name: ClassVar[str] = "content"
+
+    items: ItemContent
+    behaviour: Array  # float32: for the first items, a direction shrunk by its certainty
+    counts: Array  # float32: how many users or baskets those had
+    wording: str = "Like {}, which you took"
+
+    @classmethod
+    def of(cls, items: ItemContent, directions: Array, counts: Array, **wording: str) -> Self:
+        """`directions` has a row for each item with `counts`, its leading dimensions first."""
+        counts = single(counts[: len(directions)])
+        return cls(items, unit(directions[:, :_WIDTH]) * (counts / (counts + HALF_SURE))[:, None], counts, **wording)
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        compared = [*(f"{field.label} as {field.kind}" for field in self.items.compared), "overall", "borrowed taste"]
+        names = [f"{what}, {way}" for what in compared for way in _WAYS]
+        for field in self._numbers:
+            names += [f"{field.label}, {what}" for what in ("rank", "over usual", "from usual", "age", "unreleased")]
+        return (*names, "borrowed popularity", "borrowed certainty")
+
+    def values(self, candidates: Candidates[ContentRequests]) -> Array:
+        (sources, dates), rows = candidates.requests.sources, candidates.rows
+        sources = _of_unit_length(sources)
+        matches = self.items.matches(sources, rows)
+        placed, borrowed, priors = self._borrowed
+        parts = [matches.reshape(len(matches), matches.shape[1] * len(_WAYS))]
+        parts += [np.einsum("ijk,j->ik", matches, self.items.shares), vector_matches(placed, borrowed, sources, rows)]
+        parts += [_number_columns(field, sources, dates, candidates) for field in self._numbers]
+        return np.hstack([*parts, priors[rows.indices]], dtype=np.float32)
+
+    def retrieve(self, candidates: Candidates[ContentRequests], wanted: Wanted) -> Candidates[ContentRequests]:
+        """Find like items among the warm and the cold apart, or the many cold ones would crowd the others out."""
+        for index, n in zip(self._indexes, (_WARM_FOUND, _COLD_FOUND), strict=True):
+            if wanted.allowed is None or wanted.allowed[index.items].any():
+                found = self.nearest(candidates.requests, index, max(n, wanted.depth), wanted)
+                candidates = candidates.adding(found)
+        return candidates
+
+    def nearest(self, requests: ContentRequests, index: Index, n: int, wanted: Wanted) -> Rows:
+        sources = requests.sources.rows
+        weights = sources.data[:, RECENT] + 2 * sources.data[:, CART]
+        weighted = Rows(sources.starts, sources.indices, weights).where(weights > 0.05)
+        found = wanted.eligible(self.items.nearest(weighted, index, 2 * n + 4))
+        found = found.where(~np.isin(found.keys(), sources.keys())).head(n)
+        return Rows(found.starts, found.indices, single(0.5 / (1 + found.places() / 2)))
+
+    def neighbours(self, items: Array) -> Array:
+        """Return the warm item that is most like each of these, or -1."""
+        found = self.items.nearest(
+            Rows(np.arange(len(items) + 1), items, np.ones(len(items), np.float32)), self._indexes[0], 2
+        )
+        found = found.where(found.indices != items[found.owners()])
+        return np.where(found.sizes > 0, np.append(found.indices, -1)[found.starts[:-1]], -1)
+
+    def reasons(self, candidate: Candidates[ContentRequests], row: Array) -> Iterator[Reason]:
+        sources, item = candidate.requests.sources.rows, int(candidate.items[0])
+        similarities = self.items.similarities(item, sources.indices) * (sources.indices != item)
+        scores = similarities * (similarities > _LEAST_SIMILAR) * (1 + sources.data[:, RECENT] + sources.data[:, CART])
+        for at in np.argsort(-scores, kind="stable")[:_MOST_REASONS]:
+            yield Reason(self.wording, int(sources.indices[at]), float(scores[at]))
+
+    def check(self, n_items: int) -> None:
+        self.items.check(n_items)
+        expect_array(self.counts[: n_items + 1], "items' counts", np.float32, (min(len(self.counts), n_items),))
+        expect_array(self.behaviour, "items' directions", np.float32, (len(self.counts), None))
+
+    @cached_property
+    def _numbers(self) -> list[Field]:
+        return [field for field in self.items.fields if field.kind in ("number", "date")]
+
+    @cached_property
+    def _borrowed(self) -> tuple[Array, Array, Array]:
+        """Each item's direction with and without its own events, and the popularity of the others that are like it."""
+        is_known, logs = self.counts > 0, np.log1p(self.counts)
+        known = np.column_stack([self.behaviour, logs])
+        guessed = self.items.borrowed(known - known[is_known].sum(axis=0) / max(is_known.sum(), 1), is_known)
+        placed, borrowed = guessed[:, :-1].copy(), unit(guessed[:, :-1])
+        placed[: len(logs)] += self.behaviour
+        return unit(placed), borrowed, np.column_stack([guessed[:, -1], np.linalg.norm(guessed[:, :-1], axis=1)])
+
+    @cached_property
+    def _indexes(self) -> tuple[Index, Index]:
+        """The warm items, most popular first, and the cold ones, latest first."""
+        counts = np.pad(self.counts, (0, len(self.items) - len(self.counts)))
+        warm = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts >= _COLD_BELOW)]
+        return self.items.index(warm), self.items.index(np.flatnonzero(counts < _COLD_BELOW)[::-1])
+
+
+def _of_unit_length(sources: Rows) -> Rows:
+    squares = np.add.reduceat(np.pad(sources.data**2, ((0, 1), (0, 0))), sources.starts[:-1], axis=0)
+    return Rows(sources.starts, sources.indices, sources.data / np.sqrt(squares + 1e-12).repeat(sources.sizes, axis=0))
+
+
+def _number_columns(field: Field, sources: Rows, dates: Array | None, candidates: Candidates[Any]) -> Array:
+    theirs, ranks = field.ranks[sources.indices], field.ranks[candidates.items]
+    weights, owners = (sources.data[:, ALL] + sources.data[:, CART]) * ~np.isnan(theirs), sources.owners()
+    totals = np.bincount(owners, weights, len(sources))
+    usual = np.bincount(owners, weights * np.nan_to_num(theirs), len(sources)) / np.where(totals > 0, totals, np.nan)
+    over, ages = ranks - candidates.repeated(usual), np.zeros(len(ranks))
+    if field.kind == "date" and dates is not None:
+        ages = (candidates.repeated(dates) - field.numbers[candidates.items, 0]) / _DAY
+    return np.nan_to_num(np.column_stack([ranks, over, np.abs(over), ages.clip(0, _LONGEST_AGE), ages < 0]))
