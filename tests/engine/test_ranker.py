@@ -43,3 +43,16 @@ def test_it_recovers_true_chances_from_a_weighted_sample():
     assert chances.sum() == pytest.approx(truth.sum(), rel=0.08)
     assert np.corrcoef(chances, truth)[0, 1] > 0.95
     assert np.array_equal(ranker.log_odds(columns[5:8, ::-1].copy(), NAMES[::-1]), ranker.log_odds(columns, NAMES)[5:8])
+
+
+def test_the_networks_learn_what_the_prior_misses():
+    rng = np.random.default_rng(0)
+    columns = rng.normal(size=(40_000, 3)).astype(np.float32)
+    truth = 2 * columns[:, 0] + columns[:, 1] - 5
+    labels = np.float32(rng.random(len(truth)) < 1 / (1 + np.exp(-truth)))[:, None]
+    ones = np.ones(len(truth), np.float32)
+    lists = Examples(np.full(1000, 40), columns, labels, ones, np.uint8(ones), ones[:1000, None])
+    assert np.array_equal(Ranker.linear({"a": 2}).log_odds(columns, NAMES), 2 * columns[:, 0])
+    ranker, _ = Ranker.fit(lists, NAMES, 0, Workers(1), prior={"a": 2})
+    slopes = np.linalg.lstsq(np.column_stack([columns, ones]), ranker.log_odds(columns, NAMES))[0]
+    assert slopes[:3] == pytest.approx([2, 1, 0], abs=0.3)

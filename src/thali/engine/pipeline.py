@@ -75,4 +75,4 @@ class Engine(Generic[Requests]):
         for family in self.families:
             family.check(n_items)
         self.ranker.check(heads)
-        expect(set(self.ranker.features) <= set(self.names), "the ranker's features")
+        expect({*self.ranker.features, *self.ranker.prior} <= set(self.names), "the ranker's features")

@@ -1,6 +1,7 @@
 """Small networks that turn a candidate's features into calibrated log-odds, and learn from whole lists."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple, Self
 
@@ -44,11 +45,20 @@ class Network(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Ranker:
-    """Features that vary are put on a log scale and standardised. The networks' log-odds are then averaged."""
+    """Features that vary are put on a log scale and standardised. The networks' log-odds are then averaged.
+
+    A `prior` is a linear formula that is added to them. The networks learn only what it misses, so little data will do.
+    """
 
     features: tuple[str, ...]  # the name of each input; further inputs, up to a whole number of lanes, are zero
     scaling: Array  # float32, 3 x inputs
     networks: tuple[Network, ...]
+    prior: dict[str, float] = field(default_factory=dict)  # weights of features as they come, by name
+
+    @classmethod
+    def linear(cls, prior: Mapping[str, float]) -> Self:
+        """Return a ranker that has learned nothing."""
+        return cls((), np.zeros((3, padded(1)), np.float32), (), dict(prior))
 
     @classmethod
     def fit(
@@ -60,6 +70,7 @@ class Ranker:
         *,
         pointwise: Array | float = 1.0,
         epochs: int = _EPOCHS,
+        prior: Mapping[str, float] | None = None,
     ) -> tuple[Self, Array]:
         """Return the ranker, and its listwise loss in each epoch. `names` are those of the examples' columns.
 
@@ -75,14 +86,17 @@ class Ranker:
             blocks(len(rows), 4096),
         )
         shuffled = shuffled._replace(columns=inputs)
-        trained = workers.map(lambda member: _train(shuffled, scales, epochs, generator(key, member)), range(_MEMBERS))
+        offsets = cls.linear(prior).log_odds(examples.columns, names)[rows] if prior else None
+        trained = workers.map(
+            lambda member: _train(shuffled, scales, offsets, epochs, generator(key, member)), range(_MEMBERS)
+        )
         networks, losses = zip(*trained, strict=True)
-        return cls(tuple(names[at] for at in used), scaling, networks), np.mean(losses, axis=0)
+        return cls(tuple(names[at] for at in used), scaling, networks, dict(prior or {})), np.mean(losses, axis=0)
 
     def log_odds(self, columns: Array, names: tuple[str, ...], head: int = 0) -> Array:
         """Return the log-odds of each float32 row of the features `names`."""
         inputs = np.zeros((-(-len(columns) // TILE) * TILE, self.scaling.shape[1]), np.float32)
-        if names:
+        if names and self.features:
             scale_inputs(columns, _places(self.features, names), self.scaling, inputs)
         odds = np.zeros(len(inputs), np.float32)
         for network in self.networks:
@@ -91,12 +105,15 @@ class Ranker:
             )
             add_network(inputs, *network[:4], network.last[head], network.direct[head], lower, upper, odds)
             odds += network.bias[head]
-        return odds[: len(columns)] / np.float32(len(self.networks))
+        odds = odds[: len(columns)] / np.float32(len(self.networks) or 1)
+        for name, weight in self.prior.items():
+            odds += np.float32(weight) * columns[:, names.index(name)]
+        return odds
 
     def check(self, heads: int) -> None:
         width = padded(max(len(self.features), 1))
         expect_array(self.scaling, "the ranker's scales", np.float32, (3, width))
-        expect(self.networks, "the ranker")
+        expect((self.networks or self.prior) and np.isfinite([*self.prior.values()]).all(), "the ranker")
         for network in self.networks:
             lower, upper = network.first_bias.size, network.second_bias.size
             expect(lower % (2 * LANES) == upper % (2 * LANES) == 0, "the ranker's weights")
@@ -130,7 +147,9 @@ def _scaling(sample: Array) -> tuple[Array, Array]:
     return used, single(np.pad(scaling, ((0, 0), (0, len(_in_lanes(used)) - len(used)))))
 
 
-def _train(examples: Examples, pointwise: Array, epochs: int, rng: np.random.Generator) -> tuple[Network, Array]:
+def _train(
+    examples: Examples, pointwise: Array, offsets: Array | None, epochs: int, rng: np.random.Generator
+) -> tuple[Network, Array]:
     """Minimise the loss by Adam, at a rate that falls to zero."""
     width, heads = examples.columns.shape[1], examples.labels.shape[1]
     (weights, network), (gradient, slopes) = Network.zeros(width, heads), Network.zeros(width, heads)
@@ -141,6 +160,9 @@ def _train(examples: Examples, pointwise: Array, epochs: int, rng: np.random.Gen
     base = np.log(
         ((stood_for * examples.labels).sum(axis=0) + 0.5) / ((stood_for * (1 - examples.labels)).sum(axis=0) + 1)
     )
+    if offsets is not None:  # start from the prior alone, at the level of the labels
+        network.last[:] = 0
+        base -= np.log(np.exp(offsets.clip(-30, 30)) @ stood_for / stood_for.sum(axis=0).clip(1e-30) + 1e-30)
 
     starts, moments = starts_of(examples.sizes), np.zeros((2, len(weights)), np.float32)
     batches = balanced_blocks(starts, int(np.clip(starts[-1] // _LEAST_BATCHES, *_BATCH)))
@@ -157,6 +179,8 @@ def _train(examples: Examples, pointwise: Array, epochs: int, rng: np.random.Gen
         upper += network.second_bias
         np.maximum(upper, 0, out=upper)
         odds = upper @ network.last.T + inputs @ network.direct.T + (network.bias + base)
+        if offsets is not None:
+            odds += offsets[rows, None]
         chances, errors = 1 / (1 + np.exp(-odds.clip(-30, 30))), np.empty_like(odds)
         losses[step // len(batches)] += list_errors(
             starts[batch.start : batch.stop + 1], chances, examples.labels[rows], examples.weights[rows],
