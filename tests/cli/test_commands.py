@@ -11,7 +11,7 @@ import pytest
 import typer
 
 import thali
-from thali.cli import asking, flags
+from thali.cli import asking, flags, passwords
 from thali.data import samples
 from thali.tasks import TASKS, model_class
 
@@ -134,6 +134,39 @@ def test_bad_input_gets_one_message(run, line, message):
     assert message in outcome.err
 
 
+@pytest.mark.parametrize(
+    "url",
+    [
+        "postgresql://shop:kumquat@127.0.0.1/shop",
+        "postgresql+psycopg://shop:a@b/c kumquat'#" + "x" * 80 + "@127.0.0.1/shop",
+        "postgresql://127.0.0.1/shop?user=shop&password=kumquat",
+        "https://shop:kumquat@shop.example/orders.csv",
+    ],
+    ids=["plain", "unescaped", "parameter", "web"],
+)
+def test_a_password_is_never_printed_wherever_its_url_is_put(run, url):
+    for line in [
+        *("", "fit", "info", "info shop.thali", "fit baskets a.csv -o", "fit baskets a.csv -o m.thali --model"),
+        *("complete shop.thali tea -o", "complete shop.thali tea -n", "similar shop.thali", "serve shop.thali --port"),
+        *("complete shop.thali tea --where", "update shop.thali -o m.thali --item-features"),
+    ]:
+        outcome = run(line, url)
+        assert outcome.status != 0 and "kumquat" not in outcome.err + outcome.out, line
+    assert "kumquat" not in run("complete shop.thali", f"--diversity={url}").err
+    assert passwords.unmasked(passwords.masked(url)) == url
+
+
+def test_an_id_that_is_a_web_address_is_left_as_typed():
+    for text in (
+        "https://shop.example:8080/@tea",
+        "ann@example.com",
+        "C:/data/a:b@c.csv",
+        "sqlite:///a@b.db",
+        "password=yes",
+    ):
+        assert passwords.masked(text) == text
+
+
 @pytest.mark.parametrize("task", TASKS)
 def test_every_setting_has_a_flag(task):
     settings = {field.name for name in TASKS[task].models for field in dataclasses.fields(model_class(name))}
@@ -172,6 +205,7 @@ def test_a_bad_output_is_refused_before_any_work(run, output):
 
 def test_rules_are_flags_and_update_brings_in_todays_table(run, write, shop, club):
     products = samples.made_up_products().with_columns(pl.col("aisle").replace("curry", "rice, spice"))
+    products = products.with_columns(price=pl.when(pl.col("item") != "pesto").then("price"))
     products.write_csv("products.csv")
     assert "with_items" in run("complete shop.thali pasta --where price<3").err
     assert run("update shop.thali --item-features products.csv -o shop.thali").status == 0
@@ -182,12 +216,18 @@ def test_rules_are_flags_and_update_brings_in_todays_table(run, write, shop, clu
         (["--where", "price < 5", "--where", "price>=2"], {"where": {"price": {"<": 5, ">=": 2}}}),
         (["--where", "in_stock=false", "--where", "type!=tea"], {"where": {"in_stock": False, "type": {"!=": "tea"}}}),
         (["--at-most", "aisle=2", "--boost", "margin"], {"at_most": {"aisle": 2}, "boost": "margin"}),
-        (["--boost", "soap=900", "--boost", "jam=0"], {"boost": {"soap": 900, "jam": 0}}),
+        (["--boost", "pesto=900", "--boost", "sauce=0"], {"boost": {"pesto": 900, "sauce": 0}}),
+        (
+            ["--boost", "margin", "--boost", "pesto=9", "--boost", "price", "--boost-strength", "2"],
+            {"boost": ["margin", "price", {"pesto": 9}], "boost_strength": 2},
+        ),
+        (["--where", "price>50", "--or-blank", "Price"], {"where": {"price": {">": 50, "or_blank": True}}}),
     ]:
         expected = model.complete(["pasta"], **rules)
         assert len(expected) and not expected.equals(model.complete(["pasta"]))
         assert run("complete shop.thali pasta", *typed).out == expected.write_csv(), typed
     assert "--where names 'colour'" in run("complete shop.thali pasta --where colour=red").err
+    assert "which no --where does" in run("complete shop.thali pasta --or-blank price").err
     assert "--where takes a rule" in run("complete shop.thali pasta --where cheap").err
     first, second = club.recommend("bob", n=2)["item"]
     write(f"user,item\nbob,{first}\n", "sent.csv")

@@ -10,11 +10,13 @@ from pathlib import Path
 import polars as pl
 import pytest
 
+import thali
 from thali.cli.flags import as_flag
 from thali.cli.output import emit
 from thali.data import samples
+from thali.data.files import changing
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's signals and devices")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's signals and devices")]
 THALI = [sys.executable, "-m", "thali"]
 
 
@@ -41,6 +43,27 @@ def test_a_stopped_fit_leaves_the_old_model_and_a_checkpoint(tmp_path, stop):
         assert "Traceback" not in fit.communicate(timeout=120)[1]
     assert fit.returncode in (130, -signal.SIGKILL)
     assert (tmp_path / "m.thali").read_text() == "old"
+
+
+def test_commands_that_change_one_model_at_once_all_count(run):
+    for user in "yan", "zed":
+        Path(f"{user}.csv").write_text(f"user,item,rating\n{user},Red Dust,5\n")
+    lines = "update club.thali yan.csv", "update club.thali zed.csv", "forget club.thali ann"
+    with changing("club.thali"):  # so that all three are under way before any can finish
+        commands = [
+            subprocess.Popen([*THALI, *line.split(), "-o", "club.thali"], stderr=subprocess.PIPE, text=True)
+            for line in lines
+        ]
+        assert all("Waiting for another command" in command.stderr.readline() for command in commands)
+    assert [(command.communicate(), command.returncode)[1] for command in commands] == [0, 0, 0]
+    assert {"yan", "zed", "ann"}.intersection(thali.load("club.thali").users_) == {"yan", "zed"}
+
+
+def test_a_redirection_into_a_file_runs_no_formula(run):
+    thali.baskets.Modular().fit([["tea", "=1+1"]]).save("odd.thali")
+    with Path("out.csv").open("w") as file:
+        subprocess.run([*THALI, "complete", "odd.thali", "tea"], stdout=file, check=True)
+    assert pl.read_csv("out.csv")["item"].to_list() == ["'=1+1"]
 
 
 def test_a_closed_pipe_and_a_full_disk_print_no_traceback(run):

@@ -2,7 +2,10 @@
 
 import contextlib
 import select
+import shutil
+import socket
 import sys
+import time
 import uuid
 
 import numpy as np
@@ -10,10 +13,11 @@ import psutil
 import pytest
 
 import thali
-from tests.serve.servers import Server, eventually
+from tests.serve.servers import PATIENCE, Server, eventually
 from thali.model.archive import read_archive, write_archive
+from thali.serve.options import HEAD_SECONDS, MOST_HEAD_BYTES
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc and sends POSIX signals")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="It needs /proc and POSIX signals")]
 SHOP = "https://shop.example"
 URLS = [f"{SHOP}/products/{uuid.uuid5(uuid.NAMESPACE_URL, str(at))}" for at in range(1500)]
 # Each is minutes of work.
@@ -87,6 +91,41 @@ def test_a_body_is_json_whatever_it_is_called(server):
     for headers in {}, {"Content-Type": "application/x-www-form-urlencoded"}:
         response = server.client.post("/complete", content=b'{"basket": [], "n": 2}', headers=headers)
         assert len(response.json()["results"]) == 2
+
+
+def connect(server, start):
+    connection = socket.create_connection(("127.0.0.1", server.port), PATIENCE)
+    connection.sendall(start)
+    return connection
+
+
+def test_headers_have_a_limit(server):
+    start = b"GET /health HTTP/1.1\r\nHost: localhost\r\n"
+    filler = b"X: " + b"x" * (MOST_HEAD_BYTES - len(start) - 7) + b"\r\n\r\n"
+    assert status(connect(server, start + filler)) == 200
+    assert status(connect(server, start + b"X" + filler)) == 431
+    assert status(connect(server, start + b"X: y\r\n" * 11_000)) == 431
+    assert status(connect(server, b"GET /" + b"x" * MOST_HEAD_BYTES)) == 431
+    chunked = b"Authorization: Bearer secret\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n"
+    assert status(connect(server, start + chunked + b"X: " + b"x" * 2 * MOST_HEAD_BYTES)) == 431
+
+
+def test_a_connection_that_never_finishes_its_headers_is_closed(server):
+    whole = b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n"
+    silent, half, idle, trickling = (connect(server, start) for start in (b"", whole[:20], whole, whole))
+    busy = server.begin("/complete", {"basket": []}, withheld=1)
+    deadline = time.monotonic() + HEAD_SECONDS + PATIENCE
+    with contextlib.suppress(ConnectionError):
+        while time.monotonic() < deadline:
+            trickling.sendall(b"\r\n")
+            time.sleep(0.2)
+    assert time.monotonic() < deadline
+    for connection in silent, half, idle:
+        with connection:
+            while connection.recv(1000):
+                pass
+    busy.sendall(b"}")
+    assert status(busy) == 200
 
 
 def test_head_asks_after_health(server):
@@ -187,10 +226,15 @@ def test_workers_share_one_mapping_and_follow_the_file_together(tmp_path):
         content = (tmp_path / "new.thali").read_bytes()
         path.write_bytes(content[:1000])  # in place, as `cp` does
         eventually(lambda: "keeping the old model" in server.said)
+        for folder in tmp_path.glob("thali-serve-*"):  # as systemd does to old temporary files
+            shutil.rmtree(folder)
         next(iter(workers())).kill()
         eventually(lambda: "Starting another" in server.said and len(workers()) == 2)
         eventually(lambda: states() == [("old", 1, True)] * 2)
 
+        assert server.count("/complete", 200) >= 4
+        for folder in tmp_path.glob("thali-serve-*"):
+            shutil.rmtree(folder)
         path.write_bytes(content)
         eventually(lambda: "Now serving" in server.said)
         assert [(best, problem) for best, _, problem in states()] == [("new", False)] * 2

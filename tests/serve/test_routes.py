@@ -1,15 +1,18 @@
 """The application, in this process."""
 
+import gzip
 import inspect
 import json
 
 import polars as pl
 import pytest
 from fastapi.testclient import TestClient
+from prometheus_client.parser import text_string_to_metric_families
 
 import thali
 from tests.contract.cases import fitted, item_table
-from thali.serve import exposure_warning
+from thali import InputError
+from thali.serve import check_exposure
 from thali.serve.app import create_app
 from thali.serve.options import MOST_BODY_BYTES, Options
 from thali.serve.routes import routes
@@ -23,9 +26,7 @@ EVERY_TASK = pytest.mark.parametrize("task", TASKS.values(), ids=TASKS)
 
 
 def client_of(model, **options):
-    served = Served()
-    served.model = model
-    return TestClient(create_app(served, Options(**options)))
+    return TestClient(create_app(Served(model), Options(**options)), "http://localhost")
 
 
 def plain(results):
@@ -83,6 +84,18 @@ def test_an_unknown_id_is_blamed_on_its_own_field(task):
             response = client.post(f"/{name}", json=body | {field: "nope"})
             if not response.json().get("notes"):
                 assert fault(response) == (404, ["body", field]), name
+
+
+def test_only_an_unknown_item_gets_close_matches(club, friends):
+    def message(model, route, **body):
+        return client_of(model).post(route, json=body).json()["detail"][0]["msg"]
+
+    assert "'Red Dust'" in message(club, "/similar", item="Red Dusk")
+    for near in "anne", "nothing like any id":
+        assert message(club, "/recommend", users=near) == f"Unknown user {near!r}."
+        assert message(club, "/explain", user=near, item="Red Dust") == f"Unknown user {near!r}."
+        assert message(friends, "/suggest", nodes=near) == f"Unknown node {near!r}."
+        assert message(friends, "/explain", source="bob", target=near).endswith(f" {near!r}.")
 
 
 def test_a_history_is_a_list_of_items_or_of_events_and_never_a_file(write):
@@ -145,7 +158,7 @@ def test_every_refusal_has_one_shape(shop, monkeypatch):
     assert fault(client.get("/complete")) == (405, ["path"])
     assert fault(client.post("/updated")) == (404, ["path"])
     monkeypatch.setattr(type(shop), "similar", lambda *_, **__: 1 / 0)
-    failing = TestClient(client.app, raise_server_exceptions=False)
+    failing = TestClient(client.app, "http://localhost", raise_server_exceptions=False)
     assert fault(failing.post("/similar", json={"item": "tea"})) == (500, [])
 
 
@@ -203,15 +216,61 @@ def test_health_dates_the_model_and_its_data(shop):
     assert client_of(shop).get("/health").json()["last_date"] is None
 
 
-def test_listening_beyond_loopback_without_a_token_warns():
-    assert "THALI_TOKEN" in exposure_warning("0.0.0.0", None)
-    assert exposure_warning("0.0.0.0", "secret") is exposure_warning("::1", None) is None
+def test_it_does_not_start_beyond_loopback_unless_something_guards_it():
+    for address in "0.0.0.0", "::", "192.0.2.7":
+        with pytest.raises(InputError, match=r"THALI_TOKEN.*--no-token"):
+            check_exposure(address, Options())
+        check_exposure(address, Options(token="secret"))
+        check_exposure(address, Options(no_token=True))
+    check_exposure("::1", Options())
+    for token in None, "public":
+        with pytest.raises(InputError, match="THALI_TOKEN must be set"):
+            check_exposure("::1", Options(token=token, events_token="public"))
+
+
+def test_with_no_token_only_known_hosts_are_answered(shop):
+    def status(client, host, path="/about"):
+        return client.get(path, headers={"Host": host, "Authorization": "Bearer secret"}).status_code
+
+    client = client_of(shop, hosts=("recs.example", "*.shop.example"))
+    for host in "localhost:8000", "127.0.0.1", "[::1]:8000", "recs.example:443", "eu.shop.example":
+        assert status(client, host) == 200, host
+    for host in "other.example", "localhost.other.example", "127.0.0.1.other.example", "shop.example", "":
+        assert [status(client, host, path) for path in ("/about", "/", "/health")] == [400, 400, 200], host
+    assert "--allow-host" in client_of(shop).post("/complete", headers={"Host": "other.example"}).text
+    assert status(client_of(shop, token="secret"), "other.example") == 200
+
+
+def test_metrics_come_in_the_format_that_is_asked_for(shop):
+    client = client_of(shop)
+    client.post("/complete", json={"basket": []})
+    for accept in "text/plain;version=0.0.4", "*/*":
+        response = client.get("/metrics", headers={"Accept": accept})
+        assert "version=0.0.4" in response.headers["content-type"]
+    samples = {
+        (sample.name, *sample.labels.values()): sample.value
+        for family in text_string_to_metric_families(response.text)
+        for sample in family.samples
+    }
+    assert samples["thali_requests_total", "/complete", "200"] == 1
+    assert samples["thali_request_seconds_count", "/complete"] == 1
+    assert samples["thali_request_seconds_sum", "/complete"] > 0
+    assert client.get("/metrics", headers={"Accept": "application/openmetrics-text"}).text.endswith("# EOF\n")
+
+
+def test_a_zipped_body_is_read_within_the_same_limit(shop):
+    def post(content):
+        return client_of(shop).post("/complete", content=content, headers={"Content-Encoding": "gzip"})
+
+    assert len(post(gzip.compress(b'{"basket": [], "n": 2}')).json()["results"]) == 2
+    assert fault(post(gzip.compress(bytes(2 * MOST_BODY_BYTES)))) == (413, ["body"])
+    assert fault(post(b"{}")) == (422, ["body"])
 
 
 def test_a_new_file_is_taken_up_unless_it_is_bad(shop, club, tmp_path):
     shop.save(path := tmp_path / "model.thali")
     follower = Follower(path, served := Served(), print)
-    client = TestClient(create_app(served, Options()))
+    client = TestClient(create_app(served, Options()), "http://localhost")
 
     def state():
         follower.refresh()

@@ -12,9 +12,10 @@ import typer
 from typer.core import TyperGroup
 
 import thali
-from thali.cli import demo, figures, fitting, lists, tools
+from thali.cli import demo, figures, fitting, lists, serving, tools, updating
 from thali.cli.flags import as_flag
 from thali.cli.options import expanded
+from thali.cli.passwords import masked
 from thali.cli.terminal import note
 from thali.errors import OPTION_SPELLING, DataWarning, InputError, MissingExtraError
 
@@ -57,7 +58,7 @@ for _name, _help, _commands in fitting.GROUPS:
     app.add_typer(_group, name=_name)
 for _command in (
     *(demo.demo, tools.info, *lists.COMMANDS, *figures.COMMANDS),
-    *(fitting.update, fitting.forget, tools.summarize, tools.report, tools.serve),
+    *(updating.update, updating.forget, tools.embed, tools.summarize, tools.report, serving.serve),
 ):
     app.command()(expanded(_command))
 
@@ -67,16 +68,21 @@ def _fail(message: object, status: int = 1) -> NoReturn:
     sys.exit(status)
 
 
+def _skip_last_sweep() -> None:
+    if "torch" not in sys.modules:  # which would report all that was not swept as leaks
+        gc.freeze()
+
+
 def main() -> None:
     # Imports leave many objects and no garbage. Sweeping them, then again at exit, is a fifth of a query's time.
     gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_sweep)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that a half-written file is cleared away
     warnings.simplefilter("always", DataWarning)
     warnings.showwarning = lambda message, *_, **__: note(f"note: {message}", once=True)
     spelling = OPTION_SPELLING.set(as_flag)
     try:
-        app(prog_name="thali", windows_expand_args=False)  # an id may hold * or ?
+        app(list(map(masked, sys.argv[1:])), prog_name="thali", windows_expand_args=False)  # an id may hold * or ?
     except (InputError, MissingExtraError) as error:
         _fail(error)
     except MemoryError:

@@ -1,7 +1,6 @@
 """Putting a command's question to a saved model, whatever its task."""
 
 import inspect
-import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -10,11 +9,11 @@ from typing import Any
 import thali
 from thali.cli.flags import as_flag
 from thali.cli.options import Given
-from thali.errors import InputError, shown
+from thali.cli.values import parsed
+from thali.errors import InputError
 from thali.tasks import task_of
 
 _ROWS_IN_BATCH = 100_000
-_CONDITION = re.compile(r"\s*(.+?)\s*(<=|>=|!=|==|=|<|>)\s*(.+)", re.DOTALL)
 
 
 class Question:
@@ -29,7 +28,7 @@ class Question:
                 f"Try `thali {self.task.main_query}`."
             )
         self._method: Callable[..., Any] = getattr(self.model, query)
-        self.arguments = {name: self._parsed(name, value) for name, value in self.checked(flags or {}).items()}
+        self.arguments = self.checked(parsed(flags or {}, self.model))
 
     def takes(self, name: str) -> bool:
         return name in inspect.signature(self._method).parameters
@@ -60,65 +59,6 @@ class Question:
             for first in range(0, len(subjects), size):
                 yield self(convert(subjects[first : first + size]), cluster=cluster)
                 advance(size)
-
-    def ids(self, texts: list[str]) -> list[str]:
-        """Take each text as one id if the model knows it, else as a file of ids or a list with commas."""
-        from thali.data.tables.sources import is_file
-        from thali.data.tables.text import read_text
-
-        found = []
-        for text in texts:
-            if any(ids.encode(text)[0] >= 0 for ids in reversed(self.model._ids.values())):
-                found.append(text)
-            else:
-                found += filter(str.strip, read_text(text).splitlines() if is_file(text) else text.split(","))
-        return found
-
-    def _parsed(self, name: str, value: Any) -> Any:
-        if name in ("candidates", "exclude", "cart"):
-            return self.ids(value)
-        if name == "where":
-            return self._conditions(value)
-        if name == "at_most":
-            limits = numbers(value, "--at-most takes COLUMN=N, such as aisle=2")
-            return {column: int(limit) if limit.is_integer() else limit for column, limit in limits.items()}
-        if name == "boost":
-            is_column = len(value) == 1 and "=" not in value[0]
-            return value[0] if is_column else numbers(value, "--boost takes one COLUMN, or ID=FACTOR such as tea=2")
-        if name == "exclude_pairs":
-            from thali.data.pairs import read_subjects_and_items
-
-            return read_subjects_and_items(value, name)  # once, for all the batches
-        return value
-
-    def _conditions(self, texts: list[str]) -> dict[str, dict[str, Any]]:
-        """A comma separates values, unless the whole text is one that the table has."""
-        columns = getattr(self.model._table(), "columns", ())
-        where: dict[str, dict[str, Any]] = {}
-        for text in texts:
-            if not (match := _CONDITION.fullmatch(text)):
-                raise InputError(f"--where takes a rule such as aisle=tea,wine or 'price<20', but got {shown(text)}.")
-            label, sign, value = match[1], match[2].replace("==", "="), match[3]
-            conditions = where.setdefault(label, {})
-            if sign in ("=", "!="):
-                is_one = "," not in value or any(value.casefold() in column.positions_of_text for column in columns)
-                conditions.setdefault(sign, []).extend([value] if is_one else value.split(","))
-            elif conditions.setdefault(sign, value) != value:
-                raise InputError(f"--where compares {shown(label)} by {sign} twice. Keep one.")
-        return where
-
-
-def numbers(texts: list[str], usage: str) -> dict[str, float]:
-    """Read texts of the form NAME=NUMBER."""
-    from thali.data.tables.values import parse_number
-
-    found = {}
-    for text in texts:
-        name, _, value = text.rpartition("=")
-        if not name or (number := parse_number(value)) is None or number != number:
-            raise InputError(f"{usage}, but got {shown(text)}.")
-        found[name] = number
-    return found
 
 
 def one_of(choices: dict[str, object]) -> None:

@@ -1,4 +1,4 @@
-"""The commands that make a model: `fit` and `evaluate` for each task, `update` and `forget`."""
+"""The commands that make a model: `fit` and `evaluate` for each task."""
 
 import sys
 import time
@@ -10,29 +10,19 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Option
 
 import thali
-from thali.cli.asking import Question, emit, only_with
+from thali.cli.asking import emit
 from thali.cli.flags import READING, SETTINGS, as_flag
-from thali.cli.options import ANY_READER, Cluster, Flags, Given, ModelFile, Output, writable
-from thali.cli.terminal import note
+from thali.cli.options import DATA, Cluster, Destination, Flags, Given, Output
+from thali.cli.terminal import note, note_facts
 from thali.errors import InputError, shown
 from thali.tasks import TASKS, Task
 
-_DATA = "Text, JSON Lines, Parquet or a workbook; gzip too."
-_DataFile = Annotated[str, Argument(metavar="FILE", help=_DATA)]
-_Destination = Annotated[
-    Path, Option("-o", "--output", metavar="MODEL", help="The .thali file to write.", callback=writable())
-]
-_ITEM_TABLES = ("item_features", "target_features", "node_features")  # the first that is given describes what is listed
-
-
-def _say(facts: dict[str, str]) -> None:
-    for name, fact in facts.items():
-        note(f"  {name}: {fact}")
+_DataFile = Annotated[str, Argument(metavar="FILE", help=DATA)]
 
 
 def _read(task: Task, file: str, reader: Given) -> Any:
     data = task.read(file, **reader)
-    _say(data.reading.facts)
+    note_facts(data.reading.facts)
     return data
 
 
@@ -59,7 +49,7 @@ def _models(task: Task, names: list[str], settings: Given) -> list[Any]:
 def _fit(task: Task) -> Callable[..., None]:
     def fit(
         file: _DataFile,
-        output: _Destination,
+        output: Destination,
         model: Annotated[str, Option(metavar="NAME", help=f"{', '.join(task.models)}.")] = task.models[0],
         *,
         reader: Annotated[Given, Flags(*READING, *task.reader_options, "names", "name_column")],
@@ -77,7 +67,7 @@ def _fit(task: Task) -> Callable[..., None]:
         sharded = cluster is not None and task.reads_shards and is_parquet(Path(file))
         data = ParquetDataset(file, **reader) if sharded else _read(task, file, reader)
         learner.fit(data, **tables, checkpoint=checkpoint, cluster=cluster)
-        _say((learner._account.reading.facts if sharded else {}) | learner._account.facts)
+        note_facts((learner._account.reading.facts if sharded else {}) | learner._account.facts)
         learner.save(output)
         note(f"Fitted {type(learner).__name__} in {time.perf_counter() - start:.1f} s and wrote {output}")
 
@@ -110,7 +100,7 @@ def _evaluate(task: Task) -> Callable[..., None]:
         settings: Annotated[Given, Flags(*SETTINGS, *task.settings)],
         output: Output = None,
     ) -> None:
-        from thali.evaluation import side_by_side
+        from thali.evaluation import read_like, side_by_side
 
         models, data = _models(task, model or [task.models[0]], settings), _read(task, file, reader)
         reader.pop("query", None)  # it reads FILE; the held-out data is a file
@@ -118,7 +108,7 @@ def _evaluate(task: Task) -> Callable[..., None]:
         results = thali.evaluate(
             models,
             data,
-            test=None if test is None else task.read(test, **reader | task.trial.reading_like(data)),
+            test=None if test is None else read_like(data, test, **reader),
             split=split,
             folds=folds,
             test_size=test_size,
@@ -133,46 +123,6 @@ def _evaluate(task: Task) -> Callable[..., None]:
 
     evaluate.__doc__ = f"Compare models of {task.name} with simple baselines."
     return evaluate
-
-
-def update(
-    model_file: ModelFile,
-    file: Annotated[str | None, Argument(metavar="[FILE]", help=f"New ratings, events or links. {_DATA}")] = None,
-    *,
-    output: _Destination,
-    reader: Annotated[Given, Flags(*ANY_READER, "names", "name_column")],
-    tables: Annotated[Given, Flags("categorical", "user_features", *_ITEM_TABLES)],
-) -> None:
-    """Take in new data, or today's item table, with no refit."""
-    only_with(reader, file, "new data")
-    question = Question(model_file, "with_items" if file is None else "updated")
-    model, task = question.model, question.task
-    question.checked(tables, ("categorical", *task.fit_options))
-    codes = {"categorical": tables.pop("categorical")} if "categorical" in tables else {}
-    with_data = {name: tables.pop(name) for name in list(tables) if question.takes(name)}
-    if len(tables) > 1 or tables.keys() - _ITEM_TABLES or (file is None and not tables):
-        raise InputError("Give a FILE of new data, or one table of the items or nodes that are listed, or both.")
-    if file is not None:
-        reader = question.checked(reader, (*READING, *task.reader_options, "names", "name_column"))
-        data = model._read(file, **reader)
-        _say(data.reading.facts)
-        model = question(data, **with_data, **codes if with_data else {})
-    for table in tables.values():
-        model = model.with_items(table, **codes)
-    model.save(output)
-    note(f"Wrote {output}")
-
-
-def forget(
-    model_file: ModelFile,
-    users: Annotated[list[str], Argument(metavar="USER...", help="Users or nodes, or a file with one on each line.")],
-    output: _Destination,
-) -> None:
-    """Remove people from a model, with no refit."""
-    question = Question(model_file, "without")
-    ids = question.ids(users)
-    question(ids[0] if len(ids) == 1 else ids).save(output)  # a lone unknown id is an error
-    note(f"Wrote {output}")
 
 
 GROUPS = (

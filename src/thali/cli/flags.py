@@ -34,6 +34,9 @@ COLUMNS = {
     "position": _column("each user's order of events, where there is no clock"),
     "event": _column("kinds of event, such as view and buy"),
     "weight": _column("counts, quantities or durations"),
+    "id": _column("events' own ids, by which one that is sent again counts once"),
+    "context": _flag(list[str], "A column that describes the visit, such as the device. Repeat it.", "COLUMN"),
+    "status": _flag(list[str], "The column that marks cancelled orders, or 'none' to keep them. Repeat it.", "COLUMN"),
     "names": _flag(str, "A file of ids and names, or a column of names.", "FILE"),
     "name_column": _flag(list[str], "The column of names in that file. Repeat it to join several.", "COLUMN"),
     "categorical": _flag(list[str], "A side table's column whose numbers are codes. Repeat it.", "COLUMN"),
@@ -49,6 +52,7 @@ _READING = {
     "directed": _flag(bool, "Whether links have a direction."),
     "bipartite": _flag(bool, "Whether sources and targets are two kinds of node."),
     "ignore": _flag(list[str], "An item to leave out, such as postage, by id or name. Repeat it.", "ITEM"),
+    "placeholders": _flag(list[str], "An id that means nobody, such as guest, or 'none'. Repeat it.", "ID"),
 }
 _FITTING = {
     "item_features": _table("items"),
@@ -56,6 +60,7 @@ _FITTING = {
     "node_features": _table("nodes"),
     "target_features": _table("a bipartite graph's targets"),
     "pair_features": _table("pairs of nodes"),
+    "impressions": _flag(Path, "Events: a table of what was shown, with user, item and time.", "FILE"),
     "new_items": _flag(bool, "Whether lists may hold items that only the item table has."),
 }
 _SETTINGS = {
@@ -63,6 +68,8 @@ _SETTINGS = {
     "n_jobs": _flag(int, "Threads. By default, every core."),
     "progress": _flag(bool, "Show bars. By default, on a terminal."),
     "goal": _flag(list[str], "The kind of event to predict. Repeat it. By default, all.", "KIND"),
+    "negative": _flag(list[str], "A kind of event that counts against an item, or 'none'. Repeat it.", "KIND"),
+    "shown": _flag(list[str], "A kind of event that says only that it was on screen, or 'none'. Repeat it.", "KIND"),
     "n_dimensions": _flag(int, "FLID: latent dimensions."),
     "step_size": _flag(float, "FLID: the optimizer's first step."),
     "noise_ratio": _flag(float, "FLID: noise sets for each basket."),
@@ -89,8 +96,10 @@ _LISTING = {
     "exclude": _flag(list[str], f"Never list these. {_SEVERAL}", "ID"),
     "diversity": _flag(float, "From 0 (the best, and the default) to 1 (the most varied)."),
     "where": _flag(list[str], "Keep the items whose row says so: aisle=tea,wine or 'price<20'. Repeat it.", "RULE"),
+    "or_blank": _flag(list[str], "Let blanks in this column pass its --where. Repeat it.", "COLUMN"),
     "at_most": _flag(list[str], "List at most N items with one value of a column. Repeat it.", "COLUMN=N"),
-    "boost": _flag(list[str], "Multiply items' chances by a column, or by ID=FACTOR, repeated.", "COLUMN"),
+    "boost": _flag(list[str], "Multiply relevant items' chances by a column, or by ID=FACTOR. Repeat it.", "COLUMN"),
+    "boost_strength": _flag(float, "The power of the boosts' factors. By default, 1."),
 }
 _ASKING = {
     "exclude_pairs": _flag(Path, "A table of whose list must not hold which item.", "FILE"),
@@ -100,6 +109,10 @@ _ASKING = {
     ),
     "cart": _flag(list[str], f"Events: what the user has picked already. {_SEVERAL}", "ITEM"),
     "at": _flag(str, "Events: when the list is for. By default, the end of the log.", "TIME"),
+    "history": _flag(list[str], "Events: a file of the user's events that the model lacks, or their items.", "FILE"),
+    "cooldown": _flag(str, "Events: leave out what the user had within this time, such as 7d.", "SPAN"),
+    "explore": _flag(float, "Events: the share of places for items that are too new to judge."),
+    "visit": _flag(list[str], "Events: the visit, such as device=phone. Repeat it.", "COLUMN=VALUE", "--context"),
     "side": _flag(Literal["source", "target"], "Which end of a link the nodes are."),
 }
 FLAGS: dict[str, Any] = COLUMNS | _READING | _FITTING | _SETTINGS | _LISTING | _ASKING
@@ -108,6 +121,8 @@ TEXT = ("sep", "encoding", "header")  # of any file
 READING = (*TEXT, "time", "day_first", "merge_case", "query")  # of every reader, beside `names`
 SETTINGS = ("random_state", "n_jobs", "progress")  # of every model
 LISTING = tuple(_LISTING)
+ARGUMENTS = {"visit": "context"}  # a query's `context` holds values, where a reader's names columns
+_SETS = ("context", "negative", "shown", "placeholders")  # of which 'none' is the empty one
 
 
 def as_flag(name: str, value: object = None) -> str:
@@ -122,9 +137,15 @@ def as_flag(name: str, value: object = None) -> str:
 
 def as_argument(name: str, value: Any) -> Any:
     """Turn a flag's value into the argument's. The command counts columns from 1, and Python from 0."""
+    if name in _SETS:
+        value = () if value == ["none"] else [part for text in value for part in text.split(",")]
     if name not in COLUMNS:
         return value
-    if isinstance(value, list):
-        columns = [as_argument(name, each) for each in value]
-        return columns[0] if len(columns) == 1 and name != "categorical" else columns
+    if isinstance(value, str):
+        return _as_column(value)
+    columns = list(map(_as_column, value))
+    return columns[0] if len(columns) == 1 and name not in ("categorical", "context") else columns
+
+
+def _as_column(value: str) -> Any:
     return False if value == "none" else int(value) - 1 if value.isdecimal() and int(value) else value

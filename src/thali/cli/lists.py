@@ -7,9 +7,10 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import thali
-from thali.cli.asking import Question, emit, numbers, one_of, only_with
+from thali.cli.asking import Question, emit, one_of, only_with
 from thali.cli.flags import LISTING, READING
 from thali.cli.options import Cluster, Flags, Given, ModelFile, Output
+from thali.cli.values import json_or_file, numbers
 from thali.errors import InputError
 from thali.tasks import TASKS
 
@@ -17,6 +18,7 @@ _Item = Annotated[str, Argument(metavar="ITEM", help="An id or a name.")]
 _Everyone = Annotated[bool, Option("--all", help="Answer for every one that the model knows.")]
 _Relation = Annotated[str | None, Option(metavar="ID", help="Which relation, if the graph has several.")]
 _Listing = Annotated[Given, Flags(*LISTING, "unknown")]
+_PERSONAL = ("repeats", "cart", "visit", "cooldown", "explore")
 _RATED = "takes ITEM=RATING, such as Alien=5"
 CartReading = Annotated[Given, Flags(*READING, *TASKS["baskets"].reader_options)]
 
@@ -68,7 +70,7 @@ def recommend(
         list[str] | None, Option(metavar="ITEM=RATING", help="Answer for someone new who gave these ratings.")
     ] = None,
     *,
-    flags: Annotated[Given, Flags("repeats", "cart", "at", *LISTING, "exclude_pairs", "unknown")],
+    flags: Annotated[Given, Flags(*_PERSONAL, "at", "history", *LISTING, "exclude_pairs", "unknown")],
     cluster: Cluster = None,
     output: Output = None,
 ) -> None:
@@ -90,7 +92,7 @@ def recommend_for(
     ] = None,
     history: Annotated[Path | None, Option(metavar="FILE", help="Events: a table of their events instead.")] = None,
     *,
-    flags: Annotated[Given, Flags("repeats", "cart", *LISTING, "unknown")],
+    flags: Annotated[Given, Flags(*_PERSONAL, *LISTING, "unknown")],
     output: Output = None,
 ) -> None:
     """List what someone new should see next."""
@@ -131,13 +133,46 @@ def suggest_for(
     emit(Question(model_file, "suggest_for", flags | _stated(relation=relation))(neighbours), output)
 
 
-def trending(model_file: ModelFile, flags: Annotated[Given, Flags(*LISTING)], output: Output = None) -> None:
-    """List what a stranger is likeliest to take now."""
+def trending(
+    model_file: ModelFile, flags: Annotated[Given, Flags("visit", "at", "explore", *LISTING)], output: Output = None
+) -> None:
+    """List what a stranger is likeliest to want now."""
     emit(Question(model_file, "trending", flags)(), output)
 
 
+def rank(
+    model_file: ModelFile,
+    user: Annotated[str, Argument(metavar="USER", help="An unknown user, or -, is a stranger.")],
+    items: Annotated[list[str] | None, Argument(metavar="ITEM...", help="Ids or names, new ones too.")] = None,
+    table: Annotated[
+        Path | None, Option("--items", metavar="FILE", help="A table of the items instead, with their numbers.")
+    ] = None,
+    *,
+    flags: Annotated[Given, Flags("visit", "history", "at")],
+    output: Output = None,
+) -> None:
+    """Put some items, such as a search's results, in the best order for a user."""
+    one_of({"ITEM...": items, "--items": table})
+    emit(Question(model_file, "rank", flags)(None if user == "-" else user, table or items), output)
+
+
+def page(
+    model_file: ModelFile,
+    user: Annotated[str, Argument(metavar="[USER]", help="An unknown user, or -, is a stranger.")] = "-",
+    rows: Annotated[
+        str | None, Option(metavar="JSON", help="""The rows, or their file: '[{"query": "trending", "n": 6}]'.""")
+    ] = None,
+    *,
+    flags: Annotated[Given, Flags("visit", "history", *LISTING)],
+    output: Output = None,
+) -> None:
+    """List the rows of a whole page, with no item twice."""
+    layout = None if rows is None else json_or_file(rows, "--rows")
+    emit(Question(model_file, "page", flags)(None if user == "-" else user, rows=layout), output)
+
+
 def audience(
-    model_file: ModelFile, item: _Item, flags: Annotated[Given, Flags("n", "repeats")], output: Output = None
+    model_file: ModelFile, item: _Item, flags: Annotated[Given, Flags("repeats", *LISTING)], output: Output = None
 ) -> None:
     """List the users who are likeliest to want an item."""
     emit(Question(model_file, "audience", flags)(item), output)
@@ -180,7 +215,7 @@ def explain(
 
 
 COMMANDS = (
-    *(complete, recommend, recommend_for, trending, audience, suggest, suggest_for, together),
+    *(complete, recommend, recommend_for, trending, rank, page, audience, suggest, suggest_for, together),
     _about_an_item("substitutes", "List what replaces an item."),
     _about_an_item("complements", "List what goes with an item."),
     _about_an_item("similar", "List the items most like one."),

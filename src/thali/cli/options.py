@@ -8,7 +8,8 @@ from typing import Annotated, Any, TypeAlias
 
 from typer import Argument, Option
 
-from thali.cli.flags import FLAGS, READING, as_argument
+from thali.cli.flags import ARGUMENTS, FLAGS, READING, as_argument
+from thali.cli.passwords import unmasked
 from thali.data.files import check_writable
 from thali.errors import InputError
 from thali.tasks import TASKS
@@ -32,6 +33,10 @@ ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A .thali file.", rea
 Output = Annotated[
     Path | None, Option("-o", "--output", metavar="FILE", help="Write .csv, .jsonl or .parquet.", callback=_TABLE)
 ]
+Destination = Annotated[
+    Path, Option("-o", "--output", metavar="MODEL", help="The .thali file to write.", callback=writable())
+]
+DATA = "Text, JSON Lines, Parquet or a workbook; gzip too."
 Count = Annotated[int, Option("-n", "--n", help="The length of a list.")]
 Seed = Annotated[int, Option("--random-state", "--seed", help="The seed of all random draws.")]
 Cluster = Annotated[
@@ -44,7 +49,8 @@ ANY_READER = (
     *READING,
     *(name for task in TASKS.values() for name in task.reader_options if name not in ("directed", "bipartite")),
 )
-_MAY_BE_FILES = {"file", "test", "baskets", "baskets_file", "users", "names", "candidates", "exclude", "cart"}
+_MAY_BE_URLS = {"file", "test", "baskets", "baskets_file", "table", "store"}
+_MAY_BE_FILES = {*_MAY_BE_URLS, "users", "names", "candidates", "exclude", "cart", "history", "rows"}
 
 
 class Flags:
@@ -59,10 +65,13 @@ def _protect_inputs(values: dict[str, Any]) -> None:
         return
     for name in values.keys() - {"output", "model_file"}:
         for path in values[name] if isinstance(values[name], list) else [values[name]]:
-            if (isinstance(path, Path) or (path and name in _MAY_BE_FILES)) and output.resolve() == Path(
-                path
-            ).resolve():
+            may_be_file = isinstance(path, Path) or (path and name in _MAY_BE_FILES)
+            if may_be_file and output.resolve() == Path(path).resolve():
                 raise InputError(f"{output} is also an input, which the output would destroy. Choose another name.")
+
+
+def _arguments(flags: Given) -> Given:
+    return {ARGUMENTS.get(name, name): as_argument(name, value) for name, value in flags.items() if value is not None}
 
 
 def expanded(command: Callable[..., None]) -> Callable[..., None]:
@@ -81,10 +90,8 @@ def expanded(command: Callable[..., None]) -> Callable[..., None]:
         from thali.model.progress import announcing_compilation
 
         _protect_inputs(values)
-        given = {
-            group: {name: as_argument(name, value) for name in names if (value := values.pop(name)) is not None}
-            for group, names in groups.items()
-        }
+        values |= {name: unmasked(values[name]) for name in _MAY_BE_URLS & values.keys()}
+        given = {group: _arguments({name: values.pop(name) for name in names}) for group, names in groups.items()}
         with announcing_compilation():
             command(**values, **given)
 

@@ -1,8 +1,11 @@
-"""Results: a table on a terminal, exact CSV in a pipe, or a file."""
+"""Results: a table on a terminal, exact CSV in a pipe, or a file, by name or by a redirection."""
 
+import os
+import stat
 import sys
 import tempfile
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -28,8 +31,14 @@ def emit(results: pl.DataFrame | Iterable[pl.DataFrame], path: Path | None) -> N
         for frame in frames:
             print_table(frame)
     else:
-        _write_csv(frames, sys.stdout.buffer)
+        (_write_spreadsheet_csv if _is_redirected_to_file() else _write_csv)(frames, sys.stdout.buffer)
         sys.stdout.flush()
+
+
+def _is_redirected_to_file() -> bool:
+    with suppress(OSError):  # a stream in memory has no descriptor
+        return stat.S_ISREG(os.fstat(sys.stdout.fileno()).st_mode)
+    return False
 
 
 def print_table(frame: pl.DataFrame) -> None:
@@ -61,9 +70,8 @@ def _write_file(frames: Iterable[pl.DataFrame], path: Path) -> None:
 
 def _write_csv(frames: Iterable[pl.DataFrame], file: BinaryIO) -> None:
     for number, frame in enumerate(frames):
-        for column in [
-            column for column in frame if column.dtype.is_nested()
-        ]:  # a vector, as JSON and pgvector write it
+        vectors = [column for column in frame if column.dtype.is_nested()]
+        for column in vectors:  # as JSON and pgvector write them
             frame = frame.with_columns(("[" + column.cast(pl.List(pl.String)).list.join(",") + "]").alias(column.name))
         file.write(frame.write_csv(include_header=number == 0).encode())
 

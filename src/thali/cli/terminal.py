@@ -14,6 +14,11 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
+def note_facts(facts: dict[str, str]) -> None:
+    for name, fact in facts.items():
+        note(f"  {name}: {fact}")
+
+
 def note(message: str, *, once: bool = False) -> None:
     if sys.stderr is not None and not (once and message in _said):  # with none, print would take stdout
         _said.add(message)

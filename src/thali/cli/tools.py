@@ -1,19 +1,17 @@
-"""The commands `info`, `summarize`, `report` and `serve`."""
+"""The commands `info`, `embed`, `summarize` and `report`."""
 
-import os
-import re
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, BadParameter, Option
+from typer import Argument, Option
 
 import thali
 from thali.cli.asking import Question, only_with
 from thali.cli.flags import READING
 from thali.cli.options import ANY_READER, Count, Flags, Given, ModelFile, Output, Seed, writable
 from thali.cli.terminal import note
-from thali.serve import run
-from thali.serve.options import BUDGET, Options
+
+_Pretrained = Annotated[str | None, Option(metavar="NAME", help="A Hugging Face model's name, or its folder.")]
 
 
 def info(model_file: ModelFile, output: Output = None) -> None:
@@ -21,6 +19,25 @@ def info(model_file: ModelFile, output: Output = None) -> None:
     from thali.cli.output import emit
 
     emit(thali.load(model_file).info(), output)
+
+
+def embed(
+    table: Annotated[str, Argument(metavar="TABLE", help="The item table.")],
+    column: Annotated[
+        list[str], Option(metavar="NAME", help="A column of texts, or of pictures' files. Repeat it to join texts.")
+    ],
+    output: Annotated[
+        Path, Option("-o", "--output", metavar="FILE.parquet", help="The new table.", callback=writable(".parquet"))
+    ],
+    model: _Pretrained = None,
+    *,
+    reader: Annotated[Given, Flags("sep", "encoding", "query")],
+) -> None:
+    """Add a column of vectors to an item table, from its texts or pictures."""
+    from thali.media.tables import embed_table
+
+    written = embed_table(table, output, column=column, model=model, **reader)
+    note(f"Wrote {output}, with the column {written.columns[-1]}")
 
 
 def summarize(
@@ -32,7 +49,7 @@ def summarize(
     examples: Annotated[
         Path | None, Option(metavar="FILE", help="People's summaries to learn from, one a line.")
     ] = None,
-    model: Annotated[str | None, Option(metavar="NAME", help="A Hugging Face model's name, or its folder.")] = None,
+    model: _Pretrained = None,
     sheet: Annotated[Path, Option(metavar="FILE", help="Where the pictures' contact sheet goes.")] = Path(
         "summary.jpg"
     ),
@@ -77,30 +94,3 @@ def report(
     question.checked(reader, READING + question.task.reader_options)
     thali.report.write(question.model, output, test=None if test is None else question.model._read(test, **reader))
     note(f"Wrote {output}")
-
-
-def _origins(given: list[str] | None) -> list[str]:
-    origins = [origin.lower().removesuffix("/") for origin in given or ()]
-    if not all(re.fullmatch(r"\*|[a-z][a-z\d+.-]*://[^/*\s]+", origin) for origin in origins):
-        raise BadParameter("an origin is like https://shop.example, with no path; * allows any.")
-    return origins
-
-
-def serve(
-    model_file: ModelFile,
-    host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, Option(min=0, max=65535, help="The port; 0 takes a free one.")] = 8000,
-    workers: Annotated[int, Option(min=1, max=256, metavar="N", help="Processes, which share the model.")] = 1,
-    allow_origin: Annotated[
-        list[str] | None,
-        Option(metavar="ORIGIN", callback=_origins, help="A web site whose pages may call it, or *. Repeat it."),
-    ] = None,
-    budget: Annotated[
-        float, Option(min=0, metavar="MILLIONS", help="Item scores that one sampling request may cost, or inf.")
-    ] = BUDGET,
-    access_log: Annotated[bool, Option("--access-log", help="Print a line for each request.")] = False,
-) -> None:
-    """Answer queries over HTTP. With THALI_TOKEN set, they need that bearer token."""
-    token = os.environ.get("THALI_TOKEN", "").strip() or None
-    options = Options(token=token, origins=tuple(allow_origin or ()), budget=budget, access_log=access_log)
-    run(model_file, host, port, workers, options, note)

@@ -1,6 +1,7 @@
 """From a request's body to a query's answer, or to a refusal that names the field at fault."""
 
 import json
+import re
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -12,14 +13,13 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from thali.errors import OPTION_SPELLING, InputError, UnknownIdError, collect_notes
-from thali.model.base import Model
 from thali.numerics.cancellation import CancelledError
-from thali.serve.guards import CLIENT_LEFT, refusal, refusals
-from thali.serve.routes import Query
-from thali.serve.watched import Served
-from thali.serve.work import BusyError, Lanes, lane_for
+from thali.serve.refusals import CLIENT_LEFT, as_field, invalid, refusal
+from thali.serve.routes import Logging, Query
+from thali.serve.source import Source
+from thali.serve.work import BusyError, Lane, Lanes, lane_for
 
-_MOST_FAULTS = 20
+_HINTS = re.compile(r" (Close matches:|Known ones look like) .*", re.DOTALL)
 
 
 class Answer(BaseModel):
@@ -30,11 +30,11 @@ class Answer(BaseModel):
 
 
 def endpoint(
-    served: Served, name: str, body: type[Query], lanes: Lanes, budget: float
+    source: Source, name: str, body: type[Query], lanes: Lanes, budget: float
 ) -> Callable[[Request], Awaitable[Response]]:
     async def answer(request: Request) -> Response:
-        # Any body is read as JSON, whatever its Content-Type: no route changes anything, so forgery gains nothing.
-        text, model = await request.body(), served.model
+        # Any body is read as JSON, whatever its Content-Type: a forged query changes no model, and cannot be read.
+        text = await request.body()
         try:
             fields = json.loads(text or b"{}")
         except (ValueError, RecursionError) as error:
@@ -42,14 +42,16 @@ def endpoint(
         if not isinstance(fields, dict):
             return refusal(422, ["body"], 'The body must be a JSON object, such as {"n": 5}.')
         try:
-            query = body.model_validate(fields)
-            lane = lane_for(name, query, len(text), len(model._listed_ids), budget)
-            return await lanes.run(lane, lambda: _ask(model, name, query), request.receive)
+            logging, query = Logging.taken_from(fields), body.model_validate(fields)
+            lane = lane_for(name, query, len(text), len(source.model._listed_ids), budget)
+            if lane is Lane.AT_ONCE and source.may_wait:
+                lane = Lane.SHORT
+            return await lanes.run(lane, lambda: _ask(source, name, query, logging), request.receive)
         except ValidationError as error:
             return invalid(error.errors(), "body")
         except InputError as error:
             at_fault = [error.argument] if error.argument in body.model_fields else body.subjects()[:1]
-            return refusal(404 if isinstance(error, UnknownIdError) else 422, ["body", *at_fault], str(error))
+            return refusal(404 if isinstance(error, UnknownIdError) else 422, ["body", *at_fault], discreet(error))
         except BusyError:
             return refusal(503, [], "Too many long requests are waiting. Try again shortly.")
         except CancelledError:
@@ -58,24 +60,17 @@ def endpoint(
     return answer
 
 
-def invalid(errors: Any, *place: str) -> Response:
-    """Refuse a request for Pydantic's errors."""
-    faults = [
-        ([*place, *(str(part)[:80] for part in each["loc"])], each["msg"].removeprefix("Value error, "))
-        for each in errors[:_MOST_FAULTS]
-    ]
-    return refusals(422, faults)
+def discreet(error: InputError) -> str:
+    """Word an error for a client. Only an unknown item gets close matches, since users and nodes are people."""
+    message = str(error)
+    return message if message.startswith("Unknown item ") else _HINTS.sub("", message)
 
 
-def _as_field(name: str, value: object) -> str:
-    return f'"{name}"' if value is None else f'"{name}": {json.dumps(value)}'
-
-
-def _ask(model: Model[Any], name: str, query: Query) -> Response:
-    OPTION_SPELLING.set(_as_field)  # each request has a context of its own
+def _ask(source: Source, name: str, query: Query, logging: dict[str, Any]) -> Response:
+    OPTION_SPELLING.set(as_field)  # each request has a context of its own
     with collect_notes() as notes:
-        results = getattr(model, name)(**query.arguments())
-    return respond(results, notes=list(map(str, notes)))
+        results, beside = source.ask(name, query.arguments(), logging)
+    return respond(results, notes=list(map(str, notes)), **beside)
 
 
 def respond(results: Any, **beside: Any) -> Response:

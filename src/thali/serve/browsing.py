@@ -11,9 +11,9 @@ from fastapi.responses import HTMLResponse, Response
 
 from thali.data.items import SideColumn
 from thali.serve.answers import Answer, respond
-from thali.serve.guards import refusal
 from thali.serve.options import MOST_N
-from thali.serve.watched import Served
+from thali.serve.refusals import refusal
+from thali.serve.source import Source
 from thali.tasks import task_of
 
 _PAGE_POLICY = (
@@ -38,7 +38,7 @@ def page() -> HTMLResponse:
     return HTMLResponse(html, headers={"Content-Security-Policy": _PAGE_POLICY})
 
 
-def browsing_routes(served: Served) -> APIRouter:
+def browsing_routes(source: Source) -> APIRouter:
     router = APIRouter()
 
     @router.get("/items", response_model=Matches)
@@ -48,7 +48,7 @@ def browsing_routes(served: Served) -> APIRouter:
         among: str | None = None,
     ) -> Response:
         """Search the ids and names of the items or a graph's nodes, or else `among` the "users" or "targets"."""
-        roles = served.model._ids
+        roles = source.model._ids
         if among is None:
             among = "items" if "items" in roles else next(iter(roles))
         if among not in roles:
@@ -60,22 +60,23 @@ def browsing_routes(served: Served) -> APIRouter:
 
     @router.get("/about")
     async def about() -> dict[str, Any]:
-        """Give the model's queries, its numbers of ids, any relations, and the item table's columns."""
-        model = served.model
+        """Say whether there is a store, and give the model's queries, numbers of ids, relations and item columns."""
+        model = source.model
         table = model._table()
         return {
+            "live": source.may_wait,
             "queries": task_of(model).queries,
             "ids": {role: len(ids) for role, ids in model._ids.items()},
             "relations": list(map(str, getattr(model, "relations_", ()))),
             "columns": list(map(_described, table.columns if table else ())),
         }
 
-    if hasattr(served.model, "relations_"):
+    if hasattr(source.model, "relations_"):
 
         @router.get("/relations", response_model=Answer)
         async def relations() -> Response:
             """List the graph's relations, if it has any."""
-            return respond(list(getattr(served.model, "relations_", ())))
+            return respond(list(getattr(source.model, "relations_", ())))
 
     return router
 

@@ -13,15 +13,19 @@ import uvicorn
 
 from thali.numerics.threads import one_blas_thread
 from thali.serve.app import create_app
-from thali.serve.metrics import ACCESS_LOG
-from thali.serve.options import EXIT_SECONDS, GRACE_SECONDS, Options
-from thali.serve.watched import Served
+from thali.serve.connections import BoundedProtocol
+from thali.serve.metrics import ACCESS_LOG, Counts
+from thali.serve.options import EXIT_SECONDS, GRACE_SECONDS, IDLE_SECONDS, Options
+from thali.serve.source import Source
 
 
 class Server(uvicorn.Server):
-    def __init__(self, served: Served, options: Options) -> None:
+    def __init__(self, source: Source, options: Options, counts: Counts | None = None) -> None:
         config = uvicorn.Config(
-            create_app(served, options),
+            create_app(source, options, counts),
+            http=BoundedProtocol,
+            workers=options.workers,  # on Windows, several get the kind of event loop that can share a socket
+            timeout_keep_alive=IDLE_SECONDS,
             lifespan="off",
             ws="none",
             log_level="warning",

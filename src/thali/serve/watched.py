@@ -10,6 +10,7 @@ from thali.errors import InputError
 from thali.model.base import Model
 from thali.model.loading import load
 from thali.serve.options import Say
+from thali.serve.source import Source
 from thali.serve.warming import warm_up
 from thali.tasks import task_of
 
@@ -26,17 +27,25 @@ class Holder(Protocol):
         """Serve the prepared model if `generation` has risen, and otherwise drop it."""
 
 
-class Served:
-    """A request reads `model` once, so it is answered wholly by the old model or wholly by the new."""
+class Served(Source):
+    """A query reads `model` once, so it is answered wholly by the old model or wholly by the new."""
 
-    model: Model[Any]
     generation = 0
     problem: str | None = None  # why the file on disk is not the model being served
 
-    def __init__(self, *, memory_map: bool = False) -> None:
+    def __init__(self, model: Model[Any] | None = None, *, memory_map: bool = False) -> None:
         """Map only files that nobody will write to: copying a new file over a mapped one would crash the process."""
-        self._memory_map = memory_map
+        self._model, self._memory_map = model, memory_map
         self._prepared: Model[Any] | None = None
+
+    @property
+    def model(self) -> Model[Any]:
+        assert self._model is not None
+        return self._model
+
+    def state(self) -> dict[str, Any]:
+        fitted_at = self.model._account.fitted_at or None
+        return {"generation": self.generation, "problem": self.problem, "fitted_at": fitted_at}
 
     def prepare(self, path: Path) -> None:
         model = load(path, memory_map=self._memory_map)
@@ -47,7 +56,7 @@ class Served:
 
     def settle(self, generation: int, problem: str | None) -> None:
         if generation > self.generation and self._prepared is not None:
-            self.model = self._prepared
+            self._model = self._prepared
         self._prepared, self.generation, self.problem = None, generation, problem
 
 

@@ -1,0 +1,34 @@
+"""What the application answers from: a model file (`watched.Served`), or one with a store (`live.Stored`)."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from thali.model.base import Model
+
+if TYPE_CHECKING:
+    from prometheus_client.core import Metric
+
+
+class Source:
+    may_wait = False  # on a database, so that it must not be asked on the event loop
+
+    @property
+    def model(self) -> Model[Any]:
+        """The latest model, at once."""
+        raise NotImplementedError
+
+    def ask(self, query: str, arguments: dict[str, Any], logging: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        """Return a query's results, and the other fields of its answer."""
+        return getattr(self.model, query)(**arguments), {}
+
+    def state(self) -> dict[str, Any]:
+        """Return at least the `generation`, when the model was `fitted_at`, and any `problem` with a newer one."""
+        raise NotImplementedError
+
+    def metrics(self) -> Iterator["Metric"]:
+        from thali.serve.metrics import model_metrics
+
+        return model_metrics(self.state())
+
+    def close(self) -> None:
+        """Write out whatever is still waiting."""
