@@ -1,3 +1,4 @@
+import re
 import uuid
 
 import numpy as np
@@ -28,16 +29,44 @@ def test_search_overlooks_case_accents_and_punctuation(text, found):
     assert FILMS.search_and_count(text, 6) == (found, len(found))
 
 
+GOODS = (
+    *("Red Mug", "Set of 4 mugs", "Smuggler's Cove", "Regency teacup", "Tea cup and saucer", "Lunch box", "Cherry jam"),
+    *("Bowl of cherries", "Bread knife", "E.T. the Extra-Terrestrial (1982)", "Ethan Frome", "Pet", "M&M's", "Glass"),
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "found"),
+    [
+        ("mugs", [1, 0]),
+        ("mug", [0, 1, 2]),
+        ("red mugs", [0]),
+        ("teacups", [4, 3]),
+        ("tea cups", [4]),
+        ("boxes", [5]),
+        ("cherries", [7, 6]),
+        ("cherry", [6, 7]),
+        ("knives", [8]),
+        ("glasses", [13]),
+        ("E.T.", [9, 10, 11, 1]),
+        ("m&ms", [12]),
+    ],
+)
+def test_search_finds_singulars_split_words_and_initials(text, found):
+    assert Vocabulary(GOODS).search(text, 6) == found
+
+
 def test_search_counts_what_a_plain_scan_finds():
     rng = np.random.default_rng(0)
     labels = sorted({"".join(rng.choice(list("abc "), rng.integers(1, 12))).strip() for _ in range(2000)} - {""})
     ids = Vocabulary(tuple(labels))
     for text in ["a", "ab c", "abca b", "cccab ba a", "abcabcabcabcabc"]:
         words = text.split()
-        holding = [label for label in labels if all(word in label for word in words)]
-        holding.sort(key=lambda label: (label != text, not label.startswith(words[0]), len(label)))
-        found, count = ids.search_and_count(text, 5)
-        assert ([labels[at] for at in found], count) == (holding[:5], len(holding))
+        patterns = [re.compile(rf"{word}|\b{' *'.join(word)}") for word in words]
+        holding = [label for label in labels if all(pattern.search(label) for pattern in patterns)]
+        found, count = ids.search_and_count(text, len(labels))
+        assert (sorted(labels[at] for at in found), count) == (holding, len(holding))
+        assert ids.search(text, 5) == found[:5]
     assert Vocabulary(()).search_and_count("a", 5) == ([], 0)
 
 

@@ -14,6 +14,10 @@ from thali.numerics.arrays import Array
 from thali.numerics.keys import pack, unpack
 
 _PUNCTUATION = string.punctuation.encode()
+_AS_SPACES = bytes.maketrans(_PUNCTUATION, b" " * len(_PUNCTUATION))
+_INSIDE_WORDS = b".'&"  # as in E.T. and M&M's
+_ENDINGS = ((b"s", b""), (b"es", b""), (b"ies", b"y"), (b"ves", b"f"), (b"ves", b"fe"), (b"y", b"ies"))
+_OTHER_FORM = 2  # a fault, between the kernel's two
 _PLAIN_LETTERS = {"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe"}  # which NFKD leaves whole
 _ACCENTS_AND_MARKS = re.compile("[\u0300-\u036f\u2010-\u201f]")
 _SMALL_TEXT = 1 << 17  # bytes of labels, up to which a misspelling is compared with every one
@@ -32,6 +36,12 @@ def _simplified(text: str) -> bytes:
     return text.encode(errors="replace")
 
 
+def _other_forms(word: bytes) -> list[bytes]:
+    """Guess an English word's singular, and a plural that does not hold it. A wrong guess is seldom a word."""
+    forms = [word.removesuffix(ending) + other for ending, other in _ENDINGS if word.endswith(ending)]
+    return [form for form in forms if len(form) >= 3 and not word.endswith(b"ss")]
+
+
 class LabelIndex:
     """Labels without case, accents or punctuation, as the lines of one text. `owners` has each label's position."""
 
@@ -45,26 +55,30 @@ class LabelIndex:
     def search(self, text: str, n: int) -> tuple[list[int], int]:
         """Return the first n positions with a label that holds every word of `text`, and how many there are.
 
-        Labels that start with the first word lead, and then short ones.
+        A plural also finds its singular. Whole words lead, then labels that start with the first, then short ones.
         """
-        words = (
-            _simplified(text[:_LONGEST_QUERY])
-            .translate(bytes.maketrans(_PUNCTUATION, b" " * len(_PUNCTUATION)))
-            .split()
-        )
+        words = list(dict.fromkeys(_simplified(text[:_LONGEST_QUERY]).translate(_AS_SPACES, _INSIDE_WORDS).split()))
         if not words:
             return [], 0
-        labels, offsets = np.arange(len(self._owners)), np.empty(len(self._owners), np.int32)
-        for word in reversed(dict.fromkeys(words)):
-            line = np.frombuffer(word + b"\n", np.uint8)
-            wanted = _search.signatures(line, np.array([0, len(line)]))[0]
-            count = _search.find(self._bytes, self._starts, self._signatures, line[:-1], wanted, labels, offsets)
-            labels = labels[:count]
-        ranks = pack(self._lengths[labels] | (offsets[:count] > 0) << 30, labels)
+        labels, faults = np.arange(len(self._owners)), np.zeros(len(self._owners), np.int32)
+        for place, word in enumerate(words):
+            grades = self._grades(word, labels)
+            for form in _other_forms(word):
+                other = self._grades(form, labels)
+                grades = np.where(other < _search.IN_A_WORD, np.minimum(grades, other + _OTHER_FORM), grades)
+            kept = np.flatnonzero(grades != _search.ABSENT)
+            labels, grades = labels[kept], grades[kept]
+            faults = faults[kept] + grades - (grades & _search.NOT_FIRST) * (place > 0)
+        ranks = pack(faults << 20 | np.minimum(self._lengths[labels], 2**20 - 1), labels)
         best = np.sort(np.partition(ranks, 2 * n)[: 2 * n] if 2 * n < len(ranks) else ranks)  # an id and its name
         found = np.zeros(len(self._owners), bool)
         found[self._owners[labels]] = True
         return list(dict.fromkeys(self._owners[unpack(best)[1]].tolist()))[:n], int(found.sum())
+
+    def _grades(self, word: bytes, labels: Array) -> Array:
+        line = np.frombuffer(word + b"\n", np.uint8)
+        wanted = _search.signatures(line, np.array([0, len(line)]))[0]
+        return _search.grades(self._bytes, self._starts, self._signatures, line[:-1], wanted, labels)
 
     def close_matches(self, text: str, n: int) -> list[int]:
         """Return up to n positions whose label holds `text` or is spelled nearly like it.
