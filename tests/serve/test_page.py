@@ -14,7 +14,8 @@ from tests.serve.servers import eventually
 from thali.data import samples
 from thali.serve.app import create_app
 from thali.serve.options import Options
-from thali.serve.watched import Served
+from thali.serve.source import Source
+from thali.serve.watched import Follower, Served
 
 expect = pytest.importorskip("playwright.sync_api").expect
 expect.set_options(timeout=60_000)
@@ -27,8 +28,7 @@ SMALL_TARGETS = """[...document.querySelectorAll("a, button, input, select, summ
 
 @contextlib.contextmanager
 def serving(model, port=0, **options):
-    served = Served()
-    served.model = model
+    served = model if isinstance(model, Source) else Served(model)
     server = uvicorn.Server(uvicorn.Config(create_app(served, Options(**options)), lifespan="off", log_level="error"))
     with socket.create_server(("127.0.0.1", port)) as listener:
         port = listener.getsockname()[1]
@@ -117,12 +117,19 @@ def test_rules_and_an_empty_answer(visit, store):
             page.fill("#value", value)
         page.get_by_role("button", name="Apply").click()
 
-    rule("price", "<", "4")
+    rule("price", "<", "£4")
     rule("aisle", "at_most", "1")
     rule("margin", "boost", None)
     expect_list(page, store.complete([], where={"price": {"<": 4}}, at_most={"aisle": 1}, boost="margin"))
     rule("price", "<", "cheap")
-    expect(page.locator("#message")).to_contain_text("'cheap' is not a number")
+    expect(page.locator("#refusal")).to_have_text("“cheap” is not a number. Type one such as 2.50.")
+    rule("aisle", "at_most", "1e30")
+    expect(page.locator("#refusal")).to_contain_text("That rule was not added.")
+    expect(page.locator("#rules .label")).to_have_text(
+        ["price is below £4", "At most 1 of each aisle", "margin boosts the item"]
+    )
+    typed = ["2,50 €", "$1,200.50", "1.200,5", "4.00 USD", "yes", "-3"]
+    assert page.evaluate("(typed) => typed.map(typedNumber)", typed) == [2.5, 1200.5, 1200.5, 4, 1, -3]
     rule("price", "<", "0")
     expect(page.locator("#message")).to_have_text("No item meets these rules.")
     page.get_by_role("button", name="Remove price is below 0").click()
@@ -174,6 +181,8 @@ def test_a_lost_server_clears_the_list_until_it_is_back(page, shop):
     def expect_outage():
         expect(page.locator("#alert")).to_contain_text("The server is not answering")
         expect(page.locator("#results li")).to_have_count(0)
+        page.mouse.wheel(0, 2000)
+        expect(page.locator("#alert")).to_be_in_viewport(ratio=1)
 
     with serving(shop) as port:
         page.goto(f"http://127.0.0.1:{port}/")
@@ -190,6 +199,22 @@ def test_a_lost_server_clears_the_list_until_it_is_back(page, shop):
         expect(page.locator("#alert")).to_be_empty()
 
 
+def test_a_replaced_model_is_noticed_and_so_is_one_that_is_refused(visit, shop, tmp_path):
+    shop.save(path := tmp_path / "shop.thali")
+    follower = Follower(path, served := Served(), say=lambda _: None)
+    page = visit(served)
+    choose(page, "pasta")
+    expect_list(page, shop.complete(["pasta"]))
+    (other := thali.baskets.Modular().fit([["nut", "bolt"], ["nut", "washer"]])).save(path)
+    follower.refresh()
+    expect(page.locator("#about")).to_contain_text("Modular of 3 items")
+    expect_list(page, other.complete([]))
+    expect(page.locator("#message")).to_contain_text("The model does not know pasta")
+    path.write_text("cut short")
+    follower.refresh()
+    expect(page.locator("#problem")).to_contain_text("A newer model was not taken up: shop.thali")
+
+
 def test_rating_films_behind_a_token(visit, club):
     page = visit(club, token="sécret")
     expect(page.locator("#alert")).to_have_text("This server needs its token.")
@@ -199,13 +224,15 @@ def test_rating_films_behind_a_token(visit, club):
         expect(page.locator("#alert")).to_have_text(alert)
     choose(page, "Red Dust")
     expect_list(page, club.recommend_for({"Red Dust": 5}))
-    expect(first_reason(page)).to_have_text("Because you rated Red Dust")
+    expect(first_reason(page)).to_have_text("Because you liked Red Dust (5)")
     page.select_option("#chosen select", "1")
     page.get_by_role("button", name="Rated Red Dust").click(force=True)
     page.reload()
     expect(page.locator("#chosen select")).to_have_value("1")
     expect_list(page, club.recommend_for({"Red Dust": 1}))
+    expect(page.locator("#results")).not_to_contain_text("Red Dust")
     expect(page.locator("#meaning")).to_contain_text("higher predicted rating")
+    assert "sécret" not in page.content() + page.input_value("#token")
 
 
 def test_a_known_users_list_has_reasons(visit, club):
@@ -214,7 +241,7 @@ def test_a_known_users_list_has_reasons(visit, club):
     choose(page, "ann")
     expect_list(page, results := club.recommend("ann"))
     expect(first_reason(page)).to_contain_text(
-        f"Because they rated {club.explain('ann', results['item'][0])['item'][0]}"
+        f"Because they liked {club.explain('ann', results['item'][0])['item'][0]}"
     )
 
 
@@ -222,6 +249,7 @@ def test_events_for_anyone_a_regular_and_a_newcomer(visit):
     model = thali.EventModel().fit(samples.made_up_events(80))
     page = visit(model)
     expect_list(page, model.trending())
+    expect(page.locator("#repeats")).to_be_disabled()
     choose(page, "ann")
     expect_list(page, results := model.recommend("ann"))
     expect(first_reason(page)).to_contain_text(model.explain("ann", results["item"][0])["reason"][0])
@@ -231,7 +259,7 @@ def test_events_for_anyone_a_regular_and_a_newcomer(visit):
     page.get_by_role("button", name="Someone new").click()
     choose(page, "tea")
     expect_list(page, model.recommend_for(["tea"], repeats="never"))
-    expect(page.locator("#results")).to_contain_text("Because they took tea")
+    expect(page.locator("#results")).to_contain_text("Because you chose tea")
 
 
 def test_asking_about_a_node(visit, friends):

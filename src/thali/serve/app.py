@@ -14,10 +14,11 @@ from starlette.types import ASGIApp
 
 import thali
 from thali.serve.answers import Answer, endpoint
-from thali.serve.browsing import browsing_routes, page
+from thali.serve.browsing import browsing_routes
 from thali.serve.guards import OPEN_PATHS, Guards, Hosts, Origins
 from thali.serve.metrics import Counts, Metered, Metrics
 from thali.serve.options import Options
+from thali.serve.page import page
 from thali.serve.refusals import RefusalError, invalid, refusal
 from thali.serve.routes import Logging, routes
 from thali.serve.source import Source

@@ -1,13 +1,12 @@
-"""The page at `/`, and the routes that tell it, or any other client, what a model knows."""
+"""The routes that tell the page at `/`, or any other client, what a model knows."""
 
-from importlib.resources import files
 from typing import Annotated, Any
 
 import numpy as np
 import polars as pl
 from fastapi import APIRouter
 from fastapi.params import Query
-from fastapi.responses import HTMLResponse, Response
+from fastapi.responses import Response
 
 from thali.data.items import SideColumn
 from thali.serve.answers import Answer, respond
@@ -16,9 +15,6 @@ from thali.serve.refusals import refusal
 from thali.serve.source import Source
 from thali.tasks import task_of
 
-_PAGE_POLICY = (
-    "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; connect-src 'self'; img-src data:"
-)
 _MOST_VALUES = 500  # of a column, to offer in a menu
 
 
@@ -26,16 +22,6 @@ class Matches(Answer):
     """`total` counts the matches, of which `results` holds the best."""
 
     total: int
-
-
-def page() -> HTMLResponse:
-    """Return the page with its style and script inside, so that it needs no other request."""
-    html, style, script = (
-        files("thali.serve").joinpath("page", name).read_text(encoding="utf-8")
-        for name in ("page.html", "page.css", "page.js")
-    )
-    html = html.replace("/* page.css */", style).replace("/* page.js */", script)
-    return HTMLResponse(html, headers={"Content-Security-Policy": _PAGE_POLICY})
 
 
 def browsing_routes(source: Source) -> APIRouter:
@@ -68,6 +54,7 @@ def browsing_routes(source: Source) -> APIRouter:
             "queries": task_of(model).queries,
             "ids": {role: len(ids) for role, ids in model._ids.items()},
             "relations": list(map(str, getattr(model, "relations_", ()))),
+            "liked": getattr(model, "liked_", None),
             "columns": list(map(_described, table.columns if table else ())),
         }
 
