@@ -15,7 +15,6 @@ from benchmarks.baskets_scale import made_up_baskets
 from thali.baskets import Modular
 from thali.baskets.fit.completion import _kernels as completion
 from thali.baskets.fit.completion.replicas import copied, held_out_loss, merged
-from thali.baskets.fit.completion.whole_sets import log_size_law
 from thali.baskets.record.carts import WHOLE, cut_carts
 from thali.baskets.record.flic import Flic
 from thali.numerics.rows import Rows
@@ -57,8 +56,7 @@ def sparse_terms(terms):
 
 def as_record(utilities, weights, signs, terms):
     arrays = (utilities, np.pad(weights, ((0, 0), (0, 4))), np.pad(signs, (0, 4)))
-    law = log_size_law(np.ones(N_ITEMS + 1))
-    return Flic(*(array.astype(np.float32) for array in arrays), sparse_terms(terms), completion.PAIR_DAMPING, law)
+    return Flic(*(array.astype(np.float32) for array in arrays), sparse_terms(terms), completion.PAIR_DAMPING)
 
 
 def as_kernel_inputs(utilities, weights, signs, terms, squares):
@@ -136,13 +134,6 @@ def test_merging_adds_first_steps_and_averages_settled_ones(truth):
     np.testing.assert_allclose(moves, [0.02, 1, 1, 0], rtol=0.01)
 
 
-def test_the_size_law_follows_the_counts_and_rules_nothing_out():
-    law = log_size_law(np.array([0, 600, 300, 100] + [0] * 5000))
-    assert np.exp(law[:4]) == pytest.approx([0, 0.6, 0.3, 0.1], abs=0.002)
-    assert np.isfinite(law).all()
-    assert (np.diff(law[3:]) < 0).all()
-
-
 def test_crafted_records_are_refused(truth):
     record = as_record(*truth)
     far = replace(record.pairs, indices=record.pairs.indices + 5)
@@ -151,8 +142,7 @@ def test_crafted_records_are_refused(truth):
         {"weights": -record.weights},
         {"utilities": record.utilities * 1e30},
         {"pairs": far},
-        {"log_size_law": None},
-        {"log_size_law": record.log_size_law + 1},
+        {"pair_damping": 2.0},
     ):
         with pytest.raises(ValueError, match="not valid"):
             replace(record, **change).check(N_ITEMS)

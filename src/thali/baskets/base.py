@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from thali.baskets.fit.corpus import Corpus, open_baskets
+from thali.baskets.fit.joint.counting import count_joint
 from thali.baskets.fit.relations.counting import count_exactly, recent_sales
 from thali.baskets.fit.relations.evidence import find_relations, short_vectors
 from thali.baskets.inference import SetInference
@@ -39,6 +40,7 @@ class SetModel(SetInference, ItemRelations):
     """
 
     _is_distributed: ClassVar[bool] = False
+    _has_joint: ClassVar[bool] = False  # whether whole baskets follow joint counts, and not what `_train` returns
 
     def fit(
         self,
@@ -75,7 +77,8 @@ class SetModel(SetInference, ItemRelations):
             variety = Variety.of(short_vectors(relations, run.seed), Features.of(table), items)
             recent = recent_sales(data) if isinstance(data, Baskets) else None
             pairs = count_exactly(corpus, relations.counts if recent is None else recent, run)
-            return SetRecord(items, distribution, relations, variety, pairs, recent, bool(new_items))
+            joint = count_joint(corpus, pairs, run) if self._has_joint else None
+            return SetRecord(items, distribution, relations, variety, pairs, recent, bool(new_items), joint)
 
         with open_baskets(data, cluster) as source:
             with collect_notes() as notes:

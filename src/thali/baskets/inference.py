@@ -1,6 +1,7 @@
 """The queries that treat a set model as a distribution."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, overload
 from weakref import WeakKeyDictionary
 
@@ -8,14 +9,15 @@ import numpy as np
 import polars as pl
 
 from thali.baskets.ids import SetIds
-from thali.baskets.queries.laws.enumeration import MOST_ITEMS, Enumerated
-from thali.baskets.queries.laws.growth import complete_stepwise
-from thali.baskets.queries.laws.law import Law
-from thali.baskets.queries.laws.sized import SizedLaw
-from thali.baskets.queries.laws.spectral import SpectralLaw
-from thali.baskets.queries.laws.unsized import UnsizedLaw
+from thali.baskets.queries.distributions.base import SetDistribution
+from thali.baskets.queries.distributions.dpp import DppDistribution
+from thali.baskets.queries.distributions.enumeration import MOST_ITEMS, Enumerated
+from thali.baskets.queries.distributions.flid import FlidDistribution
+from thali.baskets.queries.distributions.growth import complete_stepwise
+from thali.baskets.queries.distributions.mixture import MixtureDistribution
+from thali.baskets.queries.distributions.partition import log_weights
 from thali.baskets.record.dpp import Dpp
-from thali.baskets.record.sets import Distribution, SetRecord
+from thali.baskets.record.sets import SetRecord
 from thali.data.carts import read_carts
 from thali.data.ids import Id, Ids, Unknown
 from thali.errors import InputError, counted, option
@@ -23,16 +25,19 @@ from thali.model.settings import check_value
 from thali.numerics.arrays import Array
 from thali.numerics.streams import generator
 
-# A law remembers its normaliser or calibration for as long as its record lives, without becoming part of the model.
-_LAWS: WeakKeyDictionary[SetRecord, Law] = WeakKeyDictionary()
+_FEW_ITEMS = 12  # a mixture is exact anyway, so a table of its subsets only makes sure of the best set
+# A normaliser or calibration is remembered for as long as its record lives, without becoming part of the model.
+_DISTRIBUTIONS: WeakKeyDictionary[SetRecord, SetDistribution] = WeakKeyDictionary()
 
 
-def law_of(distribution: Distribution) -> Law:
-    if isinstance(distribution, Dpp):
-        return SpectralLaw(distribution)
-    if len(distribution.utilities) <= MOST_ITEMS:
-        return Enumerated(distribution)
-    return UnsizedLaw(distribution) if distribution.log_size_law is None else SizedLaw(distribution)
+def distribution_of(record: SetRecord) -> SetDistribution:
+    model, n_items = record.distribution, len(record.items)
+    if isinstance(model, Dpp):
+        return DppDistribution(model)
+    if record.joint is not None:
+        mixture = MixtureDistribution(record.joint)
+        return Enumerated(mixture.log_weights, n_items) if n_items <= _FEW_ITEMS else mixture
+    return Enumerated(partial(log_weights, model), n_items) if n_items <= MOST_ITEMS else FlidDistribution(model)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -46,17 +51,17 @@ class SetInference(SetIds):
     def log_prob(self, baskets: Any, *, return_error: bool = False) -> Array | tuple[Array, Array]:
         """Return the normalised log probability of each basket.
 
-        It is exact where that is quick, and estimated by sampling elsewhere. `return_error=True` also returns each
-        value's standard error, which is 0 where it is exact. Unknown items are left out, with a warning.
+        It is exact, but for a large FLID, whose normaliser is estimated by sampling. `return_error=True` also returns
+        each value's standard error, which is 0 where it is exact. Unknown items are left out, with a warning.
         """
         check_value("return_error", return_error, bool)
-        values, errors = self._law.log_prob(read_carts(baskets, self._record.items)[0])
+        values, errors = self._distribution.log_prob(read_carts(baskets, self._record.items)[0])
         return (values, errors) if return_error else values
 
     def marginals(self, *, given: Ids = (), unknown: Unknown = "error") -> pl.DataFrame:
         """Return each item's probability of being in a set, highest first: item, probability. Given ones have 1."""
         items, context = self._record.items, self._context(given, unknown)
-        chances = self._law.marginals(context)
+        chances = self._distribution.marginals(context)
         chances[context] = 1
         order = np.argsort(-chances, kind="stable")
         return pl.DataFrame({"item": items.decode(order), "probability": chances[order], **items.name_column(order)})
@@ -83,7 +88,9 @@ class SetInference(SetIds):
         size = self._checked_size(size, context)
         rng = np.random.default_rng() if random_state is None else generator(int(random_state))
         if not stepwise:
-            return [self._set_of(context, np.sort(added)) for added in self._law.sample(int(n), size, context, rng)]
+            return [
+                self._set_of(context, np.sort(added)) for added in self._distribution.sample(int(n), size, context, rng)
+            ]
         if size is None:
             raise InputError(
                 f"Stepwise sampling needs a size at which to stop. Give {option('size')} too.", argument="size"
@@ -97,12 +104,12 @@ class SetInference(SetIds):
         Without a size it is often tiny, or empty: every further item makes that one exact set less likely.
         """
         context = self._context(given, unknown)
-        return self._set_of(context, np.sort(self._law.best_set(self._checked_size(size, context), context)))
+        return self._set_of(context, np.sort(self._distribution.best_set(self._checked_size(size, context), context)))
 
     @property
-    def _law(self) -> Law:
+    def _distribution(self) -> SetDistribution:
         record = self._record
-        return _LAWS.get(record) or _LAWS.setdefault(record, law_of(record.distribution))
+        return _DISTRIBUTIONS.get(record) or _DISTRIBUTIONS.setdefault(record, distribution_of(record))
 
     def _checked_size(self, size: int | None, given: Array) -> int | None:
         check_value("size", size, int | None, least=0)

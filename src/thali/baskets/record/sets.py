@@ -6,6 +6,7 @@ import numpy as np
 
 from thali.baskets.record.dpp import Dpp
 from thali.baskets.record.flic import Flic
+from thali.baskets.record.joint import JointCounts
 from thali.baskets.record.pair_counts import PairCounts
 from thali.baskets.record.relations import Relations
 from thali.data.ids import Vocabulary
@@ -24,6 +25,7 @@ class SetRecord:
     pair_counts: PairCounts | None = None  # files of format 1 have none
     recent: Array | None = None  # float32: each item's baskets, the latest counting for more, if they had times
     lists_new_items: bool = False
+    joint: JointCounts | None = None  # BasketModel's
 
     @property
     def recent_counts(self) -> Array:
@@ -34,6 +36,8 @@ class SetRecord:
         expect(len(self.items), "the number of items")
         for part in (self.distribution, self.relations, self.variety):
             part.check(len(self.items))
+        if self.joint is not None:
+            self.joint.check(len(self.items))
         if self.pair_counts is not None:
             self.pair_counts.check(len(self.items))
         expect_array(self.recent_counts, "recent sales", np.float32, (len(self.items),))

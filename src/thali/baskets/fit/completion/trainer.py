@@ -30,7 +30,6 @@ from thali.baskets.fit.completion._kernels import (
 from thali.baskets.fit.completion.pair_terms import PairTerms
 from thali.baskets.fit.completion.replicas import Stretch, copied, held_out_loss, merged, train_replica
 from thali.baskets.fit.completion.reranking import USUAL_COEFFICIENTS, CoPurchases, ItemSums, fit_coefficients
-from thali.baskets.fit.completion.whole_sets import with_law
 from thali.baskets.fit.corpus import Corpus
 from thali.baskets.fit.executors import OnCluster
 from thali.baskets.fit.pairs.cooccurrence import count_pairs
@@ -122,8 +121,7 @@ class _FlicTrainer:
         run.fact("dimensions", f"{(signs > 0).sum()} substitute, {(signs < 0).sum()} complement")
         run.fact("pair terms", f"{len(self.terms.strengths) // 2:,}")
         run.fact("epochs", state.epoch)
-        flic = with_law(self._flic(state), self.corpus, self.counts)
-        return replace(flic, reranker=self.co_purchases.reranker(state.coefficients))
+        return replace(self._flic(state), reranker=self.co_purchases.reranker(state.coefficients))
 
     def _flic(self, state: _FlicState) -> Flic:
         table, signs = state.average.table[:-1], self.layout.signs

@@ -1,4 +1,4 @@
-"""The interface of a law, a distribution over sets, and the helpers that its implementations share."""
+"""The interface of a distribution over sets, and the helpers that its implementations share."""
 
 from collections.abc import Callable
 from typing import Protocol
@@ -10,7 +10,7 @@ from thali.numerics.cancellation import stop_if_cancelled
 from thali.numerics.rows import Rows
 
 
-class Law(Protocol):
+class SetDistribution(Protocol):
     """A distribution over sets of item positions. Answers are conditional on holding the distinct items `given`.
 
     `size` counts the given items, and is one that can be reached. Returned sets leave the given items out.

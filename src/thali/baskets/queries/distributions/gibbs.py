@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from thali.baskets.queries.laws._gibbs import Target, sweep
-from thali.baskets.queries.laws.law import log_mean
+from thali.baskets.queries.distributions._gibbs import Target, sweep
+from thali.baskets.queries.distributions.base import log_mean
 from thali.baskets.record.flic import Flic
 from thali.numerics.arrays import Array
 from thali.numerics.cancellation import stop_if_cancelled

@@ -4,17 +4,17 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from thali.baskets.queries.laws.gibbs import Gibbs
-from thali.baskets.queries.laws.growth import draw_sets
-from thali.baskets.queries.laws.partition import exact_inference, log_weights
-from thali.baskets.queries.laws.search import SetSearch
+from thali.baskets.queries.distributions.gibbs import Gibbs
+from thali.baskets.queries.distributions.growth import draw_sets
+from thali.baskets.queries.distributions.partition import exact_inference, log_weights
+from thali.baskets.queries.distributions.search import SetSearch
 from thali.baskets.record.flic import Flic
 from thali.numerics.arrays import Array
 from thali.numerics.rows import Rows
 from thali.numerics.streams import generator
 
 
-class UnsizedLaw:
+class FlidDistribution:
     def __init__(self, flic: Flic) -> None:
         self._flic = flic
 

@@ -6,7 +6,7 @@ walk takes each dimension's items by falling weight, and tries each free one fir
 
 import numpy as np
 
-from thali.baskets.queries.laws._partition import FREE, IN, Walk, add_dimension_terms, total_weight
+from thali.baskets.queries.distributions._partition import FREE, IN, Walk, add_dimension_terms, total_weight
 from thali.baskets.record.flic import Flic
 from thali.numerics.arrays import Array
 from thali.numerics.rows import Rows

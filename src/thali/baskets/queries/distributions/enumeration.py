@@ -1,12 +1,10 @@
 """Exact answers for a handful of items, from a table of every subset."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from thali.baskets.queries.laws.growth import log_reach
-from thali.baskets.queries.laws.law import shares
-from thali.baskets.queries.laws.partition import log_weights
-from thali.baskets.queries.laws.sized import SizedLaw
-from thali.baskets.record.flic import Flic
+from thali.baskets.queries.distributions.base import shares
 from thali.numerics.arrays import Array, starts_of
 from thali.numerics.rows import Rows
 
@@ -16,16 +14,10 @@ MOST_ITEMS = 16
 class Enumerated:
     """Subset number s holds item i if bit i of s is set."""
 
-    def __init__(self, flic: Flic) -> None:
-        n_items = len(flic.utilities)
+    def __init__(self, log_weights: Callable[[Rows], Array], n_items: int) -> None:
         self._holds = (np.arange(2**n_items)[:, None] >> np.arange(n_items) & 1).astype(bool)
         self._sizes = self._holds.sum(axis=1)
-        if flic.log_size_law is None:
-            values = log_weights(flic, Rows(starts_of(self._sizes), np.nonzero(self._holds)[1].astype(np.int32)))
-        else:
-            law, values, everything = SizedLaw(flic), flic.log_size_law[self._sizes], np.arange(n_items)[None]
-            for size in range(n_items + 1):
-                values += np.where(self._sizes == size, log_reach(law.at_size(size), everything, size)[0], 0)
+        values = log_weights(Rows(starts_of(self._sizes), np.nonzero(self._holds)[1].astype(np.int32)))
         self._log_probs = values - np.logaddexp.reduce(values)
 
     def log_prob(self, sets: Rows) -> tuple[Array, Array]:

@@ -1,25 +1,26 @@
 """Every way of doing inference, against sums over all subsets that share no code with it."""
 
-from dataclasses import replace
 from functools import cache, partial
 from itertools import combinations
 
 import numpy as np
 import pytest
 from scipy import stats
-from scipy.special import expit, logsumexp, softmax
+from scipy.special import expit, logsumexp
 
-from thali.baskets.queries.laws import search
-from thali.baskets.queries.laws.enumeration import Enumerated
-from thali.baskets.queries.laws.gibbs import Gibbs
-from thali.baskets.queries.laws.growth import complete_stepwise
-from thali.baskets.queries.laws.partition import exact_inference, log_weights
-from thali.baskets.queries.laws.sized import SizedLaw
-from thali.baskets.queries.laws.spectral import SpectralLaw
-from thali.baskets.queries.laws.unsized import UnsizedLaw
+from thali.baskets.queries.distributions import search
+from thali.baskets.queries.distributions.calibration import calibrated
+from thali.baskets.queries.distributions.dpp import DppDistribution
+from thali.baskets.queries.distributions.enumeration import Enumerated
+from thali.baskets.queries.distributions.flid import FlidDistribution
+from thali.baskets.queries.distributions.gibbs import Gibbs
+from thali.baskets.queries.distributions.growth import complete_stepwise
+from thali.baskets.queries.distributions.mixture import MixtureDistribution
+from thali.baskets.queries.distributions.partition import exact_inference, log_weights
 from thali.baskets.record.dpp import Dpp
 from thali.baskets.record.flic import Flic
-from thali.numerics.arrays import starts_of
+from thali.baskets.record.joint import JointCounts, Segments
+from thali.numerics.arrays import single, starts_of
 from thali.numerics.rows import Rows
 
 N = 9
@@ -27,7 +28,17 @@ SUBSETS = [subset for size in range(N + 1) for subset in combinations(range(N), 
 HOLDS = np.array([[item in subset for item in range(N)] for subset in SUBSETS])
 SIZES = HOLDS.sum(axis=1)
 ALL = Rows(starts_of(SIZES), np.nonzero(HOLDS)[1].astype(np.int32))
-CONDITIONS = [(None, ()), (None, (2, 7)), (3, ()), (4, (5,)), (2, (1, 3)), (N, (0,)), (None, tuple(range(N)))]
+CONDITIONS = [
+    (None, ()),
+    (None, (2, 7)),
+    (1, ()),
+    (None, (5,)),
+    (3, ()),
+    (4, (5,)),
+    (2, (1, 3)),
+    (N, (0,)),
+    (None, tuple(range(N))),
+]
 
 
 def flic_of(utilities, weights, signs):
@@ -50,15 +61,31 @@ def made_up(kind):
         return flic_of(12 + rng.normal(size=N), 24 * np.eye(3)[np.arange(N) % 3], [1, 1, 1])
     if kind == "flid":
         return flic_of(rng.normal(1, 1, N), rng.exponential(0.4, (N, 10)), np.ones(10))
-    terms = np.triu(rng.normal(1, 1, (N, N)) * (rng.random((N, N)) < 0.3), 1).astype(np.float32)
-    cells = np.nonzero(terms + terms.T)
-    return replace(
-        flic_of(rng.normal(size=N), rng.exponential(0.6, (N, 4)), [1, 1, -1, -1]),
-        pairs=Rows.from_pairs(*cells, N, (terms + terms.T)[cells]),
-        pair_damping=0.5,
-        log_size_law=np.log(np.array([1, 10, 30, 30, 15, 7, 4, 1, 1, 1]) / 100),
-        log_alone=np.log(rng.dirichlet(np.ones(N)), dtype=np.float32),
-    )
+    return made_up_counts(rng)
+
+
+def made_up_counts(rng):
+    """Three segments, and parents that attract and repel."""
+    baskets = np.array([500.0, 300.0, 60.0])
+    items = baskets * rng.uniform(0.2, 1, (N, 3)) * [0.4, 0.6, 0.9]
+    order = rng.permutation(N).astype(np.int32)
+    parents = np.full((N, 3), -1, np.int32)
+    for place in range(1, N - 1):
+        first = order[rng.integers(max(place - 2, 0), place)]
+        parents[order[place]] = first, *rng.permutation(parents[first])[:2]
+    expected = (items @ (items / baskets).T)[np.arange(N)[:, None], parents]
+    shared = (expected * rng.uniform(0.7, 1.3, parents.shape))[..., None] + [-1, 1]
+    return JointCounts(rng.uniform(5, 50, N), Segments(baskets, single(items)), order, parents, single(shared))
+
+
+def mixture_truth(counts):
+    trees = calibrated(counts)[0]
+    states = np.pad(HOLDS, ((0, 0), (0, 1)))[:, counts.parents] @ [1, 2, 4]
+    odds = trees.factors[np.arange(N), states, None] * trees.odds.astype(float)
+    chances = (np.where(HOLDS[..., None], odds, 1) / (1 + odds)).prod(axis=1) * (SIZES > 1)[:, None]
+    baskets = chances / chances.sum(axis=0) @ counts.segments.baskets
+    baskets[SIZES < 2] = 1e-7, *counts.alone
+    return np.log(baskets / baskets.sum())
 
 
 @cache
@@ -67,27 +94,11 @@ def truth(kind):
     if kind == "dpp":
         values = np.array([np.linalg.slogdet(model.matrix[holds][:, holds])[1] for holds in HOLDS])
         return values - logsumexp(values)
+    if kind == "mixture":
+        return mixture_truth(model)
     weights = HOLDS[:, :, None] * model.weights.astype(float)
     values = HOLDS @ model.utilities.astype(float) + (weights.max(axis=1) - weights.sum(axis=1)) @ model.signs
-    if model.log_size_law is None:
-        return values - logsumexp(values)
-    terms = np.zeros((N, N))
-    terms[model.pairs.owners(), model.pairs.indices] = model.pairs.values
-    pair_sums, place = ((HOLDS @ terms) * HOLDS).sum(axis=1) / 2, {frozenset(s): at for at, s in enumerate(SUBSETS)}
-
-    @cache
-    def step(before, size):
-        if size == 1:
-            return np.exp(model.log_alone.astype(float))
-        others = [item for item in range(N) if item not in before]
-        after = [place[before | {item}] for item in others]
-        return dict(zip(others, softmax(values[after] + pair_sums[after] / max(size - 1, 1) ** 0.5), strict=True))
-
-    @cache
-    def reach(items, size):
-        return sum(reach(items - {last}, size) * step(items - {last}, size)[last] for last in items) if items else 1
-
-    return model.log_size_law[SIZES] + np.log([reach(frozenset(subset), len(subset)) for subset in SUBSETS])
+    return values - logsumexp(values)
 
 
 def conditional(kind, size, given):
@@ -109,43 +120,50 @@ def assert_follow(samples, given, chances):
     assert stats.chi2.sf(((seen - expected) ** 2 / np.maximum(expected, 1)).sum(), len(set(cells))) > 1e-6
 
 
-UNSIZED = ["modular", "flid", "ties", "one of each"]
-LAWS = [(kind, UnsizedLaw) for kind in UNSIZED] + [("sized", SizedLaw), ("sized", Enumerated), ("ties", Enumerated)]
-every_law = pytest.mark.parametrize(("kind", "law"), [*LAWS, ("dpp", SpectralLaw)])
+FLIDS = ["modular", "flid", "ties", "one of each"]
 
 
-@every_law
-def test_log_probabilities(kind, law):
-    values, errors = law(made_up(kind)).log_prob(ALL)
-    assert np.all(np.abs(values - truth(kind)) <= 5 * errors + 1e-5)
-    assert not errors[(6 if law is SizedLaw else N) >= SIZES].any()
-    assert errors.max() < 0.5
+def enumerated(flid):
+    return Enumerated(partial(log_weights, flid), N)
 
 
-@every_law
-@pytest.mark.parametrize("given", [(), (2, 7)])
-def test_marginals(kind, law, given):
-    error = law(made_up(kind)).marginals(positions(given)) - conditional(kind, None, given) @ HOLDS
-    assert np.abs(np.delete(error, list(given))).max() < (0.01 if law is SizedLaw else 1e-6)
+OTHERS = [("mixture", MixtureDistribution), ("ties", enumerated), ("dpp", DppDistribution)]
+every_distribution = pytest.mark.parametrize(
+    ("kind", "distribution"), [(kind, FlidDistribution) for kind in FLIDS] + OTHERS
+)
 
 
-@every_law
+@every_distribution
+def test_log_probabilities(kind, distribution):
+    values, errors = distribution(made_up(kind)).log_prob(ALL)
+    assert values == pytest.approx(truth(kind), abs=1e-5)
+    assert not errors.any()
+
+
+@every_distribution
+@pytest.mark.parametrize("given", [(), (4,), (2, 7)])
+def test_marginals(kind, distribution, given):
+    error = distribution(made_up(kind)).marginals(positions(given)) - conditional(kind, None, given) @ HOLDS
+    assert np.abs(np.delete(error, list(given))).max() < 1e-6
+
+
+@every_distribution
 @pytest.mark.parametrize(("size", "given"), CONDITIONS)
-def test_samples(kind, law, size, given):
-    samples = law(made_up(kind)).sample(3000, size, positions(given), np.random.default_rng(0))
+def test_samples(kind, distribution, size, given):
+    samples = distribution(made_up(kind)).sample(3000, size, positions(given), np.random.default_rng(0))
     assert len(samples) == 3000
     assert_follow(samples, given, conditional(kind, size, given))
 
 
-@every_law
+@every_distribution
 @pytest.mark.parametrize(("size", "given"), CONDITIONS)
-def test_best_sets(kind, law, size, given):
-    best = law(made_up(kind)).best_set(size, positions(given))
+def test_best_sets(kind, distribution, size, given):
+    best = distribution(made_up(kind)).best_set(size, positions(given))
     chances = conditional(kind, size, given)
     assert chances[SUBSETS.index(tuple(sorted([*given, *best])))] == pytest.approx(chances.max(), rel=1e-4)
 
 
-@pytest.mark.parametrize("kind", UNSIZED)
+@pytest.mark.parametrize("kind", FLIDS)
 @pytest.mark.parametrize("given", [(), (4,)])
 def test_annealing_and_gibbs_marginals(kind, given):
     chains = Gibbs(made_up(kind), positions(given), np.random.default_rng(0))
@@ -162,26 +180,23 @@ def test_annealing_takes_over_where_the_exact_walk_is_slow():
     flic = flic_of(utilities.reshape(-1), np.repeat(2 * np.eye(12), 25, axis=0), np.ones(12))
     assert exact_inference(flic, positions([])) is None
     exact = np.log1p(np.exp(2) * (np.prod(1 / expit(2 - utilities), axis=1) - 1)).sum()
-    (value,), (error,) = UnsizedLaw(flic).log_prob(Rows.empty(1))
+    (value,), (error,) = FlidDistribution(flic).log_prob(Rows.empty(1))
     assert abs(value + exact) < 5 * error < 0.1
 
 
-def test_a_given_item_brings_the_partner_that_usually_comes_before_it():
-    utilities = np.append(np.zeros(3998), [0, -6])  # the last is all but absent, unless the one before it came first
-    pairs = Rows.from_pairs(np.array([3998, 3999]), np.array([3999, 3998]), 4000, np.float32([7, 7]))
-    log_size_law = np.where(np.arange(4001) == 2, 0.0, -100)
-    law = SizedLaw(replace(flic_of(utilities, np.zeros((4000, 0)), []), pairs=pairs, log_size_law=log_size_law))
-    rare, lift = np.exp(-6), np.exp(7)
-    together = rare * lift / (3998 + rare * lift) + rare * lift / (3998 + lift)
-    apart = 3998 * (rare / (3998 + rare) + rare / (3998 + lift))
-    assert law.marginals(positions([3999]))[3998] == pytest.approx(together / (together + apart), abs=0.02)
+def test_the_mixture_reproduces_its_counts():
+    counts = made_up("mixture")
+    baskets = np.exp(truth("mixture")) * (counts.alone.sum() + counts.segments.baskets.sum())
+    assert baskets @ HOLDS == pytest.approx(counts.alone + counts.segments.totals, rel=0.01)
+    shared = ((HOLDS.T * baskets) @ HOLDS)[np.arange(N)[:, None], counts.parents]
+    assert shared[counts.parents >= 0] == pytest.approx(counts.shared.mean(axis=2)[counts.parents >= 0], abs=2)
 
 
-def test_an_estimated_probability_does_not_depend_on_the_batch():
-    law = SizedLaw(made_up("sized"))
-    alone = law.log_prob(ALL.take(np.array([480])))[0]
-    assert SIZES[480] == 7  # too many for the exact sum
-    assert alone == law.log_prob(ALL)[0][480] == SizedLaw(made_up("sized")).log_prob(ALL)[0][480]
+def test_the_mixtures_gains_are_differences_of_log_probabilities():
+    gains = MixtureDistribution(made_up("mixture")).gains(ALL)
+    for at, item in zip(*np.nonzero(~HOLDS), strict=True):
+        after = truth("mixture")[SUBSETS.index(tuple(sorted([*SUBSETS[at], item])))]
+        assert gains[at, item] == pytest.approx(after - truth("mixture")[at], abs=1e-4)
 
 
 @pytest.mark.parametrize("kind", ["flid", "dpp"])

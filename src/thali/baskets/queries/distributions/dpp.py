@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from thali.baskets.queries.laws.search import SetSearch
+from thali.baskets.queries.distributions.search import SetSearch
 from thali.baskets.record._cholesky import draw_projection
 from thali.baskets.record.dpp import Dpp
 from thali.numerics.arrays import Array
@@ -12,7 +12,7 @@ from thali.numerics.cancellation import stop_if_cancelled
 from thali.numerics.rows import Rows
 
 
-class SpectralLaw:
+class DppDistribution:
     def __init__(self, dpp: Dpp) -> None:
         self._dpp, self._matrix = dpp, dpp.matrix
 

@@ -1,4 +1,4 @@
-"""Growing sets one item at a time: FLID's particle filter, stepwise completion, and exact sums over orders.
+"""Growing sets one item at a time: FLID's particle filter, and stepwise completion.
 
 With G the given items, a set of k + 1 items that holds G, drawn by weight, is a set S of k items drawn by
 
@@ -11,8 +11,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from thali.baskets.queries.laws._growth import draw_columns
-from thali.baskets.queries.laws.law import open_gains, shares, with_given
+from thali.baskets.queries.distributions._growth import draw_columns
+from thali.baskets.queries.distributions.base import open_gains, shares, with_given
 from thali.baskets.record.flic import Flic
 from thali.numerics.arrays import Array
 from thali.numerics.rows import Rows
@@ -28,9 +28,9 @@ def draw_sets(flic: Flic, given: Array, added: int, n: int, rng: np.random.Gener
     """Draw n rows of items to add to `given`, in proportion to exp F."""
     sets, n_items = np.zeros((1, 0), np.int32), len(flic.utilities)
     for place in range(added):
-        chances, log_sums = next_items(flic.gains, with_given(given, sets))
+        chances, log_sums = _next_items(flic.gains, with_given(given, sets))
         count = max(min(_SIZE_CELLS // (place + 1), _BLOCK_CELLS) // max(n_items, _LEAST_ROW), _LEAST_PARTICLES)
-        parents = stratified(shares(log_sums), count, rng)
+        parents = _stratified(shares(log_sums), count, rng)
         items = draw_columns(chances, parents, rng.random(count))
         sets = _redrawn(flic, given, np.column_stack([sets[parents], items]), 1, rng)
     sets = sets[rng.integers(len(sets), size=n)]
@@ -39,7 +39,7 @@ def draw_sets(flic: Flic, given: Array, added: int, n: int, rng: np.random.Gener
     return sets
 
 
-def stratified(chances: Array, count: int, rng: np.random.Generator) -> Array:
+def _stratified(chances: Array, count: int, rng: np.random.Generator) -> Array:
     """Draw `count` positions, ascending, one from each equal share of the probability."""
     marks = (np.arange(count) + rng.random(count)) / max(count, 1)
     return np.minimum(np.searchsorted(chances.cumsum(), marks), len(chances) - 1)
@@ -65,7 +65,7 @@ def _redrawn(flic: Flic, given: Array, sets: Array, moves: int, rng: np.random.G
     return sets
 
 
-def next_items(gains: Callable[[Rows], Array], contexts: Rows) -> tuple[Array, Array]:
+def _next_items(gains: Callable[[Rows], Array], contexts: Rows) -> tuple[Array, Array]:
     """Return the softmax of each context's gains, and the log of its denominator."""
     chances = open_gains(gains, contexts)
     tops = chances.max(axis=1, keepdims=True)
@@ -77,25 +77,4 @@ def next_items(gains: Callable[[Rows], Array], contexts: Rows) -> tuple[Array, A
 
 
 def _draw_next(gains: Callable[[Rows], Array], contexts: Rows, rng: np.random.Generator) -> Array:
-    return draw_columns(next_items(gains, contexts)[0], np.arange(len(contexts)), rng.random(len(contexts)))
-
-
-def log_reach(flic: Flic, members: Array, largest: int) -> Array:
-    """Return the log probability that a growing basket passes through each subset of each row of items.
-
-    Subset number s holds the row's item i if bit i of s is set. Those of more than `largest` items get -inf.
-    """
-    count, size = members.shape
-    holds = (np.arange(2**size)[:, None] >> np.arange(size) & 1).astype(bool)
-    logs = np.full((count, 2**size), -np.inf)
-    logs[:, 0] = 0
-    for held in range(largest):
-        subsets = np.flatnonzero(holds.sum(axis=1) == held)
-        contexts = members[:, np.nonzero(holds[subsets])[1]].reshape(count * len(subsets), held)
-        chances = next_items(flic.gains, with_given(members[0, :0], contexts))[0].reshape(count, len(subsets), -1)
-        steps = np.log(np.take_along_axis(chances, members[:, None], axis=2).astype(np.float64) + 1e-300)
-        for place in range(size):
-            lacking = ~holds[subsets, place]
-            parents, children = subsets[lacking], subsets[lacking] | 1 << place
-            logs[:, children] = np.logaddexp(logs[:, children], logs[:, parents] + steps[:, lacking, place])
-    return logs
+    return draw_columns(_next_items(gains, contexts)[0], np.arange(len(contexts)), rng.random(len(contexts)))

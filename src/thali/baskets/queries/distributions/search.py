@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from thali.baskets.queries.laws.law import open_gains, with_given
+from thali.baskets.queries.distributions.base import open_gains, with_given
 from thali.numerics.arrays import Array
 from thali.numerics.cancellation import stop_if_cancelled
 from thali.numerics.rows import Rows

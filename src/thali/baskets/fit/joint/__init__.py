@@ -1,0 +1,1 @@
+"""Counting what `BasketModel`'s distribution of whole baskets is matched to."""
