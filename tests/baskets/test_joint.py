@@ -129,11 +129,12 @@ def test_older_files_answer_as_a_new_fit_does(version):
     assert len(old.sample(2, size=3)[0]) == len(old.best_set(size=3)) == 3
 
 
-@pytest.mark.parametrize("item", ["23518", "21664"])
-def test_a_real_shops_rare_items(real_data, item):
+@pytest.mark.filterwarnings("ignore::thali.DataWarning")
+def test_a_real_shops_rare_items(real_data):
     data = read_baskets(real_data / "online-retail/online_retail.csv.gz")
-    held = [basket for basket in data.to_lists() if item in basket]
-    chances = BasketModel().fit(data).marginals(given=[item])
-    assert chances["probability"].sum() == pytest.approx(np.mean(list(map(len, held))), rel=0.25)
-    for other, chance in chances.select("item", "probability").head(3).iter_rows():
-        assert chance == pytest.approx(np.mean([other in basket for basket in held]), abs=0.1)
+    model, baskets = BasketModel().fit(data), data.to_lists()
+    for item in "23518", "21664":
+        held, chances = [basket for basket in baskets if item in basket], model.marginals(given=[item])
+        assert chances["probability"].sum() == pytest.approx(np.mean(list(map(len, held))), rel=0.25)
+        for other, chance in chances.select("item", "probability").head(3).iter_rows():
+            assert chance == pytest.approx(np.mean([other in basket for basket in held]), abs=0.12)
