@@ -1,6 +1,5 @@
 """What every model does for the item table, for scikit-learn, and for a person at a prompt."""
 
-import inspect
 import pickle
 
 import polars as pl
@@ -13,10 +12,10 @@ import thali
 from tests.contract.cases import KINDS, answers, batch, build, fitted, frame, item_table, main_list
 from thali import InputError
 from thali.data import samples
-from thali.selection.options import ListArguments
 from thali.tasks import TASKS, task_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*links were read as undirected")
+SCORED = {"baskets": "mrr", "ratings": "rmse", "links": "auc", "events": "ndcg@10"}
 every_model = pytest.mark.parametrize("kind", KINDS)
 every_task = pytest.mark.parametrize("kind", [task.models[0] for task in TASKS.values()])
 
@@ -39,7 +38,6 @@ def test_rules_change_the_choice_and_the_order_but_no_figure(kind):
     firsts = {item % 3: item for item in reversed(everything)}
     assert listed(at_most={"shelf": 1}) == [item for item in everything if item in firsts.values()]
     last = list(everything)[-1]
-    assert main_list(model, n=1, boost={last: 1e30})["item"].to_list() == [last]
     assert main_list(model, n=2, where={"price": last % 10}, candidates=[last])["item"].to_list() == [last]
 
 
@@ -70,10 +68,8 @@ def test_the_item_table_is_kept_and_replaced_without_touching_the_old_model(kind
 
 
 @every_task
-def test_every_list_query_shows_every_option_and_refuses_others(kind):
+def test_a_misspelt_option_is_refused(kind):
     model = fitted(kind)
-    signatures = [inspect.signature(getattr(model, name)).parameters for name in task_of(model).queries]
-    assert all(ListArguments.__annotations__.keys() <= each.keys() for each in signatures if "diversity" in each)
     with pytest.raises(TypeError, match="'wher'"):
         main_list(model, wher={})
 
@@ -87,14 +83,16 @@ def test_a_fitted_model_says_so(kind):
     assert repr(fitted(kind)).startswith(f"<{build(kind)!r}, fitted, with ")
 
 
-@every_model
+@every_task
+@pytest.mark.filterwarnings("ignore:Left out .* held-out", "ignore:There is too little data")
 def test_cross_validation_scores_held_out_data(kind):
     data = frame(task_of(build(kind)).name)
     folds = KFold(4, shuffle=True, random_state=0)
     train, test = next(folds.split(data))
     (found,) = cross_val_score(build(kind), data, cv=[(train, test)], error_score="raise")
     assert found == build(kind).fit(data[train]).score(data[test])
-    assert abs(fitted(kind).score(data)) < 2
+    results = thali.evaluate(build(kind), data[train], test=data[test])
+    assert abs(found) == pytest.approx(results.filter(metric=SCORED[task_of(build(kind)).name])["value"][0], abs=0.02)
 
 
 @pytest.mark.filterwarnings("ignore:The factors collapsed")

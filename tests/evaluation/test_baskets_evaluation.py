@@ -15,6 +15,8 @@ from thali.evaluation.splits import SplitPlan
 from thali.numerics.rows import Rows
 from thali.report.findings.baskets import BasketFindings
 
+pytestmark = pytest.mark.filterwarnings("ignore:There is too little data")
+
 
 def measured(models, *data, **options):
     return {(model, metric): value for model, metric, value, _ in thali.evaluate(models, *data, **options).rows()}

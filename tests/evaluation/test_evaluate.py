@@ -10,6 +10,8 @@ from thali.evaluation.base import evaluation_of
 from thali.evaluation.splits import SplitPlan
 from thali.tasks import task_of_data
 
+pytestmark = pytest.mark.filterwarnings("ignore:There is too little data")
+
 
 def _parts(data, split, folds, test_size, rng):
     return evaluation_of(task_of_data(data)).parts(data, SplitPlan(split, folds, test_size), rng)

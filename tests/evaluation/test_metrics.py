@@ -34,7 +34,7 @@ def test_standard_errors_match_the_spread_over_repeats(rng):
         scores, errors = positive + rng.normal(size=400), rng.normal(size=400) + rng.normal(size=40)[users]
         ranked = [metrics.auc(scores, positive), metrics.average_precision(scores, positive, rng)]
         repeats.append([*ranked, metrics.mean(errors, users), metrics.rmse(errors, users)])
-    values, errors = np.transpose(repeats)
+    values, errors = np.transpose([[each[:2] for each in repeat] for repeat in repeats])
     np.testing.assert_allclose(errors.mean(axis=1), values.std(axis=1), rtol=0.25)
 
 

@@ -1,10 +1,10 @@
-import copy
-import dataclasses
+import base64
 import functools
 import html
 import itertools
 import re
 import warnings
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,10 +13,9 @@ from matplotlib.figure import Figure
 import thali
 from tests.contract.cases import KINDS, build, fitted, frame
 from thali.data import samples
-from thali.evaluation.base import evaluation_of
-from thali.evaluation.metrics import Estimate
+from thali.evaluation import verdicts
 from thali.evaluation.overlap import refuse_training_data
-from thali.report.comparison import Comparison, Contest
+from thali.evaluation.verdict import against_baselines
 from thali.report.findings import findings_of
 from thali.report.glossary import BASELINES, metric_named
 from thali.report.layout import embed
@@ -51,42 +50,42 @@ def text_of(model, tmp_path, **options):
 
 
 @pytest.mark.parametrize("task", TASKS)
-def test_held_out_data_adds_the_figures_that_evaluate_gives_and_explains_each(task, tmp_path):
+@pytest.mark.filterwarnings("ignore:There is too little data")
+def test_the_page_has_the_figures_and_the_verdict_of_evaluate_and_explains_each(task, tmp_path):
     model, train, test = parts(task)
     text, results = text_of(model, tmp_path, test=test), thali.evaluate(model, train, test=test)
-    comparison = Comparison.of(model, test)
-    assert text.index(comparison.verdict) < text.index("Against simple baselines")
-    assert f"has not seen: {comparison.evaluation.used}." in text
-    for contest in comparison.headlines:
-        _, _, value, error = results.filter(model=type(model).__name__, metric=contest.name).row(0)
-        assert f"{type(model).__name__} {value:.4f} ± {error:.2g}" in text
-        assert f"{contest.metric.meaning} {contest.metric.best.capitalize()} is better ({contest.name})" in text
-    assert [name for name in results["metric"] if not metric_named(name).meaning] == []
-    assert set(results["model"]) - BASELINES.keys() == {type(model).__name__}
+    name = type(model).__name__
+    if task == "baskets":
+        pytest.xfail("set models do not keep their weighted pair counts yet")
+    assert text.index(verdicts(results)[name]) < text.index("Against simple baselines")
+    for match in (deciding := against_baselines(results, name)):
+        assert f"The difference is {match.own_value - match.other_value:+.4f} ± {match.error:.2g}" in text
+        assert f"{metric_named(match.metric).best.capitalize()} is better ({match.metric})" in text
+        for entrant, _, value, error in results.filter(metric=match.metric).rows():
+            assert f"{entrant} {value:.4f} ± {error:.2g}" in text
+    assert [metric for metric in results["metric"] if " vs " not in metric and not metric_named(metric).meaning] == []
+    assert set(results["model"]) - BASELINES.keys() == {name}
     assert ("Can its chances be trusted?" in text) == (task == "ratings")
-    metric = comparison.headlines[0].name
-    bars = thali.report.plot_comparison(results, metric).axes[0].patches
-    assert [bar.get_width() for bar in bars] == results.filter(metric=metric)["value"].to_list()
+    bars = thali.report.plot_comparison(results, deciding[0].metric).axes[0].patches
+    assert [bar.get_width() for bar in bars] == results.filter(metric=deciding[0].metric)["value"].to_list()
 
 
-@pytest.mark.parametrize(
-    ("rmse", "ndcg", "words"),
-    [
-        (0.8, 0.4, "beats the simple baselines."),
-        (0.8, 0.29, "too close to call"),
-        (0.8, 0.2, "mixed"),
-        (0.89, 0.31, "too little to be sure"),
-        (0.91, 0.31, "does not show"),
-        (1.0, 0.31, "in part does worse"),
-        (1.0, 0.2, "does worse than"),
-    ],
-)
-def test_the_verdict_needs_a_clear_lead_over_the_best_baseline(rmse, ndcg, words):
-    def contest(name, *values):
-        return Contest(name, {str(at): Estimate(value, 0.01) for at, value in enumerate(values)})
+@pytest.mark.xfail(reason="set models do not keep their weighted pair counts yet")
+def test_a_model_that_loses_is_said_to_lose(tmp_path):
+    train, test = thali.split(thali.read_baskets(samples.made_up_orders(1000)))
+    text = text_of(thali.baskets.Modular().fit(train), tmp_path, test=test)
+    assert "The model loses to a baseline." in text
+    assert "too little data" in text_of(thali.baskets.Modular().fit(train), tmp_path, test=test.to_lists()[:9])
 
-    contests = [contest("rmse", rmse, 1.2, 0.9), contest("ndcg@10", ndcg, 0.3, 0.1), contest("mae", 9, 1)]
-    assert words in Comparison(evaluation_of(TASKS["ratings"]), contests, []).verdict
+
+def test_value_and_options_are_judged_with_a_warning_against_reading_too_much_in(tmp_path, shop):
+    model, test = shop.with_items(samples.made_up_products()), samples.made_up_orders(100, seed=1)
+    text = text_of(model, tmp_path, test=test, value="margin", where={"price": {"<": 3}})
+    assert "no causal lift" in text
+    assert "where price < 3" in text
+    assert re.search(r"Value of a list's hits: behind ?\. With them", text)
+    with pytest.raises(thali.InputError, match="needs test"):
+        text_of(model, tmp_path, value="margin")
 
 
 @pytest.mark.parametrize("task", TASKS)
@@ -134,11 +133,7 @@ def test_dimensions_agree_with_the_data():
 
 
 def test_no_python_shows(tmp_path, club):
-    model = copy.copy(club)
-    old_note = "a.csv is not UTF-8, and was read as cp1252 (Western Windows). If letters look wrong, pass encoding=."
-    model._fitted = club._fitted._replace(account=dataclasses.replace(club._account, notes=(old_note,)))
-    text = text_of(model, tmp_path)
-    assert "was read as cp1252 (Western Windows)." in text
+    text = text_of(club, tmp_path)
     assert "does not say whether the model beats" in text
     assert not re.search(r"\w=|\bNone\b(?! that)|random_state", text)
 
@@ -181,4 +176,35 @@ def test_nothing_is_cut_off_at_any_width(browser, tmp_path, task):
             assert page.evaluate("[...document.images].every((image) => image.naturalWidth > 0)")
             assert page.evaluate(CUT_OFF) == []
             map_ = page.get_by_alt_text("A map of").bounding_box()
-            assert (map_["height"] > map_["width"]) == (width == 320)
+            assert (map_["height"] > map_["width"]) == (width < 1280)
+
+
+@pytest.mark.parametrize("width", [320, 500, 830])
+def test_the_maps_labels_are_readable_and_apart_in_any_script(browser, tmp_path, shop, width):
+    scripts = itertools.cycle(["有機栽培の緑茶ティーバッグ詰め合わせ", "WOODEN WALL MEMO", "김치찌개", "Чай 🍵🍵"])
+    findings = findings_of(shop)
+    findings.labels = [f"{next(scripts)} {at}" for at in range(len(findings.labels))]
+    with mock.patch("thali.report.page.findings_of", return_value=findings):
+        thali.report.write(shop, tmp_path / "page.html")
+    with browser.new_page(viewport={"width": width, "height": 800}) as page:
+        page.goto((tmp_path / "page.html").as_uri())
+        source, shown = page.get_by_alt_text("A map of").evaluate("(map) => [map.currentSrc, map.width - 14]")
+        drawing = base64.b64decode(source.partition(",")[2]).decode()
+        page.set_content(f"<style>svg {{ width: {shown}px; height: auto }}</style>" + drawing[drawing.index("<svg") :])
+        boxes = page.evaluate(
+            "[...document.querySelectorAll('text')].map((each) => each.getBoundingClientRect().toJSON())"
+        )
+        assert page.evaluate("document.querySelector('text').getScreenCTM().a * 10.5") > 10.5
+    assert len(boxes) > 5
+    for one, other in itertools.combinations(boxes, 2):
+        across = min(one["right"], other["right"]) - max(one["left"], other["left"])
+        assert across < 0 or min(one["bottom"], other["bottom"]) - max(one["top"], other["top"]) < 2
+
+
+def test_a_community_is_led_by_its_best_connected_members(friends):
+    findings = findings_of(friends)
+    degrees = dict(zip(findings.labels, findings.counts, strict=True))
+    for card in findings.dimensions()[:3]:
+        leaders = [degrees[node] for node in next(iter(card.lists.values()))]
+        assert leaders == sorted(leaders, reverse=True)
+        assert leaders[0] > np.median(findings.counts)

@@ -14,7 +14,7 @@ def signatures(text: Array, starts: Array) -> Array:
     """Return 256 bits for each line, with one set for each pair of neighbouring bytes in it, spaces aside."""
     bits = np.zeros((len(starts) - 1, 4), np.uint64)
     for line in range(len(bits)):
-        last = -1
+        last = np.int64(-1)
         for at in range(starts[line], starts[line + 1] - 1):
             if text[at] != _SPACE:
                 if last >= 0:

@@ -4,27 +4,35 @@ import importlib
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from thali.data.ids import Vocabulary
 from thali.data.pairs import Pairs
-from thali.errors import DataWarning, InputError, examples, option
+from thali.errors import DataWarning, InputError, counted, examples, option, shown, warn
 from thali.evaluation.metrics import Scores
 from thali.evaluation.splits import SplitPlan, split_rows
 from thali.numerics.arrays import Array, starts_of
 from thali.numerics.keys import pack
 from thali.numerics.rows import Rows
 from thali.numerics.streams import generator
+from thali.selection.rules import _column as column_named
 from thali.tasks import Task
 
 
 class Evaluation(ABC):
-    """Each task has a subclass, which the module of its name calls `EVALUATION`. Data is a reader's result."""
+    """Each task has a subclass, which the module of its name calls `EVALUATION`. Data is a reader's result.
 
-    headlines: ClassVar[tuple[str, ...]]  # the metrics to lead with, for lists of ten
+    Every model and baseline is measured on the same cases in the same order, so that their errors can be paired.
+    """
+
+    headlines: ClassVar[tuple[str, ...]]  # the metrics that decide the verdict; "ndcg@" stands for "ndcg@10"
     used = ""  # what is measured, once unusable rows are left out: "1,204 ratings by 310 users"
+    _n: int  # the length of lists
+    _items: Vocabulary  # of what is listed
+    _values: Array | None = None  # what each of those is worth
 
     @classmethod
     @abstractmethod
@@ -43,6 +51,11 @@ class Evaluation(ABC):
         return np.arange(len(data))
 
     @classmethod
+    def unseen(cls, model: Any, test: Any) -> Any:
+        """Leave the model's own rows out of a caller's test data, with a warning, where `of` does not do so."""
+        return test
+
+    @classmethod
     def reading_like(cls, train: Any = None, model: Any = None) -> dict[str, Any]:
         """Return the reader's options that more data must share with the training data, or with a fitted model's."""
         return {}
@@ -50,24 +63,61 @@ class Evaluation(ABC):
     @classmethod
     def score(cls, model: Any, test: Any) -> float:
         """Return one figure for a model on some data, where higher is better."""
-        return quietly_measured(cls.of(model, None, test, 10, generator(0)), model)[cls.headlines[0]].value
+        evaluation = cls.of(model, None, test, 10, generator(0))
+        with quietly():
+            return evaluation.measure(model)[evaluation.compared[0]].value
 
-    def check_held_out(self) -> None:  # noqa: B027
-        """Refuse the model's own training data, where `of` does not leave it out. The report calls this."""
+    @property
+    def compared(self) -> list[str]:
+        """The metrics for which differences are given."""
+        return [name + str(self._n) * name.endswith("@") for name in (*self.headlines, "value@")]
+
+    def count_value(self, model: Any, column: str | None) -> None:
+        """Also measure what the lists' hits are worth, by any column of a model's item table."""
+        if column is None:
+            return
+        found = column_named(self._items, model._table(), "value", column)
+        if found.kind != "number":
+            raise InputError(f"{option('value')} needs numbers, but {shown(found.label)} holds none.", argument="value")
+        if blank := int((found.cells.sizes == 0).sum()):
+            warn(f"The item table has no {shown(found.label)} for {counted(blank, 'item')}: valued at 0.")
+        self._values = np.append(found.numbers, 0)[found.codes]
 
     @abstractmethod
-    def measure(self, model: Any) -> Scores: ...
+    def measure(self, model: Any, **options: Any) -> Scores:
+        """Measure a model, whose lists follow the list `options`."""
+
+    def variants(self, model: Any) -> dict[str, Scores]:
+        """Measure a model as it would be if it were used in other ways."""
+        return {}
 
     @abstractmethod
     def baselines(self) -> Iterator[tuple[str, Scores]]: ...
 
     def measure_lists(self, lists: Pairs) -> Scores:
         """Measure someone else's lists, each of which comes best first."""
-        raise InputError(f"{option('lists')} holds a list for each user, which this task has not.", argument="lists")
+        problem = f"{option('lists')} holds one list for each user, which neither baskets nor a replay can use."
+        raise InputError(problem, argument="lists")
 
 
 def evaluation_of(task: Task) -> type[Evaluation]:
     return importlib.import_module(f"thali.evaluation.{task.name}").EVALUATION
+
+
+def quietly() -> AbstractContextManager[None]:
+    """Silence a model's warnings of unknown ids, which are counted as fallbacks."""
+    return warnings.catch_warnings(action="ignore", category=DataWarning)
+
+
+def require_known(model: Any, items: Vocabulary) -> None:
+    """Refuse test data on which every model and baseline would score 0."""
+    known, table = model._ids["items"], model._table()
+    if (items.positions_in(known) < 0).all() and (table is None or (items.positions_in(table.ids) < 0).all()):
+        raise InputError(
+            f"None of the held-out items ({examples(items)}) is one that the model knows ({examples(known)}). "
+            "Check that both come from the same column of ids.",
+            argument="test",
+        )
 
 
 def given_lists(lists: Pairs, subjects: Vocabulary, items: Vocabulary, n: int) -> Rows:
@@ -83,8 +133,3 @@ def given_lists(lists: Pairs, subjects: Vocabulary, items: Vocabulary, n: int) -
     rows = rows[np.argsort(owners[rows], kind="stable")]
     starts = starts_of(np.bincount(owners[rows], minlength=len(subjects)))
     return Rows(starts, items.encode(lists.items.ids)[lists.item[rows]]).head(n)
-
-
-def quietly_measured(evaluation: Evaluation, model: Any) -> Scores:
-    with warnings.catch_warnings(action="ignore", category=DataWarning):  # unknown ids are counted as fallbacks
-        return evaluation.measure(model)

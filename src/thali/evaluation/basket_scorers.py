@@ -8,34 +8,40 @@ import numpy as np
 from thali.baskets.base import SetModel
 from thali.baskets.record.flic import Flic
 from thali.baskets.record.sets import SetRecord
-from thali.numerics.arrays import Array
+from thali.numerics.arrays import Array, starts_of
 from thali.numerics.rows import Rows
 
 Scorer = Callable[[Rows], Array]
-_LONG_LIST = 200  # what lies beyond it adds under 0.005 to a reciprocal rank
+_LONG_LIST = 200
 _SHRINKAGE = 10  # baskets added to a cart item's own
 
 
-def scorer_of(model: SetModel, n: int) -> Scorer:
-    """Score by the model's record, unless a subclass makes its own lists. Then those are what is judged."""
+def scorer_of(model: SetModel, n: int, options: dict[str, Any]) -> Scorer:
+    """Score by the model's record, unless list options or a subclass make other lists. Then those are judged."""
     items, kind = model._record.items, type(model)
-    if kind.complete is SetModel.complete and kind.complete_many is SetModel.complete_many:
-        return model._record.distribution.gains
+    usual: Scorer = model._record.distribution.gains
+    if kind.complete is SetModel.complete and kind.complete_many is SetModel.complete_many and not options:
+        return usual
 
-    def listed(cart: Array, length: int) -> Array:
-        ids = items.decode(cart).to_list()
-        is_own = kind.complete is not SetModel.complete
-        frame = model.complete(ids, n=length) if is_own else model.complete_many([ids], n=length)
-        positions = items.encode(frame["item"].to_list())
-        return positions[positions >= 0]
+    def listed(carts: Rows, length: int) -> Rows:
+        ids = [items.decode(carts[row]).to_list() for row in range(len(carts))]
+        if kind.complete is SetModel.complete:
+            found = model.complete_many(ids, n=length, **options).sort("basket", maintain_order=True)
+            sizes = np.bincount(found["basket"], minlength=len(ids))
+            return Rows(starts_of(sizes), items.encode(found["item"]))
+        lists = [items.encode(model.complete(cart, n=length, **options)["item"]) for cart in ids]
+        return Rows(starts_of(np.array(list(map(len, lists)))), np.concatenate(lists))
 
     def score(carts: Rows) -> Array:
-        scores = np.full((len(carts), len(items)), -np.inf, np.float32)
-        for row in range(len(carts)):
-            # The list that a user would get comes first, since a longer one need not start with it.
-            order = list(dict.fromkeys([*listed(carts[row], n), *listed(carts[row], max(n, _LONG_LIST))]))
-            scores[row, order] = -np.arange(len(order))
-        return scores
+        scores = np.full((len(carts), len(items) + 1), -np.inf, np.float32)  # the last column takes unsold items
+        long = listed(carts, max(n, _LONG_LIST))
+        if len(cut_short := np.flatnonzero(long.sizes >= _LONG_LIST)):  # the rest follow in their usual order
+            rest = usual(carts.take(cut_short))
+            scores[cut_short, :-1] = rest - rest.max(axis=1, keepdims=True) - 2 * max(n, _LONG_LIST)
+        # The list that a user would get comes first, since a longer one need not start with it.
+        for lists, offset in (long, n), (listed(carts, n), 0):
+            scores[lists.owners(), lists.indices] = -offset - lists.places()
+        return np.ascontiguousarray(scores[:, :-1])
 
     return score
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from thali.baskets.record.carts import cut_carts
 from thali.data.containers import Baskets
 from thali.errors import InputError, counted
 from thali.evaluation import metrics
-from thali.evaluation.base import Evaluation
+from thali.evaluation.base import Evaluation, require_known
 from thali.evaluation.basket_scorers import Scorer, baseline_scorers, scorer_of
 from thali.evaluation.metrics import Estimate, Scores, mean
 from thali.evaluation.overlap import refuse_training_data
@@ -27,6 +27,7 @@ _FEWEST_CASES = 5_000
 _BLOCK_SCORES = 4_000_000
 _MOST_LIKELIHOODS, _FEWEST_LIKELIHOODS = 10_000, 100
 _MOST_LIKELIHOOD_SCORES = 100_000_000  # their entries times items, each of which a likelihood scores many times
+_UNRANKED = 1e300  # the rank of an item that is unknown, or in no list
 _SMALL_CARTS = {"mrr_1_item": 1, "mrr_3_items": 3}
 
 
@@ -45,6 +46,7 @@ class BasketEvaluation(Evaluation):
 
     @classmethod
     def of(cls, model: SetModel, train: Baskets | None, test: Baskets, n: int, rng: np.random.Generator) -> Self:
+        require_known(model, test.items)
         return cls(model, train, test, n, rng)
 
     @classmethod
@@ -56,6 +58,13 @@ class BasketEvaluation(Evaluation):
         entries = np.arange(len(data.entry_time))
         for train, test in time_splits(plan, data.entry_time):
             yield data._with_entries(np.isin(entries, train)), data._with_entries(np.isin(entries, test))
+
+    @classmethod
+    def unseen(cls, model: SetModel, test: Baskets) -> Baskets:
+        known = test.items.positions_in(model._ids["items"])[test.sets.indices]
+        counts = model._record.relations.counts
+        refuse_training_data(counts, np.bincount(known[known >= 0], minlength=len(counts)))
+        return test
 
     def __init__(self, model: SetModel, train: Baskets | None, test: Baskets, n: int, rng: np.random.Generator) -> None:
         self._record, self._train, self._n = model._record, train, n
@@ -82,13 +91,9 @@ class BasketEvaluation(Evaluation):
             carts, rests = cut_carts(sets.take(baskets), size, rng)
             self._small[name] = _Cases(baskets, rests.indices[rests.starts[:-1]], carts)
 
-    def check_held_out(self) -> None:
-        known = self._sets.indices[self._sets.indices >= 0]
-        refuse_training_data(self._counts, np.bincount(known, minlength=len(self._items)))
-
-    def measure(self, model: SetModel) -> Scores:
-        scores = self._completion(scorer_of(model, self._n))
-        if self._train is not None and len(self._whole):
+    def measure(self, model: SetModel, **options: Any) -> Scores:
+        scores = self._completion(scorer_of(model, self._n, options))
+        if self._train is not None and len(self._whole) and not options:
             scores["llri"] = self._llri(model.log_prob(Baskets(sets=self._whole, items=self._items)))
         return scores | {"fallbacks": Estimate(float((self._cases.hidden < 0).sum()))}
 
@@ -121,14 +126,17 @@ class BasketEvaluation(Evaluation):
     def _completion(self, score: Scorer) -> Scores:
         n, (baskets, hidden, _) = self._n, self._cases
         best, worst, lists = self._ranks(score, self._cases)
+        listed = metrics.chance_within(best, worst, n)
         scores = {
-            "accuracy": mean((hidden >= 0) * metrics.chance_within(best, worst, 1), baskets),
-            "mrr": mean((hidden >= 0) * 2 / (best + worst), baskets),
-            f"hits@{n}": mean((hidden >= 0) * metrics.chance_within(best, worst, n), baskets),
+            "accuracy": mean(metrics.chance_within(best, worst, 1), baskets),
+            "mrr": mean(2 / (best + worst), baskets),
+            f"hits@{n}": mean(listed, baskets),
         }
+        if self._values is not None:
+            scores[f"value@{n}"] = mean(listed * self._values[hidden], baskets)
         for name, cases in self._small.items():
             best, worst, _ = self._ranks(score, cases)
-            scores[name] = mean((cases.hidden >= 0) * 2 / (best + worst), cases.baskets)
+            scores[name] = mean(2 / (best + worst), cases.baskets)
         return scores | metrics.catalogue_metrics(lists, len(self._items), self._holders, n)
 
     def _ranks(self, score: Scorer, cases: _Cases) -> tuple[Array, Array, Rows]:
@@ -144,7 +152,9 @@ class BasketEvaluation(Evaluation):
             carts = carts.where(carts.indices >= 0)
             scores = score(carts)
             scores[carts.owners(), carts.indices] = -np.inf
-            best[block], worst[block] = metrics.rank_span(scores, cases.hidden[block])
+            hidden = cases.hidden[block]
+            is_ranked = (hidden >= 0) & (scores[np.arange(len(hidden)), hidden] > -np.inf)
+            best[block], worst[block] = np.where(is_ranked, metrics.rank_span(scores, hidden), _UNRANKED)
             lists.append(top_n(scores, self._n))
         return best, worst, Rows.stacked(lists)
 

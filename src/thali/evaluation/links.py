@@ -40,7 +40,7 @@ class LinkEvaluation(Evaluation):
     """Nodes with no training cell take no part: they are in the graph only because of a held-out link, which
     would give that link away. Their held-out cells are counted as fallbacks."""
 
-    headlines = ("auc", "mrr@10")
+    headlines = ("auc", "mrr@")
     _activity: Array | None = None  # of each node, at the end of dated training data
 
     @classmethod
@@ -83,7 +83,7 @@ class LinkEvaluation(Evaluation):
 
     def __init__(self, train: Links, test: Links, n: int, rng: np.random.Generator, may_be_seen: bool = False) -> None:
         self._train, self._n, self._rng = train, n, rng
-        self._offered, self._first = (train.targets, len(train.nodes)) if train.targets else (train.nodes, 0)
+        self._items, self._first = (train.targets, len(train.nodes)) if train.targets else (train.nodes, 0)
         inputs = GraphData.of(train, None, None, None, None)
         self._graph, self._known = inputs.graph(), inputs.known()
         self._warm = np.zeros(train.n_nodes, bool)
@@ -103,9 +103,7 @@ class LinkEvaluation(Evaluation):
         if (train.relations is None) != (test.relations is None):
             raise InputError("Only one of the training and the held-out data has a relation column.")
         source = test.nodes.positions_in(train.nodes)[test.source]
-        target = (test.targets or test.nodes).positions_in(self._offered)[
-            test.target - len(test.nodes) * test.bipartite
-        ]
+        target = (test.targets or test.nodes).positions_in(self._items)[test.target - len(test.nodes) * test.bipartite]
         relation = np.zeros(len(test), np.int32)
         if test.relations is not None and train.relations is not None and test.relation is not None:
             relation = test.relations.positions_in(train.relations)[test.relation]
@@ -157,23 +155,28 @@ class LinkEvaluation(Evaluation):
     def _predicted(self, model: LinkBase) -> Array:
         train, (source, target, relation) = self._train, self._cells
         relations = train.relations and train.relations.decode(relation)
-        return model.predict(train.nodes.decode(source), self._offered.decode(target - self._first), relations)
+        return model.predict(train.nodes.decode(source), self._items.decode(target - self._first), relations)
 
-    def measure(self, model: LinkBase) -> Scores:
+    def measure(self, model: LinkBase, **options: Any) -> Scores:
         train, scores = self._train, self._predicted(model)
-        candidates = self._offered.decode(np.flatnonzero(self._warm[self._first :]))
+        candidates = self._items.decode(np.flatnonzero(self._warm[self._first :]))
+        if options.get("candidates") is not None:
+            candidates = candidates.gather(
+                np.flatnonzero(np.isin(self._items.encode(candidates), self._items.encode(options["candidates"])))
+            )
+        options = options | {"n": self._n, "side": "source", "candidates": candidates}
         found = []
         for kind, nodes in self._by_relation():
             relation = None if train.relations is None else train.relations.ids[kind]
             asked = train.nodes.decode(nodes)
-            lists = model.suggest(asked, n=self._n, relation=relation, side="source", candidates=candidates)
+            lists = model.suggest(asked, relation=relation, **options)
             sizes = np.bincount(train.nodes.encode(lists["source"]), minlength=len(train.nodes))[nodes]
-            partners = self._offered.encode(lists["target"]) + self._first
+            partners = self._items.encode(lists["target"]) + self._first
             found.append(Rows(starts_of(sizes), partners))
         return self._scores(scores, Rows.stacked(found)) | {"fallbacks": Estimate(float(self._fallbacks))}
 
     def measure_lists(self, lists: Pairs) -> Scores:
-        found = given_lists(lists, self._train.nodes, self._offered, self._n).take(self._queries[1])
+        found = given_lists(lists, self._train.nodes, self._items, self._n).take(self._queries[1])
         return self._list_scores(Rows(found.starts, np.where(found.indices < 0, -1, found.indices + self._first)))
 
     def baselines(self) -> Iterator[tuple[str, Scores]]:
@@ -224,9 +227,10 @@ class LinkEvaluation(Evaluation):
         return scores | self._list_scores(lists)
 
     def _list_scores(self, lists: Rows) -> Scores:
-        ranked = metrics.list_metrics(lists, self._relevant, self._n)
-        scores = {name: ranked[name] for name in ranked if name.startswith(("hits", "mrr"))}
-        return scores | metrics.catalogue_metrics(lists, len(self._offered), self._graph.neighbours, self._n)
+        values = None if self._values is None else np.pad(self._values, (self._first, 0))
+        ranked = metrics.list_metrics(lists, self._relevant, self._n, values)
+        scores = {name: ranked[name] for name in ranked if name.startswith(("hits", "mrr", "value"))}
+        return scores | metrics.catalogue_metrics(lists, len(self._items), self._graph.neighbours, self._n)
 
 
 EVALUATION = LinkEvaluation

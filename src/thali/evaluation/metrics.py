@@ -7,6 +7,7 @@ import numpy as np
 from thali.numerics.arrays import Array
 from thali.numerics.rows import Rows
 
+FEWEST_GROUPS = 30  # with fewer, a standard error is itself too uncertain to judge a lead by
 _RESAMPLES = 50
 _LISTS_FOR_VARIETY = 500
 _BINS = 10
@@ -15,6 +16,11 @@ _BINS = 10
 class Estimate(NamedTuple):
     value: float
     standard_error: float | None = None
+    deviations: Array | None = None  # each independent group's part in the error, which is their norm
+
+    @classmethod
+    def of(cls, value: float, deviations: Array | None) -> "Estimate":
+        return cls(float(value), None if deviations is None else float(np.linalg.norm(deviations)), deviations)
 
 
 Scores: TypeAlias = dict[str, Estimate]
@@ -27,13 +33,19 @@ def mean(values: Array, groups: Array | None = None) -> Estimate:
     if groups is not None:
         deviations = np.bincount(np.unique(groups, return_inverse=True)[1], deviations)
     count = len(deviations)
-    error = np.sqrt((deviations**2).sum() * count / (count - 1)) / len(values) if count > 1 else None
-    return Estimate(float(values.mean()), None if error is None else float(error))
+    return Estimate.of(values.mean(), deviations * np.sqrt(count / (count - 1)) / len(values) if count > 1 else None)
+
+
+def difference(first: Estimate, second: Estimate) -> Estimate:
+    """Subtract two estimates from the same cases, with the paired error. Too few groups give no error at all."""
+    if first.deviations is None or second.deviations is None or len(first.deviations) < FEWEST_GROUPS:
+        return Estimate(first.value - second.value)
+    return Estimate.of(first.value - second.value, first.deviations - second.deviations)
 
 
 def rmse(errors: Array, groups: Array | None = None) -> Estimate:
-    square, error = mean(errors**2, groups)
-    return Estimate(square**0.5, error and error / (2 * square**0.5))
+    square, _, deviations = mean(errors**2, groups)
+    return Estimate.of(square**0.5, None if deviations is None else deviations / (2 * square**0.5 or 1))
 
 
 def nmae(errors: Array, levels: Array, groups: Array | None = None) -> Estimate:
@@ -70,9 +82,9 @@ def auc(scores: Array, positive: Array) -> Estimate:
         others = np.sort(others)
         return (np.searchsorted(others, these, "left") + np.searchsorted(others, these, "right")) / (2 * len(others))
 
-    value, first = mean(shares_below(scores[positive], scores[~positive]))
-    _, second = mean(shares_below(scores[~positive], scores[positive]))
-    return Estimate(value, None if first is None or second is None else float(np.hypot(first, second)))
+    value, _, first = mean(shares_below(scores[positive], scores[~positive]))
+    _, _, second = mean(shares_below(scores[~positive], scores[positive]))
+    return Estimate.of(value, None if first is None or second is None else np.append(first, -second))
 
 
 def average_precision(scores: Array, positive: Array, rng: np.random.Generator) -> Estimate:
@@ -98,8 +110,10 @@ def chance_within(best: Array, worst: Array, n: int) -> Array:
     return np.clip((n - best + 1) / (worst - best + 1), 0, 1)
 
 
-def list_metrics(lists: Rows, relevant: Rows, n: int) -> Scores:
-    """Score each list of at most n entries against its non-empty row of relevant ones."""
+def list_metrics(
+    lists: Rows, relevant: Rows, n: int, values: Array | None = None, groups: Array | None = None
+) -> Scores:
+    """Score each list of at most n entries against its non-empty row of relevant ones, and add up its hits' values."""
     owners, places = lists.owners(), lists.places() + 1
     hit = np.isin(lists.keys(), relevant.keys())
     hit &= lists.indices >= 0
@@ -109,7 +123,10 @@ def list_metrics(lists: Rows, relevant: Rows, n: int) -> Scores:
     reciprocal = np.zeros(len(lists))
     np.maximum.at(reciprocal, owners[hit], 1 / places[hit])
     cases = {"precision": hits / n, "recall": hits / relevant.sizes, "ndcg": gain / ideal, "hits": hits > 0}
-    return {f"{name}@{n}": mean(values) for name, values in (cases | {"mrr": reciprocal}).items()}
+    cases["mrr"] = reciprocal
+    if values is not None:
+        cases["value"] = np.bincount(owners[hit], values[lists.indices[hit]], len(lists))
+    return {f"{name}@{n}": mean(figures, groups) for name, figures in cases.items()}
 
 
 def catalogue_metrics(lists: Rows, n_items: int, holders: Rows | None, n: int) -> Scores:

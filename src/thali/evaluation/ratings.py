@@ -10,7 +10,7 @@ from thali.data.containers import Ratings
 from thali.data.pairs import Pairs
 from thali.errors import DataWarning, InputError, counted, warn
 from thali.evaluation import metrics
-from thali.evaluation.base import Evaluation, given_lists
+from thali.evaluation.base import Evaluation, given_lists, require_known
 from thali.evaluation.metrics import Estimate, Scores, mean
 from thali.numerics.arrays import Array, starts_of
 from thali.numerics.keys import pack
@@ -27,10 +27,11 @@ _SHRINKAGE = 5.0  # a user's or item's average counts the overall one as this ma
 class RatingEvaluation(Evaluation):
     """`scale` is any fitted model's: it gives the levels, and the one from which a rating counts as liking."""
 
-    headlines = ("rmse", "ndcg@10")
+    headlines = ("rmse", "ndcg@")
 
     @classmethod
     def of(cls, model: RatingBase, train: Ratings | None, test: Ratings, n: int, rng: np.random.Generator) -> Self:
+        require_known(model, test.items)
         record = model._record
         if train is None:
             rows, given = record.histories, record.scale.levels[record.histories.data]
@@ -69,12 +70,12 @@ class RatingEvaluation(Evaluation):
         chances = model.predict_proba(self._users.decode(self._user), self._items.decode(self._item))
         return chances[:, self._scale.liked :].sum(axis=1), self._liked
 
-    def measure(self, model: RatingBase) -> Scores:
+    def measure(self, model: RatingBase, **options: Any) -> Scores:
         users, items = self._users.decode(self._user), self._items.decode(self._item)
         scores = self._errors(model.predict(users, items), model.predict_level(users, items))
         scores["calibration"] = metrics.calibration_error(*self.liking(model), self._user)
         if len(self._asked):
-            lists = model.recommend(self._users.decode(self._asked), n=self._n)
+            lists = model.recommend(self._users.decode(self._asked), n=self._n, unknown="fallback", **options)
             sizes = np.bincount(self._users.encode(lists["user"]), minlength=len(self._users))[self._asked]
             scores |= self._lists(Rows(starts_of(sizes), self._items.encode(lists["item"])))
         unknown = (self._user >= len(self._train.users)) | (self._item >= len(self._train.items))
@@ -119,8 +120,8 @@ class RatingEvaluation(Evaluation):
         }
 
     def _lists(self, lists: Rows) -> Scores:
-        scores = metrics.list_metrics(lists, self._relevant, self._n)
-        wanted = {name: scores[name] for name in scores if name.startswith(("precision", "recall", "ndcg"))}
+        scores = metrics.list_metrics(lists, self._relevant, self._n, self._values)
+        wanted = {name: scores[name] for name in scores if name.startswith(("precision", "recall", "ndcg", "value"))}
         return wanted | metrics.catalogue_metrics(lists, len(self._train.items), self._holders, self._n)
 
 

@@ -6,19 +6,26 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from thali.data.containers import as_part_of
-from thali.data.ids import as_list
+from thali.data.ids import as_list, is_one
 from thali.data.pairs import read_subjects_and_items
-from thali.errors import InputError, option, shown
-from thali.evaluation.base import evaluation_of, quietly_measured
-from thali.evaluation.metrics import Estimate, Scores, mean
+from thali.errors import InputError, option, shown, warn
+from thali.evaluation import _interim  # noqa: F401
+from thali.evaluation.base import Evaluation, evaluation_of
+from thali.evaluation.metrics import Estimate, Scores
+from thali.evaluation.replay import Replay
+from thali.evaluation.results import as_table, model_scores, with_baselines
+from thali.evaluation.slates import cut_impressions
 from thali.evaluation.splits import Split, SplitPlan
+from thali.evaluation.verdict import TOO_LITTLE, against_baselines, fitted_models, verdict
 from thali.model.settings import check_value
 from thali.numerics.streams import generator
+from thali.selection.options import BatchArguments
 from thali.tasks import task_of, task_of_data
+
+_LIST_OPTIONS = {*BatchArguments.__annotations__, "cooldown", "explore"} - {"n"}
 
 
 def split(
@@ -47,10 +54,14 @@ def evaluate(
     test_size: float = 0.2,
     cutoff: Any = None,
     horizon: Any = None,
+    step: Any = None,
+    impressions: Any = None,
     lists: Mapping[str, Any] | None = None,
+    value: str | None = None,
     n: int = 10,
     random_state: int = 0,
     fit_options: Mapping[str, Any] | None = None,
+    **options: Any,
 ) -> pl.DataFrame:
     """Fit copies of the models, and simple baselines, and measure them: model, metric, value, standard_error.
 
@@ -58,43 +69,82 @@ def evaluate(
     `data` if `test` is given. Otherwise part of it is held out: `test_size` of it at random, or the latest with
     `split="time"`, or each user's last basket with `"last"`. Events are split forward by default, and other data at
     random. A `cutoff` ("2026-01-31") holds out what comes from then on, for the length of `horizon` ("28d"). With more
-    `folds`, values are means over the folds.
+    `folds`, values are means over the folds. `split="replay"` updates an event model through the held-out part, a
+    `step` of so many events or so long ("10min") at a time.
 
-    `lists` maps names to tables of your own lists (user, item, best first), to be measured too. `n` is the length of
-    lists, and `fit_options` (side tables) go to every fit. docs/evaluation.md defines the metrics.
+    A metric such as "ndcg@10 vs trending" is a difference, with its paired error. `lists` maps names to tables of your
+    own lists (user, item, best first), to be measured too. `impressions` are cut in time like the log: the earlier
+    train, and the later are ranked. `fit_options` (side tables) go to every fit. `n` is the length of lists, and other
+    keywords are list options, such as `boost`; each model is then measured without them too. `value` names a column of
+    the item table, and adds what a list's hits are worth, which is no causal lift. docs/evaluation.md has the metrics.
     """
     named, plan = _named(models), SplitPlan(split, folds, test_size, cutoff, horizon)
-    first = next(iter(named.values()))
+    first, fit_options = next(iter(named.values())), dict(fit_options or {})
+    if impressions is not None:
+        fit_options["impressions"] = impressions
     check_value("n", n, int, least=1)
     check_value("random_state", random_state, int, least=0)
-    if test is not None and (folds > 1 or plan.split not in (None, "random")):
-        raise InputError("A test set takes the place of a split. Give either test, or folds and split.")
-    for name in fit_options or {}:
-        if name not in inspect.signature(first.fit).parameters:
-            raise InputError(f"fit_options has {shown(name)}, which is not an argument of these models' fit.")
+    _check_arguments(first, plan, test, step, fit_options)
+    options = list_options(first, options)
     if not isinstance(lists, Mapping | None):
         raise InputError(f"{option('lists')} must map names to tables, as in {{'ours': table}}.", argument="lists")
     given = {str(name): read_subjects_and_items(table, "lists") for name, table in (lists or {}).items()}
-    task, rng = task_of(first), generator(random_state)
+    task, impressions = task_of(first), fit_options.pop("impressions", None)
     data = task.read(data)
-    parts = evaluation_of(task).parts(data, plan, rng) if test is None else [(data, read_like(data, test))]
-    results: list[dict[str, Scores]] = []
-    for train, held_out in parts:
+    kind: type[Evaluation] = Replay if split == "replay" else evaluation_of(task)
+
+    def fold(train: Any, held_out: Any) -> dict[str, Scores]:
+        extras = {} if step is None else {"step": step}
+        if impressions is not None:
+            fit_options["impressions"], extras["impressions"] = cut_impressions(impressions, train, held_out)
         scores, evaluation = {}, None
         for name, model in named.items():
             start = time.perf_counter()
-            fitted = replace(model).fit(train, **(fit_options or {}))
+            fitted = replace(model).fit(train, **fit_options)
             seconds = Estimate(time.perf_counter() - start)
-            evaluation = evaluation or evaluation_of(task).of(fitted, train, held_out, n, rng)
-            scores[name] = quietly_measured(evaluation, fitted) | {"fit_seconds": seconds}
+            if evaluation is None:
+                held_out = held_out if test is None else evaluation_of(task).unseen(fitted, held_out)
+                evaluation = kind.of(fitted, train, held_out, n, generator(random_state), **extras)
+                evaluation.count_value(fitted, value)
+            scores[name] = model_scores(evaluation, name, fitted, options)
+            scores[name][name]["fit_seconds"] = seconds
         assert evaluation is not None
-        scores |= {
-            name + " (lists)" * (name in scores): evaluation.measure_lists(pairs) for name, pairs in given.items()
-        }
-        results.append(
-            scores | {name + " (baseline)" * (name in scores): found for name, found in evaluation.baselines()}
-        )
-    return as_table(results)
+        return with_baselines(evaluation, scores, given)
+
+    if test is None:
+        results = as_table(fold(*part) for part in evaluation_of(task).parts(data, plan, generator(random_state)))
+    else:
+        results = as_table([fold(data, read_like(data, test))])
+    if any(verdict(against_baselines(results, name)) == TOO_LITTLE for name in fitted_models(results)):
+        warn(TOO_LITTLE)
+    return results
+
+
+def list_options(model: Any, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Refuse a keyword that is no option of this model's lists, and drop those that are left at their defaults."""
+    task = task_of(model)
+    parameters = inspect.signature(getattr(task.model_class(task.models[0]), task.main_query)).parameters
+    if unknown := options.keys() - (_LIST_OPTIONS & parameters.keys()):
+        raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
+    usual = [name for name, given in options.items() if is_one(given) and given == parameters[name].default]
+    return {name: given for name, given in options.items() if given is not None and name not in usual}
+
+
+def _check_arguments(model: Any, plan: SplitPlan, test: Any, step: Any, fit_options: Mapping[str, Any]) -> None:
+    if test is not None and (plan.folds > 1 or plan.split in ("time", "last") or plan.cutoff or plan.horizon):
+        raise InputError("A test set takes the place of a split. Give either test, or folds and split.")
+    if step is not None and plan.split != "replay":
+        raise InputError(f"{option('step')} is for {option('split', 'replay')}.", argument="step")
+    if plan.split == "replay" and not has_stream(model):
+        raise InputError(f"{option('split', 'replay')} is for events.", argument="split")
+    for name in fit_options:
+        if name not in inspect.signature(model.fit).parameters:
+            raise InputError(f"{shown(name)} is not an argument of these models' fit, so fit_options cannot have it.")
+
+
+def has_stream(model: Any) -> bool:
+    """Tell whether a model keeps a log of events, which a replay can carry on."""
+    return hasattr(model, "_events")
 
 
 def score(model: Any, data: Any) -> float:
@@ -106,29 +156,6 @@ def read_like(data: Any, more: Any, **options: Any) -> Any:
     """Read more data as a reader's result was read, but for any `options`."""
     task = task_of_data(data)
     return task.read(more, **data.reading.again() | options | evaluation_of(task).reading_like(data))
-
-
-def as_table(folds: list[dict[str, Scores]]) -> pl.DataFrame:
-    estimates: dict[tuple[str, str], list[Estimate]] = {}
-    for fold in folds:
-        for model, scores in fold.items():
-            for metric, estimate in scores.items():
-                estimates.setdefault((model, metric), []).append(estimate)
-    rows = [
-        (*key, *(found[0] if len(found) == 1 else mean(np.array([value for value, _ in found]))))
-        for key, found in estimates.items()
-    ]
-    schema = {"model": pl.String, "metric": pl.String, "value": pl.Float64, "standard_error": pl.Float64}
-    return pl.DataFrame(rows, schema, orient="row")
-
-
-def side_by_side(results: pl.DataFrame) -> pl.DataFrame:
-    """Turn results into text for a person: a row for each metric, and a column for each model."""
-    cells = [
-        (f"{value:,.0f}" if metric == "fallbacks" else f"{value:.4f}") + (f" ± {error:.2g}" if error else "")
-        for _, metric, value, error in results.iter_rows()
-    ]
-    return results.with_columns(cell=pl.Series(cells)).pivot("model", index="metric", values="cell").fill_null("")
 
 
 def _named(models: Any) -> dict[str, Any]:

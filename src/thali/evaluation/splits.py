@@ -18,7 +18,7 @@ from thali.errors import InputError, counted, option, shown, warn
 from thali.model.settings import check_value
 from thali.numerics.arrays import Array
 
-Split: TypeAlias = Literal["random", "time", "last"]
+Split: TypeAlias = Literal["random", "time", "last", "replay"]
 Folds: TypeAlias = Iterator[tuple[Array, Array]]
 
 _SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}  # "m" could be minutes or months
@@ -41,19 +41,17 @@ class SplitPlan:
         check_value("test_size", self.test_size, float, above=0, most=0.99)
         if self.cutoff is not None or self.horizon is not None:
             name = "horizon" if self.cutoff is None else "cutoff"
-            if self.split not in (None, "time"):
+            if self.split not in (None, "time", "replay"):
                 raise InputError(
                     f"{option(name)} splits by time, so leave out {option('split', self.split)}.", argument=name
                 )
-            object.__setattr__(self, "split", "time")
+            object.__setattr__(self, "split", self.split or "time")
 
 
 def split_rows(plan: SplitPlan, time: pl.Series | None, groups: Array, rng: np.random.Generator) -> Folds:
     """Yield each fold's training rows and test rows. No group, as `groups` numbers the rows from 0, is in both."""
-    if plan.split == "last":
-        raise InputError(
-            f"{option('split', 'last')} holds out each user's last basket, so it is for events.", argument="split"
-        )
+    if plan.split in ("last", "replay"):
+        raise InputError(f"{option('split', plan.split)} is for events.", argument="split")
     if plan.split != "time":
         yield from random_splits(groups, plan.folds, plan.test_size, rng)
         return
@@ -94,7 +92,7 @@ def _cuts(plan: SplitPlan, moments: Array, time: pl.Series) -> Array:
     """Return where each period starts, and where the last one ends, given the rows' times in order."""
     start = None if plan.cutoff is None else _cutoff(plan.cutoff, time)
     if plan.horizon is not None:
-        span = _horizon(plan.horizon, time)
+        span = span_of("horizon", plan.horizon, time)
         if start is None:  # the periods end with the data
             return np.nextafter(moments[-1] - span * np.arange(plan.folds, -1, -1), np.inf)
         return start + span * np.arange(plan.folds + 1)
@@ -128,7 +126,8 @@ def _cutoff(cutoff: Any, time: pl.Series) -> float:
     return float(as_numbers(given)[0]) * unit
 
 
-def _horizon(horizon: Any, time: pl.Series) -> float:
+def span_of(name: str, horizon: Any, time: pl.Series) -> float:
+    """Return the length of an argument such as "28d", in the unit of the times."""
     span, text = 0.0, str(horizon).strip().lower()
     if isinstance(horizon, datetime.timedelta):
         span = horizon.total_seconds() * (_second(time) or 0)
@@ -138,5 +137,5 @@ def _horizon(horizon: Any, time: pl.Series) -> float:
         span = float(horizon)
     if not 0 < span < np.inf:
         wanted = "a span such as '28d', '4w' or '12h'" if _second(time) else "a number above 0, like the times"
-        raise InputError(f"horizon must be {wanted}, but got {shown(horizon)}.", argument="horizon")
+        raise InputError(f"{name} must be {wanted}, but got {shown(horizon)}.", argument=name)
     return span

@@ -1,107 +1,126 @@
-"""A model beside simple baselines on held-out data, and what that comes to in words."""
+"""A fitted model beside the baselines on held-out data: the table that `evaluate` would give, laid out for the page."""
 
-import math
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, NamedTuple
 
-from thali.errors import collect_notes, stored
-from thali.evaluation.base import Evaluation, evaluation_of, quietly_measured
-from thali.evaluation.metrics import Estimate
-from thali.model.base import Model
+import polars as pl
+
+from thali.errors import NoDataError, Note, collect_notes, stored
+from thali.evaluation.base import Evaluation, evaluation_of
+from thali.evaluation.replay import NEVER_UPDATED, Replay, can_replay
+from thali.evaluation.results import NO_OPTIONS, VERSUS, as_table, model_scores, with_baselines, written
+from thali.evaluation.runs import has_stream
+from thali.evaluation.slates import cut_impressions
+from thali.evaluation.verdict import Match, against_baselines, fitted_models, matches, verdict
 from thali.numerics.streams import generator
 from thali.report.glossary import BASELINES, Metric, metric_named
 from thali.tasks import task_of
 
-Outcome = Literal["ahead", "level", "behind"]
-_CLEAR = 2  # standard errors of a difference
+
+class Bar(NamedTuple):
+    name: str
+    text: str
+    share: float  # of the longest
+    is_model: bool
 
 
-@dataclass(frozen=True)
-class Contest:
+class Contest(NamedTuple):
     """One metric's figures: the model's first, and then the baselines'."""
 
     name: str
-    figures: dict[str, Estimate]
-
-    @property
-    def metric(self) -> Metric:
-        return metric_named(self.name)
-
-    @property
-    def own(self) -> Estimate:
-        return next(iter(self.figures.values()))
-
-    @property
-    def best_baseline(self) -> str | None:
-        return max([*self.figures][1:], key=lambda name: self._merit(self.figures[name]), default=None)
-
-    @property
-    def outcome(self) -> Outcome | None:
-        """How the model stands to the best baseline. Their errors are taken as independent, which is cautious."""
-        if self.best_baseline is None:
-            return None
-        errors = self.own.standard_error, self.figures[self.best_baseline].standard_error
-        if None in errors or abs(self.lead) <= _CLEAR * math.hypot(*filter(None, errors)):
-            return "level"
-        return "ahead" if self.lead > 0 else "behind"
-
-    @property
-    def lead(self) -> float:
-        own, *others = map(self._merit, self.figures.values())
-        return own - max(others)
-
-    def _merit(self, figure: Estimate) -> float:
-        return {"higher": figure.value, "lower": -figure.value, "nearer 1": -abs(figure.value - 1)}[self.metric.best]
+    metric: Metric
+    bars: list[Bar]
 
 
 @dataclass(frozen=True)
 class Comparison:
     evaluation: Evaluation
-    contests: list[Contest]
-    notes: list[str]  # on held-out rows that were left out
-
-    @classmethod
-    def of(cls, model: Model[Any], test: Any) -> Self:
-        with collect_notes() as notes:
-            evaluation = evaluation_of(task_of(model)).of(model, None, test, 10, generator(0))
-        evaluation.check_held_out()
-        own = quietly_measured(evaluation, model)
-        entrants = {type(model).__name__: own, **dict(evaluation.baselines())}
-        contests = [
-            Contest(metric, {name: scores[metric] for name, scores in entrants.items() if metric in scores})
-            for metric in own
-        ]
-        return cls(evaluation, contests, list(map(stored, notes)))
+    results: pl.DataFrame
+    model: str
+    notes: list[Note]  # on held-out rows that were left out
 
     @cached_property
-    def headlines(self) -> list[Contest]:
-        """The contests that decide the verdict."""
-        return [
-            each for name in self.evaluation.headlines for each in self.contests if each.name == name and each.outcome
-        ]
+    def plain(self) -> str:
+        """The name of the model's figures with no list options."""
+        return self.model + NO_OPTIONS * (self.model + NO_OPTIONS in self.results["model"])
 
-    @property
-    def others(self) -> list[Contest]:
-        return [each for each in self.contests if each not in self.headlines]
-
-    @property
-    def baselines(self) -> dict[str, str]:
-        return {name: BASELINES.get(name, "") for each in self.contests for name in [*each.figures][1:]}
+    @cached_property
+    def deciding(self) -> list[Match]:
+        return against_baselines(self.results, self.plain)
 
     @property
     def verdict(self) -> str:
-        outcomes = {each.outcome for each in self.headlines}
-        if outcomes == {"ahead"}:
-            return "The model beats the simple baselines."
-        if outcomes == {"behind"}:
-            return "The model does worse than a simple baseline."
-        if outcomes == {"ahead", "level"}:
-            return "The model beats the simple baselines in part, and the rest is too close to call."
-        if "ahead" in outcomes:
-            return "The result is mixed: the model beats the simple baselines in part, and loses to one elsewhere."
-        if "behind" in outcomes:
-            return "The model does not beat the simple baselines, and in part does worse."
-        if outcomes and all(each.lead > 0 for each in self.headlines):
-            return "The model scores better than the simple baselines, but by too little to be sure on this much data."
-        return "This data does not show that the model beats the simple baselines."
+        return verdict(self.deciding)
+
+    @property
+    def accuracy(self) -> list[Match]:
+        return [match for match in self.deciding if not match.is_money]
+
+    @property
+    def money(self) -> list[Match]:
+        return [match for match in self.deciding if match.is_money]
+
+    @property
+    def of_options(self) -> list[Match]:
+        return [match for match in matches(self.results, self.model) if match.other == self.plain]
+
+    @property
+    def of_updates(self) -> list[Match]:
+        return [match for match in matches(self.results, self.plain) if match.other.endswith(NEVER_UPDATED)]
+
+    def contests(self, compared: list[Match]) -> list[Contest]:
+        return [self._contest(match.metric) for match in compared]
+
+    @property
+    def other_contests(self) -> list[Contest]:
+        shown = {match.metric for match in self.deciding}
+        metrics = self.results.filter(model=self.plain)["metric"]
+        return [self._contest(metric) for metric in metrics if metric not in shown and VERSUS not in metric]
+
+    @property
+    def baselines(self) -> dict[str, str]:
+        return {name: BASELINES[name] for name in self.results["model"] if name in BASELINES}
+
+    @property
+    def left_out(self) -> str:
+        return " ".join(map(stored, self.notes))
+
+    def _contest(self, metric: str) -> Contest:
+        rows, models = self.results.filter(metric=metric).rows(), fitted_models(self.results)
+        longest = max(value for _, _, value, _ in rows)
+        names = {self.model: f"{self.model}, with the options"} if self.plain != self.model else {}
+        bars = [
+            Bar(
+                names.get(name, name),
+                written(metric, value, error),
+                value / longest if value > 0 else 0,
+                name in models,
+            )
+            for name, _, value, error in rows
+        ]
+        return Contest(metric, metric_named(metric), bars)
+
+
+def comparisons(
+    model: Any, test: Any, impressions: Any, value: str | None, n: int, options: Mapping[str, Any]
+) -> tuple[Comparison, Comparison | None]:
+    """Compare the model as it is and, if the test data carries on its log in time, in a replay."""
+    name, task = type(model).__name__, evaluation_of(task_of(model))
+    with collect_notes() as notes:
+        test = task.unseen(model, model._read(test))
+        extras = {} if impressions is None else {"impressions": cut_impressions(impressions, model._events(), test)[1]}
+        evaluation = task.of(model, None, test, n, generator(0), **extras)
+        evaluation.count_value(model, value)
+
+    def compared(evaluation: Evaluation, options: Mapping[str, Any], notes: list[Note]) -> Comparison:
+        scores = with_baselines(evaluation, {name: model_scores(evaluation, name, model, options)}, {})
+        return Comparison(evaluation, as_table([scores]), name, notes)
+
+    replay = None
+    if has_stream(model) and can_replay(model._events(), test):
+        with suppress(NoDataError):
+            replay = Replay.of(model, None, test, n, generator(0), **extras)
+    return compared(evaluation, options, notes), None if replay is None else compared(replay, {}, [])

@@ -17,6 +17,8 @@ _REPEATS, _NEW = (
     "Only for items that they have had before. ",
     "Only for items that are new to them, at any later time. ",
 )
+_STRANGERS = "For the first visit of someone whom the model has never seen. "
+_SLATES = "A list that someone was really shown is put in order. "
 _SMALL_CART = "The rank of the missing item, when the cart holds only {} of the basket's items, as early in a visit."
 
 # By name, without the length of the lists: "mrr@" stands for "mrr@10".
@@ -58,6 +60,16 @@ _METRICS = {
     "repeat_recall@": Metric("Share of repeats found", _REPEATS + _RECALL),
     "new_ndcg@": Metric("Quality of the list of new items", _NEW + _NDCG),
     "new_recall@": Metric("Share of new items found", _NEW + _RECALL),
+    "stranger_ndcg@": Metric("Quality of a stranger's list", _STRANGERS + _NDCG),
+    "stranger_recall@": Metric("Share of a stranger's choices found", _STRANGERS + _RECALL),
+    "slate_mrr": Metric(
+        "Rank of the click", _SLATES + "It scores 1 if a clicked item comes first, ½ if second, and so on."
+    ),
+    "slate_ndcg": Metric("Quality of the order", _SLATES + "It scores 1 if all that was clicked comes first."),
+    "value@": Metric(
+        "Value of a list's hits", "What the listed items that were then chosen are worth, for the average list."
+    ),
+    "half_life": Metric("Half-life", "After how many events a fading count has halved, as chosen on earlier data."),
     "expected/hits": Metric(
         "Promised beside delivered",
         "The hits that the lists' probabilities promise, over the hits that they got. Above 1, they promise too much.",
@@ -80,9 +92,10 @@ BASELINES = {
     "bought together": "adds up, over the cart, the share of each item's baskets that another item has",
     "mean": "predicts the average of all ratings",
     "user and item means": "adjusts that average for how generous the user is and how well liked the item is",
-    "best sellers": "offers everyone what has been taken most",
-    "trending": "offers everyone what has been taken most lately",
-    "your usual": "offers each person what they have taken most lately, and then what is trending",
+    "best sellers": "offers everyone what has been chosen most",
+    "trending": "offers everyone what has been chosen most lately",
+    "your usual": "offers each person what they have chosen most lately, and then what is trending",
+    "fading counts": "offers what is being chosen right now, and what has lately followed the person's last item",
     "common neighbours": "counts the neighbours that two nodes share",
     "Adamic-Adar": "counts shared neighbours, the well-linked ones for a little less",
     "resource allocation": "counts shared neighbours, the well-linked ones for much less",

@@ -1,15 +1,17 @@
 """The report's plots. Each returns a Matplotlib figure, and leaves pyplot's state alone."""
 
-import warnings
+import textwrap
+import unicodedata
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import numpy as np
 import polars as pl
 
-from thali.errors import DataWarning, InputError, examples, import_extra, shown
-from thali.evaluation.base import evaluation_of
+from thali.errors import InputError, examples, import_extra, shown
+from thali.evaluation.base import evaluation_of, quietly
 from thali.evaluation.metrics import reliability
+from thali.evaluation.verdict import fitted_models
 from thali.model.base import Model
 from thali.numerics.arrays import Array
 from thali.numerics.streams import generator
@@ -35,7 +37,8 @@ _COLOURS = (
     "#7a8450",
     "#8d6e63",
 )
-_MAPPED, _MOST_LABELS, _LABEL_LENGTH = 400, 60, 28
+_MAPPED, _MOST_LABELS, _LABEL_EMS = 400, 60, 14
+_FONT, _SMALL_WIDTH = 10.5, 3.45  # points; inches, at which a plot is readable on a phone
 
 
 def _figure(width: float, height: float, rows: int = 1) -> tuple["Figure", Any]:
@@ -46,19 +49,27 @@ def _figure(width: float, height: float, rows: int = 1) -> tuple["Figure", Any]:
     return figure, axes
 
 
+def _ems(letter: str) -> float:
+    """Bound a letter's width. The browser draws it, in a font that Matplotlib may lack."""
+    if unicodedata.east_asian_width(letter) in "WF":
+        return 1.25 if unicodedata.category(letter) == "So" else 1.02  # an emoji is wider still
+    return 0.98 if letter in "MWmw@%" else 0.4 if letter in " .,'Iijlt" else 0.76 if letter.isupper() else 0.64
+
+
 def _short(label: str) -> str:
     label = "".join(letter if letter.isprintable() else " " for letter in label)
-    return label if len(label) <= _LABEL_LENGTH else label[: _LABEL_LENGTH - 1] + "\u2026"
+    fitting = int(np.searchsorted(np.cumsum(list(map(_ems, label))), _LABEL_EMS))
+    return label if len(label) <= fitting + 1 else label[:fitting] + "\u2026"
 
 
 def plot_progress(model: Model[Any]) -> "Figure":
     """Plot each measure that the fit followed."""
     if not (traces := model._account.traces):
         raise InputError(f"This {type(model).__name__} was fitted in one step, so it has no progress to plot.")
-    figure, axes = _figure(5, 0.5 + 1.9 * len(traces), len(traces))
+    figure, axes = _figure(_SMALL_WIDTH, 0.5 + 1.7 * len(traces), len(traces))
     for each, (measure, points) in zip(axes, traces.items(), strict=True):
         each.plot(*zip(*points, strict=True), color=_ACCENT, marker="o" if len(points) < 30 else None, markersize=3)
-        each.set_title(measure[0].upper() + measure[1:], loc="left", fontsize=10)
+        each.set_title(textwrap.fill(measure[0].upper() + measure[1:], 36), loc="left", fontsize=10)
         each.xaxis.get_major_locator().set_params(integer=True)
     axes[-1].set_xlabel("step")
     return figure
@@ -66,7 +77,7 @@ def plot_progress(model: Model[Any]) -> "Figure":
 
 def plot_map(model: Model[Any]) -> "Figure":
     """Map the 400 commonest items or nodes, so that those the model finds alike are close. Area is popularity."""
-    return next(maps(findings_of(model), [(8, 5.6)]))
+    return next(maps(findings_of(model), [(10.4, 7.0)]))
 
 
 def maps(findings: Findings, sizes: Iterable[tuple[float, float]]) -> Iterator["Figure"]:
@@ -76,11 +87,14 @@ def maps(findings: Findings, sizes: Iterable[tuple[float, float]]) -> Iterator["
     points = (points - points.min(axis=0)) / np.maximum(np.ptp(points, axis=0), 1e-9)
     colours = np.array(_COLOURS)[groups(points, len(_COLOURS))]
     for width, height in sizes:
-        figure, (axes,) = _figure(width, height)
-        axes.scatter(*points.T, s=width * (1 + 19 * counts / counts.max()), c=colours, alpha=0.6, linewidths=0)
-        axes.set(xlim=(-0.06, 1.06), ylim=(-0.04, 1.06))
+        figure = import_extra("matplotlib.figure", "report").Figure((width, height))
+        axes = figure.add_axes((0, 0, 1, 1), xlim=(0, 72 * width), ylim=(0, 72 * height))  # in points, as text is
+        placed = 18 + points * (72 * np.array([width, height]) - 40)
+        axes.scatter(
+            *placed.T, s=width * (1.5 + 19 * counts / max(counts.max(), 1)), c=colours, alpha=0.55, linewidths=0
+        )
         axes.set_axis_off()
-        _label(axes, points, [_short(findings.labels[at]) for at in chosen], width)
+        _label(axes, placed, [_short(findings.labels[at]) for at in chosen], 72 * width)
         yield figure
 
 
@@ -88,11 +102,11 @@ def _label(axes: Any, points: Array, labels: list[str], width: float) -> None:
     """Label the points in order, passing over any whose label would touch another."""
     taken: list[tuple[float, float, float]] = []
     for (x, y), label in zip(points, labels, strict=True):
-        reach = (0.036 if label.isupper() else 0.03) * (len(label) + 1) * 1.12 / width  # half its width
-        x = min(max(x, reach - 0.06), 1.06 - reach)
-        if len(taken) < _MOST_LABELS and all(abs(x - a) > reach + r or abs(y - b) > 0.028 for a, b, r in taken):
+        reach = _FONT * (sum(map(_ems, label)) + 0.6) / 2  # half its width
+        x = min(max(x, reach), width - reach)
+        if len(taken) < _MOST_LABELS and all(abs(x - a) > reach + r or abs(y - b) > 1.5 * _FONT for a, b, r in taken):
             taken.append((x, y, reach))
-            axes.text(x, y + 0.012, label, ha="center", va="bottom", fontsize=7.5, parse_math=False)
+            axes.text(x, y + 5, label, ha="center", fontsize=_FONT, parse_math=False)
 
 
 def plot_comparison(results: pl.DataFrame, metric: str) -> "Figure":
@@ -102,7 +116,7 @@ def plot_comparison(results: pl.DataFrame, metric: str) -> "Figure":
         known = examples(results["metric"].unique(maintain_order=True), 20)
         raise InputError(f"The results have no metric {shown(metric)}. They have {known}.")
     figure, (axes,) = _figure(5, 0.8 + 0.4 * len(rows))
-    fitted = {results["model"][0], *results.filter(pl.col("metric") == "fallbacks")["model"]}
+    fitted = {results["model"][0], *fitted_models(results)}
     colours = [_ACCENT if name in fitted else _GREY for name in rows["model"]]
     bars = axes.barh(range(len(rows)), rows["value"], xerr=2 * rows["standard_error"].fill_null(0), color=colours)
     axes.bar_label(bars, fmt="%.3f", padding=3, fontsize=9)
@@ -125,15 +139,15 @@ def plot_calibration(model: Model[Any], test: Any) -> "Figure":
     """Plot how often held-out ratings were likings, against the chance that a rating model gave."""
     if not issubclass(kind := evaluation_of(task_of(model)), StatesLiking):
         raise InputError(f"Calibration is plotted for rating models, and this is a {type(model).__name__}.")
-    with warnings.catch_warnings(action="ignore", category=DataWarning):
+    with quietly():
         evaluation = kind.of(model, None, model._read(test), 10, generator(0))
     return calibration(evaluation, model)
 
 
 def calibration(evaluation: StatesLiking, model: Any) -> "Figure":
-    with warnings.catch_warnings(action="ignore", category=DataWarning):  # unknown ids are predicted as typical ones
+    with quietly():  # unknown ids are predicted as typical ones
         chances, shares, counts = reliability(*evaluation.liking(model))
-    figure, (axes,) = _figure(5, 3.6)
+    figure, (axes,) = _figure(_SMALL_WIDTH, 3.0)
     axes.plot([0, 1], [0, 1], color=_GREY, linestyle="--", label="perfect")
     errors = 2 * np.sqrt(chances * (1 - chances) / counts)
     axes.errorbar(chances, shares, errors, color=_ACCENT, marker="o", markersize=4, label=type(model).__name__)

@@ -60,7 +60,7 @@ class Findings(ABC):
         return [
             Card(
                 self.example_title.format(self.labels[at]),
-                {heading: _labels(self.example(self.ids[at], diversity, 6)) for heading, diversity in dial.items()},
+                {heading: labels_of(self.example(self.ids[at], diversity, 6)) for heading, diversity in dial.items()},
             )
             for at in self.unlike(_EXAMPLES)
         ]
@@ -69,7 +69,7 @@ class Findings(ABC):
         return [
             Card(
                 self.labels[at],
-                {name.title(): _labels(getattr(self.model, name)(self.ids[at], n=3)) for name in queries},
+                {name.title(): labels_of(getattr(self.model, name)(self.ids[at], n=3)) for name in queries},
             )
             for at in subjects
         ]
@@ -91,6 +91,6 @@ class Findings(ABC):
         return [self.labels[at] for at in best if weights[at] > floor]
 
 
-def _labels(results: pl.DataFrame) -> list[str]:
+def labels_of(results: pl.DataFrame) -> list[str]:
     ids = results["item" if "item" in results else "target"].cast(pl.String)
     return (results["name"].fill_null(ids) if "name" in results else ids).to_list()

@@ -1,31 +1,32 @@
 """What the report shows of an event model."""
 
-from typing import Self
+from typing import Any, Self
 
+import numpy as np
 import polars as pl
 
 from thali.data.ids import Id
-from thali.events.event_model import EventModel
-from thali.events.record.columns import ITEM_COLUMNS
-from thali.report.findings.base import SUBJECTS, Card, Findings
+from thali.numerics.keys import pack, unpack
+from thali.report.findings.base import SUBJECTS, Card, Findings, labels_of
 
 
 class EventFindings(Findings):
-    model: EventModel
-    example_title = "Someone new who has just taken {}"
+    example_title = "Someone new who has just chosen {}"
 
     @classmethod
-    def of(cls, model: EventModel) -> Self:
-        record = model._record
-        people = record.evidence.activity.columns[:, ITEM_COLUMNS.index("people")]
-        return cls(model, [record.items], people, record.variety.vectors)
+    def of(cls, model: Any) -> Self:
+        log, vectors = model._events(), model.item_vectors()
+        _, item = unpack(np.unique(pack(log.user, log.item)[model._is_goal(log)]))
+        known = model._ids["items"]
+        positions = known.encode(vectors["item"])
+        users = np.bincount(log.items.positions_in(known)[item], minlength=len(known))[positions[positions >= 0]]
+        return cls(model, [known.take(positions[positions >= 0])], users, vectors["vector"].to_numpy()[positions >= 0])
 
     def example(self, subject: Id, diversity: float, n: int) -> pl.DataFrame:
         return self.model.recommend_for([subject], repeats="never", n=n, diversity=diversity)
 
     def relations(self) -> list[Card]:
-        trending = self.model._record.items.encode(self.model.trending(n=5)["item"])
-        now = Card("Taken most now", {"Trending": [self.labels[at] for at in trending if at < len(self.labels)]})
+        now = Card("Chosen most now", {"Trending": labels_of(self.model.trending(n=3))})
         return [now, *self.related(self.unlike(SUBJECTS - 1), ["similar"])]
 
 

@@ -25,12 +25,15 @@ class LinkFindings(Findings):
 
     def dimensions(self) -> list[Card]:
         held = self.model._record.scorer.memberships()
-        order = np.lexsort((-self.counts[held.owners()], -held.data.round(1), held.indices))
+        strongest = np.zeros(len(held))
+        np.maximum.at(strongest, held.owners(), held.data)
+        is_at_home = held.data >= strongest[held.owners()] / 2  # a hub is on the edge of many communities
+        order = np.lexsort((-self.counts[held.owners()], ~is_at_home, held.indices))
         features, firsts, sizes = np.unique(held.indices[order], return_index=True, return_counts=True)
         members, cards = held.owners()[order], []
         for at in np.argsort(-sizes, kind="stable")[:MOST_CARDS]:
             leaders = [self.labels[node] for node in members[firsts[at] :][: min(TOP, sizes[at])]]
-            cards.append(Card(f"Feature {features[at]}", {f"{sizes[at]:,} members, led by": leaders}))
+            cards.append(Card(f"Community {features[at]}", {f"{sizes[at]:,} members, led by": leaders}))
         return cards
 
     def relations(self) -> list[Card]:
