@@ -13,6 +13,7 @@ import typer
 import thali
 from thali.cli import asking, flags, passwords
 from thali.data import samples
+from thali.evaluation import verdicts
 from thali.tasks import TASKS, model_class
 
 
@@ -233,6 +234,26 @@ def test_rules_are_flags_and_update_brings_in_todays_table(run, write, shop, clu
     write(f"user,item\nbob,{first}\n", "sent.csv")
     assert run("recommend club.thali bob ann -n 1 --exclude-pairs sent.csv").frame["item"][0] == second
     assert "--repeats does not apply to a model of ratings" in run("recommend club.thali bob --repeats never").err
+
+
+def test_evaluate_and_report_judge_list_options_and_money(run, shop):
+    samples.made_up_orders(400).write_csv("orders.csv")
+    samples.made_up_orders(200, seed=1).write_csv("later.csv")
+    samples.made_up_products().write_csv("products.csv")
+    money = "--value margin --boost margin --where price<6"
+    outcome = run(f"evaluate baskets orders.csv --model modular --item-features products.csv {money}")
+    expected = thali.evaluate(
+        thali.baskets.Modular(),
+        "orders.csv",
+        fit_options={"item_features": "products.csv"},
+        **{"value": "margin", "boost": "margin", "where": {"price": {"<": 6}}},
+    )
+    found, wanted = (each.filter(~pl.col("metric").str.contains("seconds")) for each in (outcome.frame, expected))
+    assert found.rows() == wanted.rows()
+    assert f"Modular: {verdicts(expected)['Modular']}" in outcome.err
+    shop.with_items("products.csv").save("shop.thali")
+    assert run(f"report shop.thali --test later.csv -o page.html {money}").status == 0
+    assert "causal" in Path("page.html").read_text(encoding="utf-8")
 
 
 def test_wildcards_in_ids_stay_as_typed_on_windows(run, monkeypatch):

@@ -20,18 +20,14 @@ from thali.serve.options import HEAD_SECONDS, MOST_HEAD_BYTES
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="It needs /proc and POSIX signals")]
 SHOP = "https://shop.example"
 URLS = [f"{SHOP}/products/{uuid.uuid5(uuid.NAMESPACE_URL, str(at))}" for at in range(1500)]
-# Each is minutes of work.
-ENDLESS = {
-    "/sample": {"n": 1000, "size": 1000, "given": URLS[:1]},
-    "/log_prob": {"baskets": [list(range(100))] * 2400},
-}
+ENDLESS = {"/sample": {"n": 1000, "size": 1000, "given": URLS[:1]}}  # minutes of work
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     rng, ids = np.random.default_rng(0), [*URLS, *map(str, range(100))]
     baskets = [[ids[at] for at in row] for row in rng.permuted(np.arange(4800) % len(ids)).reshape(-1, 4)]
-    thali.BasketModel().fit([sorted(set(basket)) for basket in baskets]).save(
+    thali.baskets.FLID(epochs=1, n_dimensions=8).fit([sorted(set(basket)) for basket in baskets]).save(
         (folder := tmp_path_factory.mktemp("served")) / "wide.thali"
     )
     return folder

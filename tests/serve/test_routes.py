@@ -166,13 +166,13 @@ def test_every_refusal_has_one_shape(shop, monkeypatch):
     ("route", "body", "field"),
     [
         ("sample", {"n": 1000, "size": 1000}, "n"),
-        ("log_prob", {"baskets": [list(range(10))] * 10_000}, "baskets"),
+        ("best_set", {"size": 1000}, "size"),
         ("complete_many", {"baskets": [["tea"]] * 1000, "n": 101}, "n"),
     ],
     ids=lambda value: str(value)[:20],
 )
 def test_too_much_work_is_refused(shop, route, body, field):
-    assert fault(client_of(shop).post(f"/{route}", json=body)) == (422, ["body", field])
+    assert fault(client_of(shop, budget=100).post(f"/{route}", json=body)) == (422, ["body", field])
 
 
 @pytest.mark.parametrize(

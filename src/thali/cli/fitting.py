@@ -11,9 +11,10 @@ from typer import Argument, Option
 
 import thali
 from thali.cli.asking import emit
-from thali.cli.flags import READING, SETTINGS, as_flag
+from thali.cli.flags import LISTING, READING, SETTINGS, as_flag
 from thali.cli.options import DATA, Cluster, Destination, Flags, Given, Output
 from thali.cli.terminal import note, note_facts
+from thali.cli.values import parsed
 from thali.errors import InputError, shown
 from thali.tasks import TASKS, Task
 
@@ -76,6 +77,9 @@ def _fit(task: Task) -> Callable[..., None]:
 
 
 def _evaluate(task: Task) -> Callable[..., None]:
+    beside_lists = [] if "value" in task.reader_options else ["worth"]
+    beside_lists += ["cooldown", "explore"] if "trending" in task.queries else []
+
     def evaluate(
         file: _DataFile,
         model: Annotated[
@@ -83,24 +87,27 @@ def _evaluate(task: Task) -> Callable[..., None]:
         ] = None,
         test: Annotated[str | None, Option(metavar="FILE", help="Held-out data, in place of a split.")] = None,
         split: Annotated[
-            Literal["random", "time", "last"] | None,
-            Option(help="Hold out at random, the latest, or each user's last basket. Events go forward by default."),
+            Literal["random", "time", "last", "replay"] | None,
+            Option(help="Hold out at random, the latest, or each user's last basket; or replay the latest events."),
         ] = None,
         folds: Annotated[int, Option(help="More than 1 is cross-validation.")] = 1,
         test_size: Annotated[float, Option(help="The share to hold out.")] = 0.2,
         cutoff: Annotated[str | None, Option(metavar="TIME", help="Hold out what comes from then on.")] = None,
         horizon: Annotated[str | None, Option(metavar="SPAN", help="Hold out only so long, such as 28d.")] = None,
+        step: Annotated[
+            str | None, Option(metavar="N|SPAN", help="A replay's events or time between updates: 150 or 10min.")
+        ] = None,
         lists: Annotated[
-            list[Path] | None, Option(metavar="FILE", help="Your own lists (user, item, best first), as a rival.")
+            list[Path] | None, Option(metavar="FILE", help="Your own lists (user, item, best first), to compare.")
         ] = None,
         *,
-        length: Annotated[Given, Flags("n")],
+        options: Annotated[Given, Flags(*LISTING, *beside_lists)],
         reader: Annotated[Given, Flags(*READING, *task.reader_options, "names", "name_column")],
         tables: Annotated[Given, Flags("categorical", *task.fit_options)],
         settings: Annotated[Given, Flags(*SETTINGS, *task.settings)],
         output: Output = None,
     ) -> None:
-        from thali.evaluation import read_like, side_by_side
+        from thali.evaluation import read_like, side_by_side, verdicts
 
         models, data = _models(task, model or [task.models[0]], settings), _read(task, file, reader)
         reader.pop("query", None)  # it reads FILE; the held-out data is a file
@@ -114,12 +121,15 @@ def _evaluate(task: Task) -> Callable[..., None]:
             test_size=test_size,
             cutoff=cutoff,
             horizon=horizon,
+            step=step,
             lists={path.stem if stems.count(path.stem) == 1 else str(path): path for path in lists or ()},
             random_state=settings.get("random_state", 0),
             fit_options=tables,
-            **length,
+            **parsed(options),
         )
         emit(side_by_side(results) if output is None and sys.stdout.isatty() else results, output)
+        for name, verdict in verdicts(results).items():
+            note(f"{name}: {verdict}")
 
     evaluate.__doc__ = f"Compare models of {task.name} with simple baselines."
     return evaluate

@@ -113,6 +113,7 @@ _ASKING = {
     "cooldown": _flag(str, "Events: leave out what the user had within this time, such as 7d.", "SPAN"),
     "explore": _flag(float, "Events: the share of places for items that are too new to judge."),
     "visit": _flag(list[str], "Events: the visit, such as device=phone. Repeat it.", "COLUMN=VALUE", "--context"),
+    "worth": _flag(str, "The item table's column of what a hit is worth, such as margin.", "COLUMN", "--value"),
     "side": _flag(Literal["source", "target"], "Which end of a link the nodes are."),
 }
 FLAGS: dict[str, Any] = COLUMNS | _READING | _FITTING | _SETTINGS | _LISTING | _ASKING
@@ -121,7 +122,7 @@ TEXT = ("sep", "encoding", "header")  # of any file
 READING = (*TEXT, "time", "day_first", "merge_case", "query")  # of every reader, beside `names`
 SETTINGS = ("random_state", "n_jobs", "progress")  # of every model
 LISTING = tuple(_LISTING)
-ARGUMENTS = {"visit": "context"}  # a query's `context` holds values, where a reader's names columns
+ARGUMENTS = {"visit": "context", "worth": "value"}  # whose names a reader's options have too, with other meanings
 _SETS = ("context", "negative", "shown", "placeholders")  # of which 'none' is the empty one
 
 

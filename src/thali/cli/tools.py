@@ -7,9 +7,10 @@ from typer import Argument, Option
 
 import thali
 from thali.cli.asking import Question, only_with
-from thali.cli.flags import READING
+from thali.cli.flags import LISTING, READING, as_argument
 from thali.cli.options import ANY_READER, Count, Flags, Given, ModelFile, Output, Seed, writable
 from thali.cli.terminal import note
+from thali.cli.values import parsed
 
 _Pretrained = Annotated[str | None, Option(metavar="NAME", help="A Hugging Face model's name, or its folder.")]
 
@@ -86,11 +87,15 @@ def report(
     ],
     test: Annotated[str | None, Option(metavar="FILE", help="Held-out data, to compare with baselines.")] = None,
     *,
-    reader: Annotated[Given, Flags(*ANY_READER)],
+    reader: Annotated[Given, Flags(*(name for name in ANY_READER if name != "value"))],
+    options: Annotated[Given, Flags("impressions", "worth", *LISTING, "cooldown", "explore")],
 ) -> None:
     """Write one page on what a model learned."""
-    only_with(reader, test, "--test")
     question = Question(model_file, "info")
+    if "value" in options and "value" in question.task.reader_options:  # a graph's column of links and gaps
+        reader["value"] = as_argument("value", options.pop("value"))
+    only_with(reader, test, "--test")
     question.checked(reader, READING + question.task.reader_options)
-    thali.report.write(question.model, output, test=None if test is None else question.model._read(test, **reader))
+    held_out = None if test is None else question.model._read(test, **reader)
+    thali.report.write(question.model, output, test=held_out, **parsed(options, question.model))
     note(f"Wrote {output}")

@@ -47,15 +47,10 @@ def _sample_scores(query: Any, catalogue: int) -> float:
     return max(4 * scores, 3e6 * min(query.n, 100)) if query.given and not query.stepwise else scores
 
 
-def _log_prob_scores(query: Any, catalogue: int) -> float:
-    # A small basket takes a step for each subset, and a large one for each item of some sampled orders.
-    return catalogue * sum(2**size if size <= 6 else 16 * size for size in map(len, query.baskets))
-
-
-# For the queries that grow sets item by item, about how many item scores they compute, and the argument to lower.
+# For the queries about whole sets, about how many item scores the slowest model computes, and the argument to lower.
 _SIMULATIONS: dict[str, tuple[Callable[[Any, int], float], str]] = {
     "sample": (_sample_scores, "n"),
-    "log_prob": (_log_prob_scores, "baskets"),
+    "log_prob": (lambda query, catalogue: 2 * catalogue * len(query.baskets), "baskets"),
     "best_set": (lambda query, catalogue: (query.size or _USUAL_SIZE) * min(256 * catalogue, 2e6), "size"),
     "marginals": (lambda query, catalogue: 2.5e8, "given"),
 }
