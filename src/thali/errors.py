@@ -28,7 +28,11 @@ class UnknownIdError(InputError):
 
 
 class NoDataError(InputError):
-    """The input has no usable row."""
+    """The input has no usable row. If it `has_rows`, each of them lacks something."""
+
+    def __init__(self, *message: object, has_rows: bool = False) -> None:
+        super().__init__(*message)
+        self.has_rows = has_rows
 
 
 class DataWarning(UserWarning):
@@ -68,10 +72,11 @@ class Remark:
     text: str  # with no full stop
     example: str = ""
     remedy: str = ""  # whole sentences
+    outcome: str = ""  # the rest of the first sentence
 
     def __str__(self) -> str:
         example = f" ({self.example})" if self.example else ""
-        return f"{self.text}{example}. {self.remedy}".rstrip()
+        return f"{self.text}{example}{self.outcome}. {self.remedy}".rstrip()
 
 
 @dataclass(frozen=True)
@@ -93,16 +98,19 @@ class Tally:
 
 Note: TypeAlias = str | Remark | Tally
 _NOTEBOOKS: ContextVar[tuple[list[Note], ...]] = ContextVar("notebooks", default=())
+_IS_QUIET: ContextVar[bool] = ContextVar("is quiet", default=False)
 
 
 @contextmanager
-def collect_notes() -> Iterator[list[Note]]:
-    """Gather what this thread warns of. Unlike `warnings.catch_warnings`, it is thread-safe."""
+def collect_notes(*, quiet: bool = False) -> Iterator[list[Note]]:
+    """Gather what this thread warns of, with no warnings if `quiet`. Unlike `catch_warnings`, it is thread-safe."""
     notes: list[Note] = []
     token = _NOTEBOOKS.set((*_NOTEBOOKS.get(), notes))
+    quietness = _IS_QUIET.set(quiet or _IS_QUIET.get())
     try:
         yield notes
     finally:
+        _IS_QUIET.reset(quietness)
         _NOTEBOOKS.reset(token)
 
 
@@ -121,8 +129,6 @@ def added_up(notes: Iterable[Note]) -> list[Note]:
 
 def stored(note: Note) -> str:
     """Word a note as a model keeps it: with its counts, and nothing quoted from the data."""
-    if isinstance(note, Remark):
-        return f"{note.text}."
     return note if isinstance(note, str) else str(replace(note, example="", remedy=""))
 
 
@@ -130,6 +136,8 @@ def warn(note: Note) -> None:
     """Issue a DataWarning that points at the first caller outside thali."""
     for notes in _NOTEBOOKS.get():
         notes.append(note)
+    if _IS_QUIET.get():
+        return
     frame: FrameType | None = sys._getframe()
     level = 1
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("thali", "contextlib"):

@@ -121,8 +121,6 @@ def test_items_that_hold_a_comma_can_stay_whole(write):
     ("content", "cause"),
     [
         ("<html><body><table>\n<tr><td>green tea</td></tr>\n", "HTML"),
-        ('{"order": 1, "items": [{"sku": "a"}]}\n{"order": 2, "items": [{"sku": "b"}]}', "must be text"),
-        ('{"data": [{"order": 1, "item": 2}, {"order": 1, "item": 3}]}', "must hold text"),
     ],
 )
 def test_markup_and_records_do_not_pass_as_items(write, content, cause):
@@ -187,7 +185,7 @@ def test_a_column_of_lists_does_not_override_the_item_column():
         ("order,item,name\n1,1,Tea\n1,2,Milk\n2,1,Jam\n", {}, "not the commonest name"),
         ("customer,product\n1,tea\n", {}, "each 'customer' is one basket"),
         ("#1001,milk\n#1001,jam\n1002,tea\n", {"layout": "order-lines"}, "2 opening rows as comments"),
-        ("order,item\nNULL,tea\nNULL,jam\n", {}, "1 id that may mean"),
+        ("order,item\nNA,tea\nNA,jam\n", {}, "1 id that may mean"),
         ("order,item\n1,4.00638E+12\n1,jam\n", {}, "1 id that may have been rounded"),
         ('"tea,jam"\n"tea,milk"\n', {}, "cells were split"),
         ("Warenkorb\n1,2\n2\n3,1,2\n", {}, "as a header"),

@@ -194,30 +194,29 @@ def test_the_time_of_day_beside_a_date_is_kept(tmp_path, header, cell):
 def test_without_a_header_a_unix_time_is_never_an_id(tmp_path):
     with pytest.raises(InputError, match="cannot tell which column"):
         log_of(tmp_path, "", "u{user},16000000{at:02},{item}")
-    assert log_of(tmp_path, "", "u{user},i{item},16000000{at:02}000000").time.max() == 1600000039000000
+    assert log_of(tmp_path, "", "u{user},i{item},16000000{at:02}000000").time.max() == datetime(2020, 9, 13, 12, 27, 19)
 
 
-def test_kinds_are_known_by_their_words_and_a_lost_kind_is_named():
+def test_kinds_are_known_by_their_words_and_none_is_lost_to_a_weight_of_0():
     frame = pl.DataFrame({"user": [1, 1, 2], "item": list("aba"), "type": ["views", "Add to cart", "views"]})
     with pytest.warns(DataWarning, match="kinds of event from column 3"):
         assert len(thali.read_events(frame).kinds) == 2
     assert thali.read_events(frame.with_columns(type=pl.Series(["film", "play", "film"]))).kinds is None
-    with pytest.warns(DataWarning) as notes:
-        thali.read_events(frame.with_columns(quantity=pl.Series([0, 1, 0])), event="type")
-    assert "('views'). To keep them, pass weight=False" in str(notes[-1].message)
+    with pytest.warns(DataWarning, match="always had 0 .'views'"):
+        log = thali.read_events(frame.with_columns(quantity=pl.Series([0, 2, 0])), event="type")
+    assert log.weight.tolist() == [1, 2, 1]
 
 
 @pytest.mark.parametrize("none", [0, -1, "NULL"])
 def test_a_placeholder_for_no_order_makes_no_basket(none):
     rows = [(user, step, step, none if step < 3 else type(none)(100 + user)) for user in range(5) for step in range(5)]
     frame = pl.DataFrame(rows, ["user", "item", "time", "order_id"], orient="row")
-    with pytest.warns(DataWarning, match="to mean that there is none"):
+    with pytest.warns(DataWarning, match="to mean that there is none|for no basket"):
         assert np.diff(thali.read_events(frame)._steps()).tolist() == [1, 1, 1, 2] * 5
     assert thali.read_events(frame.with_columns(order_id=pl.col("time") // 3)).basket.min() == 0
 
 
-@pytest.mark.parametrize("visit", ["session_id", "anonymous_id"])
-def test_guests_views_are_kept_beside_a_column_of_orders(visit):
-    columns = {"user": [7, None, None], visit: [1, 2, 2], "order_id": [None, None, 2], "item": list("abc")}
+def test_guests_views_are_kept_beside_a_column_of_orders():
+    columns = {"user": [7, None, None], "session_id": [1, 2, 2], "order_id": [None, None, 2], "item": list("abc")}
     log = thali.read_events(pl.DataFrame(columns | {"time": [1, 2, 3]}))
     assert log.to_frame()["basket"].to_list() == ["session 2", "2", None]

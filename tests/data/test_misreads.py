@@ -124,7 +124,7 @@ def test_western_text_with_euro_prices(write, read):
 @every_reader
 @pytest.mark.parametrize(
     ("start", "kind"),
-    [(b"SQLite format 3\0", "SQLite"), (b"\x80\x04\x95", "pickle"), (b"% Weka\n@relation shop\n", "ARFF")],
+    [(b"SQLite format 3\0", "SQLite"), (b"BZh91AY&SY\0\1\2\3", "Unpack it"), (b"% Weka\n@relation shop\n", "ARFF")],
 )
 def test_other_formats_are_named(write, read, start, kind):
     with pytest.raises(InputError, match=kind):
@@ -334,10 +334,11 @@ def test_names_come_from_columns_that_tell_items_apart(write):
         thali.read_links([(0, 8)], names=side, name_column="title")
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells whether a process was forked")
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows does not fork")
 def test_a_forked_child_reads_or_refuses_at_once(write):
     program = f"""if True:
-        import os, signal, polars, thali
+        import os, signal, thali
         for _ in range(2):
             if not os.fork():
                 signal.alarm(60)
@@ -347,7 +348,7 @@ def test_a_forked_child_reads_or_refuses_at_once(write):
                     print(error, flush=True)
                 os._exit(0)
             os.wait()
-            polars.Series(range(100_000)).shuffle().sort()
+            thali.read_ratings([(1, 2, 3)])
     """
     first, second = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout.splitlines()
     assert (first, "spawn" in second) == (str(len(LINES)), True)

@@ -40,16 +40,16 @@ def test_any_ratings_survive_any_dialect(path, ratings, separator, quoting, endi
     save(
         path, [("User", "Item", "Rating"), *rows], encoding, delimiter=separator, quoting=quoting, lineterminator=ending
     )
-    assert sorted(thali.read_ratings(path).to_frame().rows()) == sorted(rows)
+    assert sorted(thali.read_ratings(path, placeholders=()).to_frame().rows()) == sorted(rows)
 
 
 @given(st.lists(st.sets(IDS, min_size=1, max_size=4), min_size=1, max_size=8))
 @pytest.mark.filterwarnings("ignore:.*(none|kept apart):thali.DataWarning")
 def test_every_layout_gives_the_same_baskets(path, baskets):
     lines = [(number, item) for number, basket in enumerate(baskets) for item in sorted(basket)]
-    as_lines = thali.read_baskets(save(path, [("order", "item"), *lines])).to_lists()
+    as_lines = thali.read_baskets(save(path, [("order", "item"), *lines]), placeholders=()).to_lists()
     path.write_text("\n".join(json.dumps(sorted(basket)) for basket in baskets))
-    assert list(map(set, as_lines)) == list(map(set, thali.read_baskets(path).to_lists())) == baskets
+    assert list(map(set, as_lines)) == list(map(set, thali.read_baskets(path, placeholders=()).to_lists())) == baskets
 
 
 @given(st.sets(st.tuples(IDS, IDS).filter(lambda pair: pair[0] != pair[1]), min_size=1, max_size=12))

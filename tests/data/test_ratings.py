@@ -40,7 +40,6 @@ SAVED_AS = {
     "comments": '# an "export\n# of ratings\n' + CLEAN,
     "header as a comment": "# rating,item,user\n4.5,tea,ann\n3,jam,ann\n0,tea,bob\n",
     "sep line": "sep=;\n" + CLEAN.replace(",", ";"),
-    "code fence": f"```csv\n{CLEAN}```\n",
     "other names and order": "Stars ,PRODUCT ID,Note,Customer\n4.5,tea,x,ann\n3,jam,y,ann\n0,tea,z,bob\n",
     "unknown header": "Wer,Was,Note\n" + BODY,
     "row numbers": ",a,b,c\n0,ann,tea,4.5\n1,ann,jam,3\n2,bob,tea,0\n",

@@ -119,7 +119,7 @@ _ASKING = {
 FLAGS: dict[str, Any] = COLUMNS | _READING | _FITTING | _SETTINGS | _LISTING | _ASKING
 
 TEXT = ("sep", "encoding", "header")  # of any file
-READING = (*TEXT, "time", "day_first", "merge_case", "query")  # of every reader, beside `names`
+READING = (*TEXT, "time", "day_first", "merge_case", "placeholders", "query")  # of every reader, beside `names`
 SETTINGS = ("random_state", "n_jobs", "progress")  # of every model
 LISTING = tuple(_LISTING)
 ARGUMENTS = {"visit": "context", "worth": "value"}  # whose names a reader's options have too, with other meanings

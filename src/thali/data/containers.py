@@ -1,74 +1,20 @@
 """Baskets, ratings, links and events as the readers return them: integer arrays beside their vocabularies."""
 
-import os
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from datetime import UTC, date, datetime
 from itertools import pairwise
-from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import polars as pl
 
-from thali.data.ids import Id, Vocabulary, spelling
-from thali.data.tables.databases import is_url
-from thali.data.tables.roles import Remembered, Roles
-from thali.errors import Note, counted, stored
+from thali.data.ids import Id, Vocabulary
+from thali.data.reading import Like, Reading
+from thali.errors import counted
 from thali.numerics.arrays import Array, starts_of
 from thali.numerics.keys import run_starts
 from thali.numerics.rows import Rows
 
-
-@dataclass(frozen=True)
-class Reading:
-    """How data was read: what was found (layout, columns, counts), and the warnings about it.
-
-    Models are passed round, so it keeps counts and files' names, but no rows, folders or URLs.
-    """
-
-    facts: dict[str, str] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()
-    choices: tuple[tuple[str, str | bool], ...] = ()  # the reader's options that say what the columns are
-    ignored: tuple[str, ...] = ()  # items that neither an item table nor an update may bring back
-
-    @classmethod
-    def of(cls, data: Any, facts: dict[str, str], roles: Roles, day_first: bool | None) -> Self:
-        is_file = isinstance(data, str | os.PathLike) and not is_url(data)
-        given = {name: role.given for name, role in roles.items() if name != "names"} | {"day_first": day_first}
-        choices = tuple((name, value) for name, value in given.items() if isinstance(value, str | bool))
-        return cls({"file": Path(data).name} | facts if is_file else facts, choices=choices)
-
-    def again(self) -> dict[str, Any]:
-        """Return the options with which a reader takes more data of the same kind, such as the next day's export."""
-        options = {name: Remembered(value) if isinstance(value, str) else value for name, value in self.choices}
-        return options | ({"ignore": list(map(Remembered, self.ignored))} if self.ignored else {})
-
-    def finding(self, size: str, time: pl.Series | None) -> Self:
-        """Add how much was read and, if the times are dates or Unix times, the last date."""
-        last: Any = None if time is None else time.max()
-        if isinstance(last, int | float):
-            second = unix_second(last)
-            last = None if second is None else datetime.fromtimestamp(last / second, UTC)
-        dated = {"last date": last.isoformat()[:10]} if isinstance(last, date) else {}
-        return replace(self, facts=self.facts | {"read": size} | dated)
-
-    def ignoring(self, ignore: list[Id], found: Vocabulary) -> Self:
-        """Add what a caller asked to ignore, and the ids that were found for it."""
-        texts = map(spelling, [*self.ignored, *ignore, *found])
-        return replace(self, ignored=tuple(dict.fromkeys(texts)))
-
-    def noting(self, notes: Iterable[Note], *inputs: object) -> Self:
-        """Add the notes on some inputs, any of which may be a path."""
-        texts = list(map(stored, notes))
-        for path in (os.fspath(each) for each in inputs if isinstance(each, str | os.PathLike)):
-            texts = [Path(path).name + text[len(path) :] if text.startswith(path) else text for text in texts]
-        return replace(self, notes=(*self.notes, *texts))
-
-
-def unix_second(time: float) -> float | None:
-    """Return how many of its units make a second, if a number looks like a Unix time."""
-    return next((unit for unit in (1, 1e3, 1e6, 1e9) if 1e8 <= time / unit < 5e9), None)
+Context: TypeAlias = dict[str, tuple[Vocabulary, Array]]  # each column's values, and int32 positions or -1 by row
 
 
 def compact(vocabulary: Vocabulary, positions: Array) -> tuple[Vocabulary, Array]:
@@ -120,6 +66,9 @@ class Baskets:
         entries = np.arange(len(indices)) + np.repeat(self.sets.starts[rows] - sets.starts[:-1], sets.sizes)
         return replace(kept, entry_time=self.entry_time[entries])
 
+    def _like(self) -> Like:
+        return Like.with_sides(self.reading, self.items)
+
     def _with_entries(self, keep: Array) -> "Baskets":
         """Keep the marked entries of `sets.indices`, and only the baskets and items that they belong to."""
         sizes = np.bincount(self.sets.owners()[keep], minlength=len(self))
@@ -151,6 +100,9 @@ class Ratings:
         """Return the columns user, item, rating and, if the data has it, time."""
         columns = {"user": self.users.decode(self.user), "item": self.items.decode(self.item), "rating": self.rating}
         return pl.DataFrame(columns if self.time is None else {**columns, "time": self.time})
+
+    def _like(self) -> Like:
+        return Like.with_sides(self.reading, self.users, self.items)
 
     def _subset(self, rows: Array) -> "Ratings":
         """Keep the given rows, which must ascend, and only their users and items."""
@@ -227,11 +179,19 @@ class Links:
             columns["value"] = pl.Series([0, None, 1], dtype=pl.Int8).gather(self.value + 1)
         return pl.DataFrame(columns if self.time is None else {**columns, "time": self.time})
 
+    def _like(self) -> Like:
+        reading = replace(self.reading, facts={"graph": self._kind})
+        return Like.with_sides(reading, self.nodes, *([] if self.targets is None else [self.targets]))
+
+    @property
+    def _kind(self) -> str:
+        return "bipartite" if self.bipartite else "directed" if self.directed else "undirected"
+
     def _subset(self, rows: Array) -> "Links":
         """Keep the given cells, which must ascend. Every node stays, in its place."""
         columns = {name: _take(getattr(self, name), rows) for name in ("source", "target", "relation", "value", "time")}
         contacts = None if self.contacts is None else self.contacts.of(rows, len(self))
-        return replace(self, **columns, contacts=contacts, reading=Reading())
+        return replace(self, **columns, contacts=contacts, reading=Reading({"graph": self._kind}))
 
     def _before(self, moment: Any) -> "Links":
         """Forget the contacts at or after a moment. Every cell stays."""
@@ -260,7 +220,16 @@ class Events:
     event: Array | None = None  # int32 positions in `kinds`
     kinds: Vocabulary | None = None
     weight: Array | None = None  # float64, above 0
+    id: Array | None = None  # uint64, or 0: a lasting hash of the event's id, with the row's user, item and kind
+    context: Context = field(default_factory=dict)
+    # What may undo earlier data's purchases: returns that matched none here, with the amount returned as their weight,
+    # and rows that were cancelled or wholly returned, which undo only the very same purchase.
+    returns: "Events | None" = None
+    cancelled: "Events | None" = None
     reading: Reading = field(default_factory=Reading)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"context": {}} | state)  # a field with no plain default, which older pickles lack
 
     def __len__(self) -> int:
         return len(self.item)
@@ -281,8 +250,14 @@ class Events:
             "basket": None if self.baskets is None or self.basket is None else _or_null(self.baskets, self.basket),
             "event": None if self.kinds is None or self.event is None else self.kinds.decode(self.event),
             "weight": self.weight,
+            "event_hash": self.id,
         }
+        for name, (values, positions) in self.context.items():
+            columns[name] = _or_null(values.decode(np.arange(len(values))), positions)
         return pl.DataFrame({name: column for name, column in columns.items() if column is not None})
+
+    def _like(self) -> Like:
+        return Like.with_sides(self.reading, self.users, self.items)
 
     def _steps(self) -> Array:
         """Return where each run of rows that happened together starts, and where the last one ends.
@@ -303,7 +278,8 @@ class Events:
         users, user = compact(self.users, self.user[rows])
         items, item = compact(self.items, self.item[rows])
         kinds, event = (None, None) if self.kinds is None else compact(self.kinds, _take(self.event, rows))
-        columns = {name: _take(getattr(self, name), rows) for name in ("time", "position", "basket", "weight")}
+        columns = {name: _take(getattr(self, name), rows) for name in ("time", "position", "basket", "weight", "id")}
+        columns["context"] = {name: compact(values, at[rows]) for name, (values, at) in self.context.items()}
         return Events(
             user=user, item=item, users=users, items=items, baskets=self.baskets, event=event, kinds=kinds, **columns
         )
@@ -312,15 +288,17 @@ class Events:
 Container = TypeVar("Container", Baskets, Ratings, Links, Events)
 
 
+def times_of(data: Baskets | Ratings | Links | Events) -> pl.Series | None:
+    """Return the times of all the rows that some data was read from."""
+    if isinstance(data, Baskets) and data.entry_time is not None:
+        return data.entry_time
+    return data.contacts.time if isinstance(data, Links) and data.contacts is not None else data.time
+
+
 def as_part_of(whole: Container, part: Container) -> Container:
     """Give a part of some data the whole's file, columns and notes, with its own size and last date."""
-    time = part.time
-    if isinstance(part, Baskets) and part.entry_time is not None:
-        time = part.entry_time
-    if isinstance(part, Links) and part.contacts is not None:
-        time = part.contacts.time
     facts = {name: fact for name, fact in whole.reading.facts.items() if name not in ("last date", "scale")}
-    return replace(part, reading=replace(whole.reading, facts=facts).finding(repr(part)[1:-1], time))
+    return replace(part, reading=replace(whole.reading, facts=facts).finding(repr(part)[1:-1], times_of(part)))
 
 
 def _or_null(ids: pl.Series, positions: Array) -> pl.Series:

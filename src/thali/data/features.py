@@ -50,7 +50,7 @@ def encode(columns: tuple[SideColumn, ...], n_rows: int) -> tuple[Rows, tuple[st
     """Return the sparse rows, each feature's label, and whether it is a category."""
     entries = [(np.zeros(0, np.int32), np.zeros(0, np.int64), np.zeros(0, np.float32))]
     labels, kinds = list[str](), list[bool]()
-    for column in columns:
+    for column in (column for column in columns if column.kind != "vector"):
         encoder = ColumnEncoder.fit(column)
         entries.append(encoder.encode(column.cells, len(labels)))
         labels += encoder.labels

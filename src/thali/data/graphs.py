@@ -1,5 +1,6 @@
 """Adjacency matrices and NetworkX graphs as lists of edges."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import takewhile
@@ -40,6 +41,10 @@ def as_edges(
         warn("The data: read an array of two rows as one link in each column.")
         data = np.asarray(data).T
     sheet = opener(data)
+    if stated := next((line for line in sheet.preamble if re.match(r"%\s*(bip|a?sym)\b", line)), None):  # KONECT's
+        is_bipartite = "bip" in stated[:6]
+        bipartite = is_bipartite and not directed if bipartite is None else bipartite
+        directed = "asym" in stated[:7] and not bipartite if directed is None else directed
     if is_sparse(sheet.origin):
         cells = sheet.origin.copy()
         cells.sum_duplicates()

@@ -1,5 +1,6 @@
 """The user's ids and names, and their positions in a model's arrays."""
 
+import threading
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 import numpy as np
 import polars as pl
 
-from thali.errors import InputError, UnknownIdError, counted, examples, shown, warn
+from thali.errors import InputError, Remark, UnknownIdError, counted, examples, shown, warn
 from thali.numerics.arrays import Array, expect
 
 if TYPE_CHECKING:
@@ -19,6 +20,9 @@ if TYPE_CHECKING:
 Id: TypeAlias = int | str
 Ids: TypeAlias = Id | Iterable[Id]
 Unknown: TypeAlias = Literal["error", "fallback"]
+
+_FEW = 200  # ids are gathered in Python: Polars plans a query for each gather, a third of a short list's time
+_GROWING = threading.Lock()  # held while a vocabulary hands its index on to a longer one
 
 
 def is_one(ids: object) -> bool:
@@ -59,12 +63,6 @@ def id_series(name: str, ids: Sequence[Any]) -> pl.Series:
     return pl.Series(name, ids, pl.UInt64) if least >= 0 and most < 2**64 else id_series(name, list(map(str, ids)))
 
 
-def _gather(column: pl.Series, values: Sequence[Any], positions: Array) -> pl.Series:
-    if len(positions) <= 200:  # Polars plans a query for every gather, which would be a third of a short list's time
-        return pl.Series(column.name, [values[at] for at in positions.tolist()], column.dtype)
-    return column.gather(np.asarray(positions, np.uint32))
-
-
 def _is_strict(unknown: Unknown) -> bool:
     if unknown not in ("error", "fallback"):
         raise InputError(f"unknown must be 'error' or 'fallback', but got {shown(unknown)}.")
@@ -77,8 +75,9 @@ def _fold(name: str) -> str:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Vocabulary:
-    """Distinct ids, all text or all integers, with optional names. Position i is row i of a model's arrays.
+    """Distinct ids, with optional names. Position i is row i of a model's arrays.
 
+    They are all text or all integers, except that visitors with text ids may follow users with integer ones.
     Nothing here uses Polars' thread pool, which a forked child does not inherit.
     """
 
@@ -96,8 +95,11 @@ class Vocabulary:
     def __repr__(self) -> str:
         return f"Vocabulary({counted(len(self), 'id')}: {examples(self.ids)})"
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}  # without the indexes
+
     def check(self) -> None:
-        expect(set(map(type, self.ids)) in (set(), {int}, {str}) and len(set(self.ids)) == len(self), "ids")
+        expect(set(map(type, self.ids)) <= {int, str} and len(set(self.ids)) == len(self), "ids")
         expect(self.names is None or len(self.names) == len(self), "names")
         expect(len(self.other_ids) == len(self.other_names), "names")
 
@@ -112,19 +114,18 @@ class Vocabulary:
         positions = self.positions(list(map(str if set(map(type, values)) <= {str, int} else spelling, values)))
         for entry in np.flatnonzero(positions < 0):
             text = spelling(values[entry])
-            positions[entry] = self._positions[text] if text in self._positions else self._named(text)
+            positions[entry] = at if (at := self._find(text)) >= 0 else self._named(text)
         return positions
 
     def positions(self, texts: Sequence[str]) -> Array:
         """Like `encode`, for ids that are already spelled out; names do not count."""
-        return np.fromiter(map(self._positions.get, texts, repeat(-1)), np.int32, len(texts))
+        found = np.fromiter(map(self._positions.get, texts, repeat(-1)), np.int32, len(texts))
+        return found if len(self._positions) == len(self) else np.where(found < len(self), found, np.int32(-1))
 
     def matching(self, value: Id) -> list[int]:
         """Return the position of an id or, failing that, of every id with that name in any letter case."""
         text = spelling(value)
-        if text in self._positions:
-            return [self._positions[text]]
-        return self._positions_of_name.get(_fold(text), [])
+        return [at] if (at := self._find(text)) >= 0 else self._positions_of_name.get(_fold(text), [])
 
     def lookup(self, ids: Ids, noun: str, remedy: str) -> Array:
         """Encode ids, with one warning for the unknown ones that ends in `remedy`, such as "left out"."""
@@ -134,7 +135,7 @@ class Vocabulary:
         if (positions < 0).any():
             values = as_list(ids)
             unknown = dict.fromkeys(values[entry] for entry in np.flatnonzero(positions < 0))
-            warn(f"{counted(len(unknown), 'unknown ' + noun)} ({examples(unknown)}): {remedy}.")
+            warn(Remark(counted(len(unknown), f"unknown {noun}"), examples(unknown), outcome=f": {remedy}"))
         return positions
 
     def resolve(self, ids: Ids, noun: str, unknown: Unknown, remedy: str) -> Array:
@@ -180,7 +181,7 @@ class Vocabulary:
         if not text.strip():
             return list(range(min(n, len(self)))), len(self)
         found, count = self._index.search(text, n)
-        if (exact := self._positions.get(spelling(text))) is None:
+        if (exact := self._find(spelling(text))) < 0:
             return found, count
         return list(dict.fromkeys([exact, *found]))[:n], max(count, 1)
 
@@ -196,11 +197,18 @@ class Vocabulary:
         return shown(self.ids[position]) + (f" ({shown(name)})" if name else "")
 
     def decode(self, positions: Array) -> pl.Series:
-        return _gather(self._id_column, self.ids, positions)
+        if len(positions) > _FEW and not self._is_mixed:
+            return self._id_column.gather(np.asarray(positions, np.uint32))
+        chosen = [self.ids[at] for at in positions.tolist()]
+        return id_series("", chosen) if self._is_mixed and chosen else pl.Series("", chosen, self._dtype)
 
     def name_column(self, positions: Array) -> dict[str, pl.Series]:
         """Return a result's last column, `{"name": ...}`, or nothing if there are no names."""
-        return {} if self.names is None else {"name": _gather(self._name_column, self.names, positions)}
+        if self.names is None:
+            return {}
+        if len(positions) > _FEW:
+            return {"name": self._name_column.gather(np.asarray(positions, np.uint32))}
+        return {"name": pl.Series("name", [self.names[at] for at in positions.tolist()], pl.String)}
 
     def echo(self, ids: Ids, positions: Array, owners: Array) -> pl.Series:
         """Return a batch's id for each row of its results: the model's own where it knows it, else as it was given."""
@@ -214,17 +222,49 @@ class Vocabulary:
         names = None if self.names is None else tuple(map(self.names.__getitem__, chosen))
         return replace(self, ids=tuple(map(self.ids.__getitem__, chosen)), names=names)
 
-    def extended(self, other: "Vocabulary") -> "Vocabulary":
-        """Return these ids in their places, then those of `other` that are new. Missing names come from `other`."""
+    def appended(self, other: "Vocabulary") -> "Vocabulary":
+        """Return these ids as they are, then those of `other` that are new. The time follows the new ones."""
         if not self.ids:
             return other
-        new = other.take(np.flatnonzero(other.positions_in(self) < 0))
-        ids = self.ids + tuple(map(self._own_kind, new.ids))
-        joined = replace(self, ids=ids if len(set(map(type, ids))) < 2 else tuple(map(str, ids)))
-        if self.names is None and other.names is None:
-            return joined
-        unused = dict(zip(self.other_ids, self.other_names, strict=True))
-        return joined.named(other._name_of_id() | unused | self._name_of_id())
+        if not (new := other.take(np.flatnonzero(other.positions_in(self) < 0))).ids:
+            return self
+        ids, names = tuple(map(self._own_kind, new.ids)), None
+        if self.names is not None or new.names is not None:
+            unused = dict(zip(self.other_ids, self.other_names, strict=True))
+            given = zip(map(str, ids), new.names or repeat(None), strict=False)
+            names = (self.names or (None,) * len(self)) + tuple(unused.get(text, name) for text, name in given)
+        joined = replace(self, ids=self.ids + ids, names=names)
+        vars(joined)["_is_mixed"] = self._is_mixed or len({type(self.ids[0]), *map(type, ids)}) > 1
+        if vars(self).get("_dtype") == pl.Int64 and id_series("", ids).dtype == pl.Int64:
+            vars(joined)["_dtype"] = self._dtype
+        with _GROWING:
+            if len(self._positions) == len(self):  # both can use one index, since `positions` knows where each ends
+                self._positions.update(zip(map(str, ids), range(len(self), len(joined)), strict=True))
+                vars(joined)["_positions"] = self._positions
+        return joined
+
+    def extended(self, other: "Vocabulary") -> "Vocabulary":
+        """Like `appended`, but all become text if any new one is, and missing names come from `other`."""
+        joined = self.appended(other)
+        if joined._is_mixed:
+            joined = replace(joined, ids=tuple(map(str, joined.ids)))
+        at = other.positions_in(joined).tolist() if other.names else []
+        names = joined.names or (None,) * len(joined) * bool(at)
+        if missing := {
+            place: name for place, name in zip(at, other.names or (), strict=True) if name and not names[place]
+        }:
+            return replace(joined, names=tuple(missing.get(place, name) for place, name in enumerate(names)))
+        return joined
+
+    def adopted(self, other: "Vocabulary", *, merge_case: bool = False) -> "Vocabulary":
+        """Spell the ids of later data as these are: as integers or text, and in the same case if cases were merged."""
+        texts = list(map(str, other.ids))
+        found = self.positions(texts).tolist()
+        for entry in (entry for entry, at in enumerate(found) if at < 0):
+            at = self._find(texts[entry])
+            found[entry] = self._positions_in_any_case.get(texts[entry].casefold(), at) if merge_case else at
+        ids = tuple(self.ids[at] if at >= 0 else self._own_kind(text) for text, at in zip(texts, found, strict=True))
+        return replace(other, ids=ids) if self.ids and len(set(ids)) == len(ids) else other
 
     def joined_by(self, other: "Vocabulary") -> "Vocabulary":
         """Like `extended`, for the ids of new data, where a name stands for its id as it does in a query."""
@@ -233,11 +273,11 @@ class Vocabulary:
 
     def positions_in(self, other: "Vocabulary") -> Array:
         """Return where each of these ids stands in `other`, or -1."""
-        return other.positions(list(self._positions))
+        return other.positions(list(map(str, self.ids)))
 
     def named(self, names: Mapping[str, str]) -> "Vocabulary":
         """Return the same ids with names, from a mapping whose keys are ids spelled as text."""
-        return replace(self, names=tuple(map(names.get, self._positions)))
+        return replace(self, names=tuple(map(names.get, map(str, self.ids))))
 
     def _own_kind(self, value: object) -> Id:
         text = spelling(value)
@@ -245,8 +285,11 @@ class Vocabulary:
         whole = digits.isascii() and digits.isdigit() and len(digits) < 21 and str(int(text)) == text
         return int(text) if whole and self.ids and type(self.ids[0]) is int else text
 
-    def _name_of_id(self) -> dict[str, str]:
-        return {text: name for text, name in zip(self._positions, self.names or (), strict=False) if name}
+    def _find(self, text: str) -> int:
+        """Return the position of an id, or -1. A whole number is the same with a point, as in 17850.0."""
+        whole = text.removesuffix(".0")
+        spellings = [text, whole, f"{whole}.0"] if whole.isdecimal() else [text]
+        return next((at for each in spellings if (at := self._positions.get(each, len(self))) < len(self)), -1)
 
     def _named(self, text: str) -> int:
         fits = self._positions_of_name.get(_fold(text), [])
@@ -261,6 +304,18 @@ class Vocabulary:
         return dict(zip(map(str, self.ids), range(len(self)), strict=True))
 
     @cached_property
+    def _positions_in_any_case(self) -> dict[str, int]:
+        return {str(one).casefold(): at for at, one in enumerate(self.ids)}
+
+    @cached_property
+    def _is_mixed(self) -> bool:
+        return len(set(map(type, self.ids))) > 1
+
+    @cached_property
+    def _dtype(self) -> pl.DataType:
+        return self._id_column.dtype if self.ids and type(self.ids[0]) is int else pl.String()
+
+    @cached_property
     def _positions_of_name(self) -> dict[str, list[int]]:
         positions: dict[str, list[int]] = {}
         for position, name in enumerate(self.names or ()):
@@ -273,7 +328,7 @@ class Vocabulary:
         from thali.data.search import LabelIndex  # which loads Numba
 
         names = {at: name for at, name in enumerate(self.names or ()) if name}
-        return LabelIndex([*self._positions, *names.values()], np.array([*range(len(self)), *names], np.int32))
+        return LabelIndex([*map(str, self.ids), *names.values()], np.array([*range(len(self)), *names], np.int32))
 
     @cached_property
     def _id_column(self) -> pl.Series:

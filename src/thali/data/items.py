@@ -1,17 +1,21 @@
 """A side table as it was given, with its labels and units. A model keeps that of the items it lists."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import compress
 from typing import Literal, Self, TypeAlias
 from weakref import WeakKeyDictionary
 
 import numpy as np
+import polars as pl
 
 from thali.data.ids import Vocabulary
+from thali.data.tables.headers import NAME, plain
 from thali.numerics.arrays import Array, expect, expect_array
 from thali.numerics.rows import Rows
 
-ColumnKind: TypeAlias = Literal["text", "number", "date"]
+ColumnKind: TypeAlias = Literal["text", "number", "date", "vector"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,11 +26,12 @@ class SideColumn:
     kind: ColumnKind
     cells: Rows
     texts: tuple[str, ...]  # the values of a text column
-    numbers: Array  # those of the others: float64, ascending. Yes and no are 1 and 0; a date is seconds since 1970
+    numbers: Array  # of numbers and dates: float64, ascending. Yes and no are 1 and 0; a date is seconds since 1970
+    vectors: Array = field(default_factory=lambda: np.zeros((0, 0), np.float32))  # of vectors: a row for each
 
     @property
     def n_values(self) -> int:
-        return len(self.texts) + len(self.numbers)
+        return len(self.texts) + len(self.numbers) + len(self.vectors)
 
     @cached_property
     def codes(self) -> Array:
@@ -54,6 +59,10 @@ class SideColumn:
         found[ids[chosen.take(values)]] = True
         return found
 
+    def matrix(self) -> Array:
+        """Return each id's vector, or zeros."""
+        return np.vstack([self.vectors, np.zeros((1, self.vectors.shape[1]), np.float32)])[self.codes]
+
     def take(self, rows: Array) -> Self:
         """Return the cells of some rows. Row -1 is blank."""
         count = len(self.cells)
@@ -61,14 +70,51 @@ class SideColumn:
 
     def compacted(self) -> Self:
         """Drop the values that no cell holds."""
-        used, indices = np.unique(self.cells.indices, return_inverse=True)
-        cells = Rows(self.cells.starts, indices.astype(np.int32))
+        if (is_used := np.bincount(self.cells.indices, minlength=self.n_values) > 0).all():
+            return self
+        cells = Rows(self.cells.starts, (np.cumsum(is_used, dtype=np.int32) - 1)[self.cells.indices])
         if self.kind == "text":
-            return replace(self, cells=cells, texts=tuple(self.texts[at] for at in used))
-        return replace(self, cells=cells, numbers=self.numbers[used])
+            return replace(self, cells=cells, texts=tuple(compress(self.texts, is_used.tolist())))
+        if self.kind == "vector":
+            return replace(self, cells=cells, vectors=self.vectors[is_used])
+        return replace(self, cells=cells, numbers=self.numbers[is_used])
+
+    def above(self, other: Self) -> Self:
+        """Return these cells, then those of another column of the same kind."""
+        ours = self.cells.indices
+        if self.kind == "text":
+            known = set(other.texts).intersection(self.texts)
+            joined = replace(self, texts=self.texts + tuple(text for text in other.texts if text not in known))
+            wanted = set(other.texts)
+            places = {text: at for at, text in enumerate(joined.texts) if text in wanted}
+            theirs = np.array([places[text] for text in other.texts], np.int32)
+        elif self.kind == "vector":
+            joined = replace(self, vectors=np.vstack([self.vectors, other.vectors.reshape(-1, self.vectors.shape[1])]))
+            theirs = np.arange(self.n_values, joined.n_values)
+        else:
+            joined = replace(self, numbers=np.union1d(self.numbers, other.numbers))
+            ours, theirs = joined.numbers.searchsorted(self.numbers)[ours], joined.numbers.searchsorted(other.numbers)
+        below = Rows.from_pairs(other.cells.owners(), theirs[other.cells.indices], len(other.cells))
+        return replace(joined, cells=Rows.stacked([Rows(self.cells.starts, ours.astype(np.int32)), below]))
+
+    def to_series(self) -> pl.Series:
+        """Return the cells as they could be read again. Tags are lists."""
+        if self.kind == "text" and (self.cells.sizes > 1).any():
+            cells = [[self.texts[at] for at in self.cells[row]] for row in range(len(self.cells))]
+            return pl.Series(self.label, cells, pl.List(pl.String))
+        if self.kind == "text":
+            values = pl.Series(self.texts, dtype=pl.String)
+        elif self.kind == "date":
+            values = pl.Series(np.rint(self.numbers * 1000).astype("M8[ms]"))
+        else:
+            values = pl.Series(self.vectors if self.kind == "vector" else self.numbers)
+        return pl.concat([values, values.clear(1)]).gather(self.codes).alias(self.label)
 
     def check(self, n_ids: int) -> None:
-        expect_array(self.numbers, "a side table's numbers", np.float64, (0 if self.kind == "text" else None,))
+        expect_array(
+            self.numbers, "a side table's numbers", np.float64, (None if self.kind in ("number", "date") else 0,)
+        )
+        expect_array(self.vectors, "a side table's vectors", np.float32, (None if self.kind == "vector" else 0, None))
         expect(self.kind == "text" or not self.texts, "a side table's texts")
         self.cells.check("a side table's cells", n_ids, self.n_values)
 
@@ -84,6 +130,43 @@ class SideTable:
             rows = ids.positions_in(self.ids)
             columns = self._alignments[ids] = tuple(column.take(rows) for column in self.columns)
         return SideTable(ids, columns)
+
+    def put(self, new: "SideTable", given: Mapping[str, Array] | None = None) -> "SideTable":
+        """Add or replace another table's rows. With `given`, only the cells that it marks in each column change.
+
+        Columns that have one label must be of one kind.
+        """
+        ids, changes = self.ids.extended(new.ids), {column.label: column for column in new.columns}
+        rows, count = new.ids.positions_in(ids), len(self.ids)
+        columns = {column.label: column for column in self.columns}
+        columns |= {label: one.take(np.full(count, -1)) for label, one in changes.items() if label not in columns}
+        for label, column in columns.items():
+            if given is not None and label not in changes:
+                columns[label] = column if len(ids) == count else replace(column, cells=column.cells.extended(len(ids)))
+                continue
+            changed = np.arange(len(rows)) if given is None else np.flatnonzero(given[label])
+            source = np.append(np.arange(count), np.full(len(ids) - count, -1))
+            source[rows[changed]] = count + changed if label in changes else -1
+            columns[label] = (column.above(changes[label]) if label in changes else column).take(source).compacted()
+        return SideTable(ids, tuple(columns.values()))
+
+    def to_frame(self, label: str = "id") -> pl.DataFrame:
+        """Return the ids, under `label` unless a column has that, and then the columns."""
+        while any(column.label == label for column in self.columns):
+            label += "_"
+        ids = self.ids.decode(np.arange(len(self.ids))).alias(label)
+        return pl.DataFrame([ids, *(column.to_series() for column in self.columns)])
+
+    def names(self) -> dict[str, str]:
+        """Return the name of each id, spelled as text, from a column such as `name` or `title`."""
+        columns = {plain(column.label): column for column in reversed(self.columns) if column.kind == "text"}
+        if (
+            column := next((columns[name] for name in NAME if name in columns and "description" not in name), None)
+        ) is None:
+            return {}
+        return {
+            str(one): column.texts[at] for one, at in zip(self.ids, column.codes, strict=True) if at < column.n_values
+        }
 
     def without(self, ids: Vocabulary) -> "SideTable":
         """Leave out some ids' rows, and the values that only they had."""

@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from thali.data.containers import Contacts, Links, Reading, compact
+from thali.data.containers import Contacts, Links, compact, times_of
 from thali.data.graphs import Edges, as_edges
-from thali.data.ids import Vocabulary
+from thali.data.ids import Ids, Vocabulary
 from thali.data.names import with_names
+from thali.data.reading import Like, Reading, following
 from thali.data.tables import headers
 from thali.data.tables.roles import Column, Columns, Role, locate
 from thali.data.tables.sources import open_sheet
 from thali.data.tables.table import Table
-from thali.errors import InputError, Remark, Tally, collect_notes, counted, examples, option, shown, warn
+from thali.errors import InputError, NoDataError, Remark, Tally, collect_notes, counted, examples, option, shown, warn
 from thali.numerics.arrays import Array
 from thali.numerics.keys import run_starts
 from thali.numerics.sorting import sort_keys, stable_sort
@@ -30,6 +31,7 @@ def read_links(
     directed: bool | None = None,
     bipartite: bool | None = None,
     time: Column = None,
+    placeholders: Ids | None = None,
     names: Any = None,
     name_column: Columns = None,
     merge_case: bool = False,
@@ -38,17 +40,21 @@ def read_links(
     encoding: str | None = None,
     header: bool | None = None,
     day_first: bool | None = None,
+    like: Any = None,
 ) -> Links:
     """Read a graph from a path, a frame, (source, target) rows, an adjacency matrix or a NetworkX graph.
 
     `source`, `target`, `relation`, `value` and `time` take a column's name or its position from 0. `value` holds 1
     for a link, 0 or -1 for a known non-link, and nothing where it is unknown. A graph is directed if it has relations,
     and bipartite if its sources and targets never overlap, unless `directed` or `bipartite` says otherwise. `names`
-    is a mapping or a side file of node names, and `query` reads from a database's URL.
-    docs/input.md has the details.
+    is a mapping or a side file of node names, and `query` reads from a database's URL. `placeholders` lists the ids
+    that mean none, and `like` is a model or an earlier graph whose reading to follow. docs/input.md has the details.
     """
     if isinstance(data, Links):
         return _named(data, names, encoding, name_column)
+    if (like := Like.of(like)) and directed is None and bipartite is None:  # a part cannot show the graph's kind
+        kind = like.reading.facts.get("graph", "").partition(",")[0]
+        directed, bipartite = kind == "directed", kind == "bipartite" or "user" in like.ids
     if directed and bipartite:
         options = f"{option('directed')} and {option('bipartite')}"
         raise InputError(f"A bipartite graph's links have no direction. Pass only one of {options}.")
@@ -60,17 +66,17 @@ def read_links(
             "value": Role(value, headers.VALUE),
             "time": Role(time, headers.TIME),
         }
-        opener = partial(open_sheet, roles=roles, sep=sep, encoding=encoding, query=query)
+        roles = following(like, roles)
+        options: dict[str, Any] = {"merge_case": merge_case, "placeholders": placeholders, "like": like}
+        opener = partial(open_sheet, roles=roles, sep=sep, encoding=encoding, query=query, **options)
         graph = as_edges(data, opener, roles, directed, bipartite)
-        graph.sheet.merge_case = merge_case
+        opener(graph.sheet, query=None)  # edges that were made of a matrix or a graph take the same options
         table = Table(graph.sheet, roles, locate(graph.sheet, roles, header))
         links, rows = _number_nodes(table, graph)
         links = _named(_merge_cells(table, links, rows, day_first), names, encoding, name_column)
-    kind = "bipartite" if links.bipartite else "directed" if links.directed else "undirected"
     relations = f", {counted(len(links.relations), 'relation')}" if links.relations else ""
-    facts = table.facts() | {"graph": kind + relations}
-    times = links.time if links.contacts is None else links.contacts.time
-    reading = Reading.of(data, facts, roles, day_first).finding(repr(links)[1:-1], times)
+    facts = table.summary() | {"graph": links._kind + relations}
+    reading = Reading.of(data, facts, graph.sheet.choices).finding(repr(links)[1:-1], times_of(links))
     return replace(links, reading=reading.noting(notes, data, names))
 
 
@@ -87,7 +93,7 @@ def _named(links: Links, names: Any, encoding: str | None, column: Columns) -> L
 
 def _number_nodes(table: Table, graph: Edges) -> tuple[Links, Array]:
     """Decide the kind of graph, and return a cell for each complete row, with those rows."""
-    nodes, ends = table.ids("source", "target")
+    nodes, ends = table.sheet.ids(table["source"], table["target"], role="node")
     source, target = ends[: len(table)], ends[len(table) :]
     present = {"source": source >= 0, "target": target >= 0}
     relations, relation = table.ids("relation") if "relation" in table else (None, None)
@@ -104,6 +110,7 @@ def _number_nodes(table: Table, graph: Edges) -> tuple[Links, Array]:
         targets = None
         if graph.nodes is not None:
             nodes, ends = table.sheet.ids(table["source"][rows], table["target"][rows], graph.nodes, noting=False)
+            nodes = table.sheet.as_before(nodes, "node")
         else:
             nodes, ends = compact(nodes, np.concatenate([source, target]))
         source, target = ends[: len(rows)], ends[len(rows) : 2 * len(rows)]
@@ -114,7 +121,7 @@ def _number_nodes(table: Table, graph: Edges) -> tuple[Links, Array]:
 
 def _side(table: Table, role: str, rows: Array, every: Any) -> tuple[Vocabulary, Array]:
     nodes, positions = table.sheet.ids(table[role].gather(rows), *([] if every is None else [every]), noting=False)
-    return nodes, positions[: len(rows)]
+    return table.sheet.as_before(nodes, role), positions[: len(rows)]
 
 
 def _is_bipartite(table: Table, graph: Edges, source: Array, target: Array, n_nodes: int) -> bool:
@@ -168,9 +175,9 @@ def _merge_cells(table: Table, links: Links, rows: Array, day_first: bool | None
     order, keys = stable_sort((keys * links.n_nodes + target)[kept])
     kept, first = kept[order], run_starts(keys)
     starts = np.flatnonzero(first)
-    if not len(kept) or (value is not None and not (value[kept] > 0).any()):
+    if not len(kept) or (value is not None and not (value[kept] > 0).any() and not table.like):
         cause = "no value is 1" if len(kept) else "every row is a self-loop"
-        raise InputError(f"{table.name} has no link: {cause}.")
+        raise NoDataError(f"{table.name} has no link: {cause}.")
     is_link = True if value is None else value[kept] > 0
     if value is not None:
         least, most = np.minimum.reduceat(value[kept], starts), np.maximum.reduceat(value[kept], starts)

@@ -1,6 +1,6 @@
 """Names for ids: from a column of the data, a mapping or a side file."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import compress
 from pathlib import Path
@@ -13,7 +13,7 @@ from thali.data.ids import Id, Vocabulary, as_list, spelling
 from thali.data.side import side_table
 from thali.data.tables import headers
 from thali.data.tables.delimited import DelimitedSheet
-from thali.data.tables.roles import Column, Columns, Remembered, Role
+from thali.data.tables.roles import Column, Columns, Role
 from thali.data.tables.sources import is_file, open_sheet
 from thali.data.tables.table import Table
 from thali.data.tables.values import factorize, parse_numbers
@@ -22,7 +22,6 @@ from thali.numerics.arrays import Array
 from thali.numerics.keys import pack, run_starts, unpack
 
 _SUFFIXES = {".csv", ".tsv", ".txt", ".dat", ".gz", ".json", ".jsonl", ".parquet", ".xlsx", ".xls"}
-_MOST_WITHOUT_ID = 0.02  # the share of rows that may be left out for want of an id, where they have a name
 _LEAST_AGREEMENT = 0.8  # the share of rows that should have their id's commonest name
 
 
@@ -32,27 +31,6 @@ def name_role(names: Any) -> Role:
     if isinstance(names, str) and not (is_file(names) or Path(names).suffix.lower() in _SUFFIXES or "/" in names):
         column = names
     return Role(column, headers.NAME)
-
-
-def item_ids(table: Table) -> tuple[Vocabulary, Array]:
-    """Number a table's items. A shop's product names stand in for SKUs that many rows lack, and for line numbers."""
-    items, item = table.ids("item")
-    is_found = "names" in table and table.roles["item"].given is None and not table.sheet.is_piece
-    if not is_found or headers.plain(table.labels[table.found["names"]]) not in headers.PRODUCT_NAME:
-        return items, item
-    lacking = int((table["names"].filter(item < 0).cast(pl.String).str.strip_chars() != "").sum())
-    is_counting = all(str(one) == str(number) for number, one in enumerate(items, 1))
-    if lacking > _MOST_WITHOUT_ID * len(table):
-        cause = f"is blank in {counted(lacking, 'row')}"
-    elif is_counting and _commonest(items, item, table["names"])[1] < _LEAST_AGREEMENT:
-        cause = "numbers each order's lines"
-    else:
-        return items, item
-    ids, names = (table.labels[table.found[role]] for role in ("item", "names"))
-    text = f"{table.name}: took the items from {shown(names)}, because {shown(ids)} {cause}"
-    warn(Remark(text, remedy=f"To use it anyway, pass {option('item', ids)}."))
-    table.found["item"] = table.found.pop("names")
-    return table.ids("item")
 
 
 def named_by_column(items: Vocabulary, positions: Array, table: Table) -> Vocabulary:
@@ -82,21 +60,19 @@ def with_names(items: Vocabulary, names: Any, encoding: str | None, column: Colu
         if len(nameless) == len(items):
             raise InputError(
                 f"None of the ids in {option('names')} ({examples(found)}) is in the data ({examples(items)}). "
-                "The first column of a names file must hold the ids."
+                "A column of a names file must hold the ids."
             )
         warn(Remark(f"Found no name for {counted(len(nameless), 'id')}", examples(nameless)))
     others = tuple(compress(found, items.positions(list(found)) < 0))
     return replace(named, other_ids=others, other_names=tuple(found[key] for key in others))
 
 
-def ignored(items: Vocabulary, ignore: list[Id]) -> Array:
-    """Return the positions, ascending, of the items whose id or name is in `ignore`."""
-    matches = [items.matching(value) for value in ignore]
-    unknown = [value for value, found in zip(ignore, matches, strict=True) if not found]
-    if unknown := [spelling(value) for value in unknown if not isinstance(value, Remembered)]:
+def ignored(items: Vocabulary, ignore: Sequence[Id], earlier: Sequence[Id] = ()) -> Array:
+    """Return the positions, ascending, of the items whose id or name is in `ignore`, or was `earlier`."""
+    if unknown := [spelling(value) for value in ignore if not items.matching(value)]:
         warn(Remark(f"Was told to ignore {counted(len(unknown), 'item')} that the data lacks", examples(unknown)))
-    unwanted = np.unique(np.array([at for found in matches for at in found], np.int32))
-    if len(unwanted) == len(items):
+    unwanted = np.unique(np.array([at for value in (*ignore, *earlier) for at in items.matching(value)], np.int32))
+    if len(unwanted) == len(items) and not earlier:
         raise NoDataError(f"{option('ignore')} lists every item, so no data is left.")
     return unwanted
 

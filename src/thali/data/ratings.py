@@ -6,10 +6,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from thali.data.containers import Ratings, Reading, compact
-from thali.data.names import item_ids, name_role, named_by_column, with_names
+from thali.data.columns import open_table
+from thali.data.containers import Ratings, compact
+from thali.data.ids import Ids
+from thali.data.names import name_role, named_by_column, with_names
+from thali.data.reading import Like, Reading, following
 from thali.data.tables import headers
-from thali.data.tables.roles import Column, Columns, Role, locate
+from thali.data.tables.roles import Column, Columns, Role, time_roles
 from thali.data.tables.sources import open_sheet
 from thali.data.tables.table import Table
 from thali.errors import Remark, Tally, collect_notes, warn
@@ -25,6 +28,7 @@ def read_ratings(
     item: Column = None,
     rating: Column = None,
     time: Column = None,
+    placeholders: Ids | None = None,
     names: Any = None,
     name_column: Columns = None,
     merge_case: bool = False,
@@ -33,31 +37,36 @@ def read_ratings(
     encoding: str | None = None,
     header: bool | None = None,
     day_first: bool | None = None,
+    like: Any = None,
 ) -> Ratings:
     """Read who rated what from a path, a frame, (user, item, rating) rows or a users x items SciPy matrix.
 
     Columns are found by their usual names, or else by position; `user`, `item`, `rating` and `time` take a name or a
     position from 0. `names` is a column, a mapping or a side file of item names. `query` reads from a database's
-    URL. Where a pair is rated twice the latest rating stands. docs/input.md has the details.
+    URL. `placeholders` lists the ids that mean none, and `like` is a model or earlier ratings whose reading to follow.
+    Where a pair is rated twice the latest rating stands. docs/input.md has the details.
     """
     if isinstance(data, Ratings):
         return data if names is None else replace(data, items=with_names(data.items, names, encoding, name_column))
+    like = Like.of(like)
     with collect_notes() as notes:
         roles = {
             "user": Role(user, headers.USER, required=True),
             "item": Role(item, headers.ITEM, required=True),
             "rating": Role(rating, headers.RATING, required=True),
-            "time": Role(time, headers.TIME),
+            **time_roles(time),
             "names": name_role(names),
         }
-        sheet = open_sheet(data, roles=roles, sep=sep, encoding=encoding, query=query, merge_case=merge_case)
-        table = Table(sheet, roles, locate(sheet, roles, header))
+        roles = following(like, roles)
+        options: dict[str, Any] = {"merge_case": merge_case, "placeholders": placeholders, "like": like}
+        sheet = open_sheet(data, roles=roles, sep=sep, encoding=encoding, query=query, **options)
+        table = open_table(sheet, roles, header)
         ratings = _from_table(table, day_first)
-        if not sheet.is_piece:
+        if not sheet.is_piece and like is None:
             _note_odd_scale(sheet.name, ratings.rating)
         if ratings.items.names is None:
             ratings = replace(ratings, items=with_names(ratings.items, names, encoding, name_column))
-    reading = Reading.of(data, table.facts(), roles, day_first).finding(repr(ratings)[1:-1], ratings.time)
+    reading = Reading.of(data, table.summary(), sheet.choices).finding(repr(ratings)[1:-1], ratings.time)
     facts = reading.facts | {"scale": f"{ratings.rating.min():g} to {ratings.rating.max():g}"}
     return replace(ratings, reading=replace(reading, facts=facts).noting(notes, data, names))
 
@@ -84,7 +93,7 @@ def _note_odd_scale(source: str, rating: Array) -> None:
 
 
 def _from_table(table: Table, day_first: bool | None) -> Ratings:
-    (users, user), (items, item), rating = table.ids("user"), item_ids(table), table.numbers("rating")
+    (users, user), (items, item), rating = table.ids("user"), table.ids("item"), table.numbers("rating")
     keep = table.complete_rows({"user": user >= 0, "item": item >= 0, "rating": ~np.isnan(rating)})
     items = named_by_column(items, item, table)
     if keep.all() and (user[1:] >= user[:-1]).all() and ((user[1:] > user[:-1]) | (item[1:] > item[:-1])).all():

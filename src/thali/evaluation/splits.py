@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 import polars as pl
 
-from thali.data.containers import unix_second
+from thali.data.tables.times import unix_second
 from thali.data.tables.times import TimeError, numbered_dates, parse_times
 from thali.engine.snapshots import as_numbers, has_dates
 from thali.errors import InputError, counted, option, shown, warn

@@ -2,7 +2,6 @@
 
 import dataclasses
 import datetime
-import re
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -11,10 +10,11 @@ from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
 import polars as pl
 
 from thali import __version__
-from thali.data.containers import Reading
+from thali.data.containers import times_of
 from thali.data.files import PathLike
 from thali.data.ids import Vocabulary
 from thali.data.items import SideTable
+from thali.data.reading import Like, Reading
 from thali.errors import InputError, blaming, collect_notes, examples, stored
 from thali.model.archive import digest, write_archive
 from thali.model.checkpoint import Checkpoint
@@ -107,12 +107,26 @@ class Model(Generic[Record]):
 
         It is the MRR for baskets, minus the RMSE for ratings, the AUC for links and NDCG@10 for events.
         """
-        return task_of(self).trial.score(self, self._read(data))
+        from thali.evaluation import score  # evaluation is built on models, so it is imported on use
+
+        return score(self, data)
 
     def _read(self, data: Any, **options: Any) -> Any:
-        """Read more data as the fit's was read, but for any `options`."""
-        task = task_of(self)
-        return task.read(data, **self._account.reading.again() | options | task.trial.reading_like(model=self))
+        """Read more data as the fit's was read, but for any `options`. That of an empty day has a length of 0."""
+        from thali.data.later import read_later
+
+        table = self._table()
+        return read_later(task_of(self).name, data, self._like(), None if table is None else table.ids, options)
+
+    def _like(self) -> Like:
+        return Like.with_sides(self._account.reading, *self._ids.values())
+
+    def _put(self, rows: Any, side: str = "items", *, whole: bool = False) -> SideTable:
+        """Return a side table with these rows' fields changed, or with `whole` rows replaced."""
+        from thali.data.side import put_rows
+
+        table = put_rows(self._table(side), rows, self._ids.get(side, self._listed_ids), whole=whole)
+        return _without_ignored(table, self._account.reading) if side == "items" else table
 
     def with_items(self, table: Any, *, categorical: Any = ()) -> Self:
         """Return a new model with this item table in place of the old one, with no refit: today's prices and stock.
@@ -170,20 +184,17 @@ class Model(Generic[Record]):
         *,
         tables: Mapping[str, SideTable | None] | None = None,
         forgotten: Vocabulary | None = None,
+        holds: str | None = None,
+        latest: Any = None,
         **facts: str,
     ) -> Self:
         """Return a new model with another record, any `tables` that are new, and `facts` added to its account.
 
-        Notes that may quote a `forgotten` id, as those in files of format 1 do, are dropped.
+        `holds` says how much data it now has. `latest` is the data that it took in, or its last Unix time in seconds.
         """
-
-        def kept(notes: tuple[str, ...]) -> tuple[str, ...]:
-            quoted = {note: re.sub(r"^[^('\"]*", "", note) for note in notes}
-            return tuple(note for note in notes if not any(str(one)[:60] in quoted[note] for one in forgotten or ()))
-
         _, account, old = self._require_fit()
-        reading = replace(account.reading, notes=kept(account.reading.notes))
-        account = replace(account, reading=reading, notes=kept(account.notes), facts=account.facts | facts)
+        reading = _refreshed(account.reading, holds, latest)
+        account = replace(account, reading=reading, facts=account.facts | facts)
         model, new = replace(self), {side: table for side, table in (tables or {}).items() if table is not None}
         model._fitted = Fitted(record, account, old | new)
         return model
@@ -253,6 +264,16 @@ class Model(Generic[Record]):
         return Tags(estimator_type=None, target_tags=TargetTags(required=False), input_tags=InputTags(string=True))
 
 
+def _refreshed(reading: Reading, holds: str | None, latest: Any) -> Reading:
+    facts = reading.facts | ({} if holds is None else {"read": holds})
+    if isinstance(latest, int | float):
+        facts["last date"] = datetime.datetime.fromtimestamp(latest, datetime.UTC).date().isoformat()
+    elif latest is not None and (last := Reading().finding("", times_of(latest)).facts.get("last date")):
+        facts["last date"] = max(last, facts.get("last date", ""))
+    return reading if facts == reading.facts else replace(reading, facts=facts)
+
+
 def _without_ignored(table: SideTable, reading: Reading) -> SideTable:
     """A fee that was left out of the data has no sales, so its row would make it a new product."""
-    return table.without(Vocabulary(reading.ignored)) if reading.ignored else table
+    is_listed = (table.ids.positions(reading.ignored) >= 0).any()
+    return table.without(Vocabulary(reading.ignored)) if is_listed else table

@@ -1,20 +1,23 @@
 """Telling the layouts of baskets apart, and reading order lines."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 import polars as pl
 
+from thali.data.columns import open_table
 from thali.data.layouts.entries import Entries
 from thali.data.layouts.lists import from_list_column, from_lists, from_rows, refuse_flags
 from thali.data.layouts.one_hot import from_one_hot, is_one_hot
-from thali.data.names import item_ids, named_by_column
+from thali.data.names import named_by_column
+from thali.data.orders import cancelled_rows, fill_orders, net_of_returns
 from thali.data.tables import headers
-from thali.data.tables.roles import Roles, find_header, locate, match_roles
+from thali.data.tables.roles import Columns, Roles, find_header, match_roles
 from thali.data.tables.sheet import ListSheet, Sheet
-from thali.data.tables.table import Table
 from thali.errors import Remark, examples, option, shown, warn
+from thali.numerics.keys import pack
 
 Layout: TypeAlias = Literal["lists", "order-lines", "one-hot"]
 LAYOUTS = get_args(Layout)
@@ -22,7 +25,7 @@ _PLURALS = ("items", "products")
 
 
 def from_sheet(
-    sheet: Sheet, roles: Roles, layout: Layout | None, header: bool | None, day_first: bool | None
+    sheet: Sheet, roles: Roles, layout: Layout | None, header: bool | None, order_lines: Callable[[], Entries]
 ) -> Entries:
     named = any(roles[name].given not in (None, False) for name in ("item", "quantity", "time", "names"))
     named |= bool(roles["basket"].parts)
@@ -30,6 +33,8 @@ def from_sheet(
         return from_lists(sheet)
     known = None if header is False and sheet.header is None else find_header(sheet, roles)
     found = match_roles(known[0], roles) if known else {}
+    if sheet.like is not None and layout is None and not found.keys() >= {"basket", "item"}:
+        layout, roles = _as_before(sheet, roles)
     is_all_known = known is not None and len(found) == len(known[0])
     is_order_lines = found.keys() >= {"basket", "item"}
     if layout is None and not named and not is_all_known and is_one_hot(sheet, blanks=not is_order_lines):
@@ -46,33 +51,49 @@ def from_sheet(
     if entries is None:
         if layout is None and not named and "item" not in found:
             refuse_flags(sheet)
-        entries = order_lines(Table(sheet, roles, locate(sheet, roles, header)), day_first)
+        entries = order_lines()
     is_plural = known is not None and "item" in found and headers.plain(known[0][found["item"]]) in _PLURALS
-    return (
-        _split_cells(sheet, entries, sure=is_plural)
-        if is_plural or (layout is None and not sheet.is_piece)
-        else entries
-    )
+    if is_plural or (layout is None and not sheet.is_piece) or (sheet.like and sheet.like.get("split")):
+        return _split_cells(sheet, entries, sure=is_plural)
+    return entries
 
 
-def order_lines(table: Table, day_first: bool | None) -> Entries:
+def _as_before(sheet: Sheet, roles: Roles) -> tuple[Layout | None, Roles]:
+    """A later file or frame that its header does not explain has the layout of the fit's."""
+    assert sheet.like is not None
+    layout = sheet.like.reading.facts.get("layout", "")
+    if sheet.is_file != sheet.like.was_file or sheet.form != sheet.like.reading.facts.get("format", sheet.form):
+        return None, roles
+    if layout == "lists" and (at := sheet.like.get("basket at")) and roles["basket"].given is None:
+        roles = {**roles, "basket": replace(roles["basket"], given=at[0])}
+    return ("order-lines" if sheet.like.get("split") else layout if layout in LAYOUTS else None), roles  # type: ignore[return-value]
+
+
+def from_order_lines(
+    sheet: Sheet, roles: Roles, header: bool | None, day_first: bool | None, status: Columns
+) -> Entries:
+    table = open_table(sheet, roles, header)
+    fill_orders(table)
     label = table.labels[table.found["basket"]]
-    if table.roles["basket"].given is None and headers.plain(label) in headers.USER:
+    if table.roles["basket"].given is None and headers.plain(label) in headers.USER and not table.like:
         text = f"{table.name}: found no column of orders, so each {shown(label)} is one basket"
         warn(Remark(text, remedy=f"{option('basket')} can name one, or several, such as a customer and a date."))
-    orders, order = table.ids("basket")
-    items, item = item_ids(table)
+    is_customer = headers.plain(label) in headers.USER
+    orders, order = sheet.ids(table["basket"], role="customer") if is_customer else table.ids("basket")
+    items, item = table.ids("item")
     keep = table.complete_rows({"basket": order >= 0, "item": item >= 0})
-    if "quantity" in table:
-        returned = keep & (table.amounts("quantity") <= 0)
-        table.leave_out(np.flatnonzero(returned), "whose quantity is 0 or less, such as returns", ["quantity"])
-        keep &= ~returned
+    keep &= ~cancelled_rows(table, status, keep)
+    if "quantity" in table and (keep & ((amounts := table.amounts("quantity")) <= 0)).any():
+        table.leave_out(
+            np.flatnonzero(keep & (amounts <= 0)), "whose quantity is 0 or less, such as returns", ["quantity"]
+        )
+        keep &= net_of_returns(np.where(keep, pack(order, item), -1), np.nan_to_num(amounts, nan=1)) > 0
     table.note_outcomes("quantity")
     items = named_by_column(items, np.where(keep, item, -1), table)
     time = table.times(day_first)
     return Entries(
         table.name,
-        table.facts() | {"layout": "order-lines"},
+        table.summary() | {"layout": "order-lines"},
         order[keep],
         item[keep],
         items,
@@ -86,20 +107,23 @@ def _split_cells(sheet: Sheet, entries: Entries, *, sure: bool) -> Entries:
 
     Unless a plural header makes it `sure`, several distinct cells, and most, must be like that.
     """
-    if np.bincount(entries.basket).max(initial=0) > 1:
+    earlier = sheet.like and sheet.like.get("split")
+    is_settled = sheet.like and sheet.like.get("item at") and not (earlier or sure)
+    if is_settled or np.bincount(entries.basket).max(initial=0) > 1:
         return entries
     texts = entries.items.decode(np.arange(len(entries.items))).cast(pl.String)
     least = 0 if sure else max(len(texts) / 2, 1)
     separator = next((mark for mark in "|;,\uff0c" if texts.str.contains(mark, literal=True).sum() > least), None)
-    if separator is None:
+    if (separator := earlier or separator) is None:
         return entries
+    sheet.choices["split"] = separator
     cells = texts.gather(entries.item)
-    if not sure:
+    if not (sure or earlier):
         text = f"{entries.source}: each basket had one cell, so cells were split at {shown(separator)}"
         warn(Remark(text, examples(cells), f"If each is one item, pass {option('layout', entries.facts['layout'])}."))
     lists = cells.str.replace(r"^[\[{](.*)[\]}]$", "$1").str.split(separator)
     items, item = sheet.ids(
-        lists.explode(empty_as_null=False).str.replace(r"""^\s*['"](.*)['"]\s*$""", "$1"), noting=False
+        lists.explode(empty_as_null=False).str.replace(r"""^\s*['"](.*)['"]\s*$""", "$1"), role="item", noting=False
     )
     rows = np.repeat(np.arange(len(cells)), lists.list.len().to_numpy())[item >= 0]
     time = None if entries.time is None else entries.time.gather(rows)

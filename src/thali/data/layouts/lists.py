@@ -9,7 +9,7 @@ import polars as pl
 
 from thali.data.layouts.entries import Entries, note_empty
 from thali.data.tables import headers
-from thali.data.tables.roles import Role, filled, is_number, looks_like_header, match_roles
+from thali.data.tables.roles import Role, filled, has_header, is_number, match_roles
 from thali.data.tables.sheet import ListSheet, Sheet
 from thali.data.tables.values import factorize
 from thali.errors import InputError, Remark, counted, examples, option, shown, warn
@@ -44,7 +44,7 @@ def from_list_column(sheet: Sheet, lists: pl.Series, ids: pl.Series | None) -> E
 def _from_cells(sheet: Sheet, sizes: Array, cells: pl.Series, ids: pl.Series | None) -> Entries:
     if cells.dtype.is_nested():
         raise InputError(f"{sheet.name}: an item must be text or an integer, but a basket holds {shown(cells[0])}.")
-    items, item = sheet.ids(cells)
+    items, item = sheet.ids(cells, role="item")
     basket = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)[item >= 0]
     if not sheet.is_file and len(basket):
         note_empty(sheet.name, len(sizes) - 1 - int(np.count_nonzero(np.diff(basket))))
@@ -60,14 +60,14 @@ def from_rows(sheet: Sheet, basket: Role, header: bool | None, *, sure: bool) ->
     labels = sheet.header or (sheet.head[top] if sheet.head else [])
     words = [headers.plain(label) for label in labels]
     if header is None and sheet.is_file and sheet.header is None:
-        header = looks_like_header(labels, sheet.head[top + 1 :], {"basket": basket})
-    has_header = bool(header) or sheet.header is not None
-    numbered = np.array([has_header and bool(headers.NUMBERED.fullmatch(word)) for word in words])
-    position = match_roles(labels if has_header else [""] * len(labels), {"basket": basket}).get("basket")
+        header = has_header(sheet, top, {"basket": basket})
+    is_headed = bool(header) or sheet.header is not None
+    numbered = np.array([is_headed and bool(headers.NUMBERED.fullmatch(word)) for word in words])
+    position = match_roles(labels if is_headed else [""] * len(labels), {"basket": basket}).get("basket")
     is_missing = position is None and isinstance(basket.given, str)
     if is_missing or (position is not None and not sure and not numbered.any()):
         return None
-    sizes, cells = sheet.cells(top + has_header if sheet.header is None else 0)
+    sizes, cells = sheet.cells(top + is_headed if sheet.header is None else 0)
     ids = None
     if position is not None or (numbered.sum() > 1 and not numbered.all()):
         rows = np.repeat(np.arange(len(sizes)), sizes)
@@ -80,6 +80,7 @@ def from_rows(sheet: Sheet, basket: Role, header: bool | None, *, sure: bool) ->
             ids = cells.clear(len(sizes)).scatter(rows[columns == position], cells.filter(columns == position))
         is_item = ~np.isin(columns, others)
         sizes, cells = np.bincount(rows[is_item], minlength=len(sizes)), cells.filter(is_item)
+    sheet.choices.update({"header": is_headed} | ({} if position is None else {"basket at": (position,)}))
     entries = _from_cells(sheet, sizes, cells, None)
     if ids is not None:
         orders, order = factorize(ids)
@@ -91,7 +92,7 @@ def from_rows(sheet: Sheet, basket: Role, header: bool | None, *, sure: bool) ->
     if not sure and not (numbered.sum() > 1 and not all(map(str.isdigit, words))):
         refuse_flags(sheet)
         _refuse_if_ambiguous(sheet, entries)
-    if has_header and sheet.header is None and not numbered.any():
+    if is_headed and sheet.header is None and not numbered.any():
         remedy = f"If it is not one, pass {option('header', False)}."
         warn(Remark(f"{sheet.name}: read the first row as a header", examples(labels, 4), remedy))
     return entries

@@ -86,9 +86,10 @@ def from_one_hot(sheet: Sheet, basket: Role, header: bool | None) -> Entries:
     held = _without_totals(table, [_held(table, at) for at in positions])
     labels = [table.labels[at] if table.has_header else at for at in positions]
     items, item = sheet.ids(to_series([str(label) for label in labels] if sheet.is_file else labels), noting=False)
+    items = sheet.as_before(items, "item")
     rows = np.concatenate([np.zeros(0, np.int64), *held])
     note_empty(sheet.name, len(table.stated(np.setdiff1d(np.arange(len(table)), rows))))
-    facts = table.facts() | {"layout": "one-hot"}
+    facts = table.summary() | {"layout": "one-hot"}
     entries = Entries(sheet.name, facts, rows, np.repeat(item, list(map(len, held))), items)
     if "basket" not in table:
         return entries

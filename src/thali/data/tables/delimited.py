@@ -16,7 +16,7 @@ import polars as pl
 from thali.data.tables.headers import ITEM, SOURCE, plain
 from thali.data.tables.sheet import HEAD, Sheet
 from thali.data.tables.text import require_text_memory
-from thali.errors import InputError, Remark, counted, examples, option, shown, warn
+from thali.errors import InputError, NoDataError, Remark, counted, examples, option, shown, warn
 from thali.numerics.arrays import Array, starts_of
 
 # In order of preference: a semicolon file may hold decimal commas, and a comma file a|b tags.
@@ -24,20 +24,19 @@ _SEPARATORS = {"::": "'::'", "\t": "tab", ";": "semicolon", ",": "comma", "|": "
 _STAND_IN = "\x1f"  # takes the place of a separator that is not one byte
 _QUOTED = re.compile(r'"[^"]*"')
 _PREAMBLE = re.compile(rb'(?:[ \t]*(?:"?#[^\n]*|%[% ][^\n]*|"?sep=(?P<sep>[\t -~])"?[,;]*)?(?:\n|\Z))*+')
-_ZLIB = (b"x\x01", b"x^", b"x\xda")  # Polars takes text that starts so for compressed
 _BLOCK = 100_000
 _CELL_BYTES, _ROW_BYTES = 16, 64
 
 
-def find_separator(text: str) -> str:
-    """Choose the separator that the most lines hold, then the one that they hold most evenly."""
+def find_separator(text: str, earlier: str | None) -> str:
+    """Choose the separator that the most lines hold, then the one that they hold most evenly, or an earlier file's."""
     lines = [line.strip(" ") for line in _QUOTED.sub("x", text).split("\n")[:HEAD] if line.strip()]
 
     def merit(separator: str) -> tuple[int, int]:
         counts = Counter(line.count(separator) for line in lines if separator in line)
         return counts.total(), max(counts.values(), default=0)
 
-    best = max(list(_SEPARATORS)[:-1], key=merit)
+    best = max([earlier or "::", *list(_SEPARATORS)[:-1]], key=merit)
     return best if merit(best)[0] else " " if merit(" ")[0] else ","
 
 
@@ -48,11 +47,11 @@ def _is_from_r(text: bytes) -> bool:
 
 
 class DelimitedSheet(Sheet):
-    """Polars splits regular tables. Overlong rows, padding and stray quotes, which it misreads, go to `csv`."""
+    """Polars splits tables. Rows of uneven length, padding and quotes inside a cell, which it refuses, go to `csv`."""
 
     is_file = True
 
-    def __init__(self, raw: bytes, name: str, separator: str | None) -> None:
+    def __init__(self, raw: bytes, name: str, separator: str | None, earlier: str | None = None) -> None:
         self.name = name
         if b"\r" in raw:
             raw = raw.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
@@ -61,18 +60,19 @@ class DelimitedSheet(Sheet):
         match = _PREAMBLE.match(raw)
         assert match is not None  # it can match nothing
         preamble, raw = match[0].decode(), raw[match.end() :]
-        self._lines_above = preamble.count("\n")
+        self.preamble, self._lines_above = preamble.splitlines(), preamble.count("\n")
         if not raw or raw.isspace():
             cause = "every line is blank or a comment (starts with #)" if "#" in preamble else "it is empty"
-            raise InputError(f"{name} holds no data: {cause}.")
+            raise NoDataError(f"{name} holds no data: {cause}.")
         stated = {"\\t": "\t", "tab": "\t"}.get(separator or "", separator) or (match["sep"] or b"").decode()
-        separator = stated or find_separator(raw[: 1 << 20].decode(errors="ignore"))
+        separator = stated or find_separator(raw[: 1 << 20].decode(errors="ignore"), earlier)
         if set(separator) & set('"\r\n'):
             raise InputError(f"{option('sep')} cannot hold a quote or a line break, but is {shown(separator)}.")
         self.form = f"{_SEPARATORS.get(separator, shown(separator))}-separated text"
+        self.choices.update({} if separator == " " else {"sep": separator})
         last_comment = preamble.strip().rpartition("\n")[2].lstrip('"# ')
         self.comment = [cell.strip(' "') for cell in last_comment.split(separator)]
-        rows = [line for line in preamble.splitlines() if re.match(r"#\w", line) and separator in line]
+        rows = [line for line in self.preamble if re.match(r"#\w", line) and separator in line]
         if rows and separator != " " and not any(plain(cell) in (*SOURCE, *ITEM) for cell in self.comment):
             text = f"{name}: skipped {counted(len(rows), 'opening row')} as comments"
             warn(Remark(text, examples(rows), "If they are data, add a header."))
@@ -82,7 +82,9 @@ class DelimitedSheet(Sheet):
             raw, separator, self._quoting = raw.replace(separator.encode(), _STAND_IN.encode()), _STAND_IN, False
         self._raw, self._separator = raw, separator
         if self._quoting and separator in "\t|":  # such files often leave a cell's own quotes unescaped
-            self._quoting = self._is_well_quoted(strictly=False)
+            inside = b"[^%b\\n]" % re.escape(separator.encode())
+            quotes = rb'(?<!%b)(?:"[^"]*+")++(?!%b)|(?<=%b)"' % (inside, inside, inside)
+            self._quoting = bool(re.fullmatch(rb'(?:[^"]*+(?:%b))*+[^"]*+' % quotes, raw))
         if self._quoting and _is_from_r(raw[: 1 << 16].rpartition(b"\n")[0]):
             bare = rb'("[^"]*")|(?<![^%b\n])NA(?![^%b\n])' % ((re.escape(separator.encode()),) * 2)
             self._raw = re.sub(bare, lambda cell: cell[1] or b'""', raw)
@@ -102,39 +104,6 @@ class DelimitedSheet(Sheet):
             skipinitialspace=True,
             strict=True,
         )
-
-    def _is_well_quoted(self, *, strictly: bool) -> bool:
-        """Tell whether a quote that opens a cell always closes it too and, `strictly`, there are no others."""
-        inside = b"[^%b\\n]" % re.escape(self._separator.encode())
-        quoted = rb'(?<!%b)(?:"[^"]*+")++(?!%b)' % (inside, inside) + (b"" if strictly else b'|(?<=%b)"' % inside)
-        return bool(re.fullmatch(rb'(?:[^"]*+(?:%b))*+[^"]*+' % quoted, self._raw))
-
-    def _is_regular(self, first: int, width: int) -> bool:
-        """Tell whether the first row has `width` cells and none has more, with no padding or stray quote."""
-        raw, separator = self._raw, self._separator.encode()
-        if self._quoting and not self._is_well_quoted(strictly=True):
-            return False
-        marks = raw.translate(None, bytes(set(range(256)) - set(separator + b"\n" + b'"' * self._quoting)))
-        if self._quoting:
-            marks = marks.replace(b'""', b"")
-            self._refuse_swallowed_rows(marks, width)
-            marks = re.sub(rb'"[^"]*"', b"", marks)
-        is_padded = separator == b" " and (b"  " in raw or b"\n " in raw or raw.startswith(b" "))
-        starts_full = first < len(self.head) and len(self.head[first]) == width
-        return starts_full and separator * width not in marks and not is_padded and not raw.startswith(_ZLIB)
-
-    def _refuse_swallowed_rows(self, marks: bytes, width: int) -> None:
-        """Two stray quotes, such as ditto marks, make one valid cell of the rows between them."""
-        separator = self._separator.encode()
-        for cell in re.finditer(rb'"[^"]*"', marks) if width > 1 else ():
-            inner = cell[0].split(b"\n")[1:]
-            is_rows = len(inner) > 1 and cell[0].count(separator) == len(inner) * (width - 1)
-            if is_rows and set(inner[:-1]) == {separator * (width - 1)}:
-                line = self._lines_above + marks.count(b"\n", 0, cell.start()) + 1
-                raise InputError(
-                    f"{self.name}, line {line}: a quote here hides the next {len(inner):,} rows in one cell. "
-                    "Remove it, or double it and put quotes round its cell."
-                )
 
     def _rows(self) -> Iterator[list[str]]:
         try:
@@ -159,7 +128,31 @@ class DelimitedSheet(Sheet):
     def columns(self, first: int) -> list[pl.Series]:
         width = max(map(len, self.head[max(first - 1, 0) :]), default=1)
         self.check_width(width)
-        if self._is_regular(first, width):
+        columns = self._split_table(first, width) or self._split_rows(first, width)
+        for column in columns if self._quoting and width > 1 else ():
+            self._refuse_hidden_rows(column, first, width)
+        return columns
+
+    def _refuse_hidden_rows(self, column: pl.Series, first: int, width: int) -> None:
+        """Two stray quotes, such as ditto marks, make one valid cell of the rows between them."""
+        for row in column.str.contains("\n", literal=True).arg_true():
+            _, *hidden = (line.count(self._separator) for line in column[row].split("\n"))
+            if (
+                hidden[1:]
+                and set(hidden[:-1]) == {width - 1}
+                and column[row].count(self._separator) == len(hidden) * (width - 1)
+            ):
+                raise InputError(
+                    f"{self.name}, {self.place(first + row)}: a quote here hides the next {len(hidden):,} rows in one "
+                    "cell. Remove it, or double it and put quotes round its cell."
+                )
+
+    def _split_table(self, first: int, width: int) -> list[pl.Series]:
+        separator = self._separator.encode()
+        padding = (b"  ", b"\n ") if separator == b" " else (separator + b' "',) * self._quoting
+        if any(mark in self._raw for mark in padding) or self._raw.startswith(b" "):
+            return []
+        with suppress(pl.exceptions.PolarsError, OSError):
             return pl.read_csv(
                 self._raw,
                 has_header=False,
@@ -168,6 +161,9 @@ class DelimitedSheet(Sheet):
                 skip_lines=self._lines_before(first),
                 schema={str(position): pl.String for position in range(width)},
             ).get_columns()
+        return []
+
+    def _split_rows(self, first: int, width: int) -> list[pl.Series]:
         sizes, cells = self.cells(first)
         if len(sizes) and sizes.max() > 2 * width + 10:
             row = first + int(sizes.argmax())

@@ -18,7 +18,7 @@ _MOST_LEVELS = 21  # of a rating scale
 def guess_columns(source: str, missing: list[str], free: Mapping[int, Cells], most_spare: int) -> dict[str, int] | None:
     """Give the missing roles the first free columns, or return None if those do not fit or others would as well."""
     undated = {at: cells for at, cells in free.items() if not all(map(_DATE.fullmatch, filter(None, cells)))}
-    free = undated if len(undated) >= len(missing) else free
+    free = free if "basket" in missing and len(undated) < len(missing) else undated  # a time is no user, item or node
     taken = dict(zip(missing, free, strict=False))
     spare = [at for at in list(free)[len(missing) :] if not looks_like_times(free[at])]
     if _is_grid([free[at] for at in (*taken.values(), *spare) if at > 0], free.get(0)):

@@ -5,6 +5,9 @@ import unicodedata
 from collections.abc import Sequence
 from functools import lru_cache
 
+_ENDINGS = ("orderid", "ordernumber", "actiontype")  # which may follow any word, as in SalesOrderID
+_NESTED = re.compile(r"(?i)(?:.*\.)?(?:properties|params|(?:line|order)?_?(item|product|line)s)\.(\w+)$")
+
 
 @lru_cache(maxsize=1024)
 def plain(label: str) -> str:
@@ -15,16 +18,30 @@ def plain(label: str) -> str:
 
 def plain_row(labels: Sequence[str]) -> list[str]:
     """Spell a whole header, allowing for the habits of shops' exports."""
-    words = [plain(label) for label in labels]
+    words = [plain(_NESTED.sub(_own_name, label) if "." in label else label) for label in labels]
     if "lineitemname" in words:  # Shopify calls an order's number its name
         words = ["orderid" if word == "name" else word for word in words]
-    endings = [ending for ending in ("orderid", "ordernumber") if ending not in words]  # as in SalesOrderID
+    endings = [ending for ending in _ENDINGS if ending not in words]
     return [next((ending for ending in endings if word.endswith(ending)), word) for word in words]
+
+
+def _own_name(path: re.Match[str]) -> str:
+    """`line_items.sku` is a SKU, and `products.id` a product's id."""
+    return f"item {path[2]}" if path[1] and path[2].lower() in ("id", "name", "title") else path[2]
+
+
+def labelled(labels: Sequence[str], wanted: str) -> int | None:
+    """Find a label as it is typed, or else in any case and spacing, or else as the end of a dotted path."""
+    if wanted in labels:
+        return labels.index(wanted)
+    alike = [at for at, label in enumerate(labels) if plain(label) == plain(wanted) != ""]
+    paths = sorted((len(label), at) for at, label in enumerate(labels) if label.endswith(f".{wanted}"))
+    return next(iter(alike + [at for _, at in paths]), None)
 
 
 def _ids(nouns: str) -> tuple[str, ...]:
     """Spell each noun as a column of ids; the bare nouns come last, since beside an id they hold names."""
-    suffixes = ("id", "no", "nr", "number", "num", "code", "key")
+    suffixes = ("id", "no", "nr", "number", "num", "code", "key", "uniqueid", "uuid")
     return (*(noun + suffix for noun in nouns.split() for suffix in suffixes), *nouns.split())
 
 
@@ -38,19 +55,27 @@ _THINGS = "item product movie book article film anime song track game recipe jok
 _OTHER_PEOPLE, _OTHER_THINGS = "household buyer listener", "video artist content"
 _OCCASIONS = ("event", "transaction", "order", "purchase", "visit", "click", "view")
 
-USER = (*_ids(_PEOPLE), "uid", *_names(_PEOPLE), *_ids(_OTHER_PEOPLE), *_names(_OTHER_PEOPLE))
+EMAIL = (*(noun + "email" for noun in ("customer", "user", "buyer", "billing", "contact", "")), "emailaddress")
+USER_IDS = (*_ids(_PEOPLE)[: -len(_PEOPLE.split())], "uid")
+USER = (
+    *(*USER_IDS[:-1], *_PEOPLE.split(), "uid", "username", "buyerid", "buyerusername", *EMAIL, *_names(_PEOPLE)),
+    *(*_ids(_OTHER_PEOPLE), *_names(_OTHER_PEOPLE)),
+)
 NAME = (*_names(_THINGS), "name", "title", "description", *_THINGS.split(), *_names(_OTHER_THINGS))
-ITEM = (
+ITEM_IDS = (
     *_ids(_THINGS)[: -len(_THINGS.split())],
     *("stockcode", "sku", "lineitemsku", "asin", "isbn", "ean", "upc", "barcode", "iid", "itemsku", "productsku"),
-    *(*_THINGS.split(), *_names(_THINGS), "items", "products", "title", "description"),
-    *(*_ids(_OTHER_THINGS), *_names(_OTHER_THINGS)),
+    *("variantsku", "variantid"),
 )
+OWN_ITEM = (*ITEM_IDS, *_THINGS.split(), *_names(_THINGS))  # the names that can only mean the item
+ITEM = (*OWN_ITEM, "items", "products", "title", "description", *_ids(_OTHER_THINGS), *_names(_OTHER_THINGS))
 EVENT_ITEM = (*ITEM[: ITEM.index("title")], "videoid", "contentid", *ITEM[ITEM.index("title") :])
 ORDER = (*_ids("basket order invoice transaction receipt cart bill ticket"), "tid")
-SESSION = (*_ids("session visit playlist"), "usersession")
-DEVICE = ("userpseudoid", "anonymousid", "distinctid", "cookieid", "deviceid")  # analytics tools' ids for strangers
-ACTOR = (*USER, "personid", "person", "customeremail", "useremail", "email", *DEVICE, *SESSION)
+SESSION = (*_ids("session visit playlist"), "usersession", "domainsessionid")
+DEVICE = (  # analytics tools' ids for strangers
+    *("userpseudoid", "anonymousid", "distinctid", "domainuserid", "cookieid", "deviceid", "visitorid", "clientid"),
+)
+ACTOR = (*USER, "personid", "person", *DEVICE, *SESSION)
 BASKET = (*_ids("basket order invoice transaction receipt cart bill ticket session playlist"), "tid", *USER)
 QUANTITY = (
     *("quantity", "qty", "lineitemquantity", "quantityordered", "qtyordered", "orderquantity", "quantitypurchased"),
@@ -59,13 +84,17 @@ QUANTITY = (
 COUNT = ("count", "counts", "plays", "playcount", "listencount", "listens", "views", "clicks", "purchases")
 WEIGHT = (*QUANTITY, "weight", *COUNT, "duration", "watchtime", "playtime", "dwelltime", "msplayed")
 POSITION = ("position", "pos", "step", "sequence", "seq", "sequencenumber", "ordernumber")
-EVENT = ("event", "eventtype", "eventname", "action", "actiontype", "behavior", "behaviortype", "interactiontype")
+EVENT = (
+    *("event", "eventtype", "eventname", "action", "actiontype", "behavior", "behaviortype", "interactiontype"),
+    "feedbacktype",
+)
+EVENT_ID = ("eventhash", "eventid", "messageid", "eventuuid", "insertid", "id")
 RATING = ("rating", "ratings", "stars", "starrating", "bookrating", "userrating", "overall", "score", "rate", "vote")
 TIME = (  # "time" follows the dates because, beside one, it is the time of day
     *("timestamp", "datetime", "date", "invoicedate", "orderdate", "transactiondate", "purchasedate", "saledate"),
     *("ratingdate", "reviewdate", "ratedat", "createdat", "unixreviewtime", "ts", "time"),
     *(noun + word for word in ("timestamp", "datetime", "date", "time", "ts") for noun in _OCCASIONS),
-    *("occurredat", "orderedat", "purchasedat", "playedat", "tdat"),
+    *("occurredat", "orderedat", "purchasedat", "playedat", "tdat", "derivedtstamp", "collectortstamp"),
 )
 
 _ENDS = [
@@ -78,10 +107,12 @@ _ENDS = [
 ]
 SOURCE = (*dict.fromkeys(first + suffix for first, _ in _ENDS for suffix in ("", "id")), *USER)
 TARGET = (*dict.fromkeys(last + suffix for _, last in _ENDS for suffix in ("", "id")), *ITEM)
-RELATION = ("relation", "relationship", "relationtype", "edgetype", "linktype", "predicate")
+RELATION = ("relation", "relationid", "relationship", "relationtype", "edgetype", "linktype", "predicate")
 VALUE = ("value",)
 OUTCOME = ("label", "target", "click", "clicked", "purchased", "bought", "like", "liked", "converted", *RATING)
-PRODUCT_NAME = tuple(noun + word for noun in ("item", "product", "lineitem") for word in ("name", "title"))
+STATUS = re.compile(
+    r"(order|financial|payment|transaction|(line)?item|line|fulfill?ment|invoice|purchase|sale|booking)?(status|state)"
+)
 COMMENTS = ("comment", "comments", "review", "reviewtext", "text", "note", "notes", "summary")
 IS_ID = re.compile(r"(?<=[a-z])I[Dd]$|[\W_](?i:id)$")  # on a label as it is typed: placeID, place_id
 NUMBERED = re.compile(r"(item|product|column|col|v)?\d+")

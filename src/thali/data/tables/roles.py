@@ -1,10 +1,11 @@
 """Finding a sheet's header, and the column for each role that a reader has."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeAlias
 
-from thali.data.tables.headers import ITEM, NUMBERED, plain, plain_row
+from thali.data.ids import as_list
+from thali.data.tables.headers import ITEM, NUMBERED, TIME, labelled, plain, plain_row
 from thali.data.tables.sheet import Sheet
 from thali.data.tables.values import parse_number
 
@@ -13,10 +14,7 @@ Column: TypeAlias = str | int | Literal[False] | None
 Columns: TypeAlias = Column | Sequence[str | int]  # several, whose values together are one id
 
 _MOST_TITLE_ROWS = 30
-
-
-class Remembered(str):
-    """A column's name or an item's id that was given for a model's fit. Later data need not have it."""
+_WEAK = ("names", "id")  # roles whose usual names are common words, and so do not show that a row is a header
 
 
 @dataclass(frozen=True)
@@ -26,10 +24,15 @@ class Role:
     given: Columns
     usual: Sequence[str]
     required: bool = False
+    earlier: tuple[str, ...] = ()  # the labels that it had in a model's fit. Later data need not have them
 
-    def __post_init__(self) -> None:
-        if isinstance(self.given, Remembered):
-            vars(self).update(given=None, usual=(plain(self.given), *self.usual) if plain(self.given) else self.usual)
+    def following(self, choice: Any) -> "Role":
+        """Take an earlier reading's choice of a label, of several or of none, unless the caller has made one."""
+        if self.given is not None or choice is None or choice is True:
+            return self
+        if choice is False:
+            return replace(self, given=False)
+        return replace(self, earlier=(choice,) if isinstance(choice, str) else choice)
 
     @property
     def parts(self) -> list["Role"]:
@@ -38,6 +41,16 @@ class Role:
 
 
 Roles: TypeAlias = Mapping[str, Role]
+
+
+def time_roles(time: Column) -> dict[str, Role]:
+    """The time of day has no name of its own: it is found beside a column of bare dates."""
+    return {"time": Role(time, TIME), "time of day": Role(None, ())}
+
+
+def context_roles(context: Any) -> dict[str, Role]:
+    """Give a role to each column that describes a visit."""
+    return {f"context {number}": Role(column, ()) for number, column in enumerate(as_list(context or ()), 1)}
 
 
 def filled(row: Sequence[str]) -> int:
@@ -49,17 +62,20 @@ def is_number(text: str) -> bool:
 
 
 def match_roles(labels: Sequence[str], roles: Roles) -> dict[str, int]:
-    """Give each role the column that the caller named, or else the best free one with a usual name."""
+    """Give each role the column that the caller named, or else the one that it had before, or one with a usual name."""
     spelled = plain_row(labels)
     found: dict[str, int] = {}
     for name, role in roles.items():
         if type(role.given) is int and 0 <= role.given < len(labels):
             found[name] = role.given
-        elif isinstance(role.given, str) and role.given in labels:
-            found[name] = labels.index(role.given)
-        elif isinstance(role.given, str) and plain(role.given) and plain(role.given) in map(plain, labels):
-            found[name] = list(map(plain, labels)).index(plain(role.given))
+        elif isinstance(role.given, str) and (at := labelled(labels, role.given)) is not None:
+            found[name] = at
     for name, role in roles.items():
+        if len(role.earlier) == 1 and (at := labelled(labels, role.earlier[0])) not in (None, *found.values()):
+            found[name] = at or 0
+    for name, role in roles.items():
+        if name in found:
+            continue
         free = {label: at for at, label in reversed(list(enumerate(spelled))) if at not in found.values()}
         if role.given is None and (usual := next((label for label in role.usual if label in free), None)):
             found[name] = free[usual]
@@ -83,7 +99,7 @@ def find_header(sheet: Sheet, roles: Roles) -> tuple[list[str], int] | None:
     def merit(candidate: tuple[list[str], int]) -> int:
         names = _named(candidate[0], roles)
         parts = [part for role in roles.values() for part in role.parts if _named(candidate[0], {"": part})]
-        return 2 * len(parts) + sum(2 if isinstance(roles[name].given, str) else name != "names" for name in names)
+        return 2 * len(parts) + sum(2 if isinstance(roles[name].given, str) else name not in _WEAK for name in names)
 
     def is_data(row: list[str], below: int) -> bool:
         """A basket may hold a book and a ticket, but then those words are in other rows too."""
@@ -117,6 +133,14 @@ def looks_like_header(row: Sequence[str], below: Sequence[Sequence[str]], roles:
     return any(sum(map(is_number, each)) > 0.8 * len(each) for each in columns)
 
 
+def has_header(sheet: Sheet, first: int, roles: Roles) -> bool:
+    """Judge a file's first row. Later files have a header that is not known by its names if the fit's had one."""
+    row = sheet.head[first]
+    if sheet.like is None or (earlier := sheet.like.get("header")) is None:
+        return looks_like_header(row, sheet.head[first + 1 :], roles)
+    return earlier and not any(is_number(cell) or sheet.like.knows(cell) for cell in row)
+
+
 def locate(sheet: Sheet, roles: Roles, header: bool | None) -> tuple[list[str] | None, int]:
     """Return the header, if there is one, and the number of the first row of data."""
     if (header is not False or sheet.header is not None) and (known := find_header(sheet, roles)):
@@ -124,5 +148,5 @@ def locate(sheet: Sheet, roles: Roles, header: bool | None) -> tuple[list[str] |
     needed = min(sum(role.required for role in roles.values()), max(map(filled, sheet.head), default=0))
     first = next((at for at, row in enumerate(sheet.head) if filled(row) >= needed), 0) if sheet.is_file else 0
     if header is None and sheet.is_file and sheet.head:
-        header = looks_like_header(sheet.head[first], sheet.head[first + 1 :], roles)
+        header = has_header(sheet, first, roles)
     return (sheet.head[first], first + 1) if header and sheet.head else (None, first)

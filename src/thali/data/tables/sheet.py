@@ -1,21 +1,29 @@
 """Any input as rows of cells, before anything is known about headers or columns."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import date, datetime
+from dataclasses import replace
+from datetime import date, timedelta
+from functools import cached_property
 from itertools import chain, zip_longest
 from types import NoneType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
-from thali.data.ids import Vocabulary, as_list, id_series, is_one, spelling
+from thali.data.ids import Id, Vocabulary, as_list, id_series, is_one, spelling
+from thali.data.tables.placeholders import SUSPECTS, placeholders
+from thali.data.tables.times import as_moment
 from thali.data.tables.values import factorize, merge_cases, note_lookalikes
-from thali.errors import InputError, NoDataError, Remark, counted, examples, shown, warn
+from thali.errors import InputError, NoDataError, Remark, Tally, counted, examples, option, shown, warn
 from thali.numerics.arrays import Array
+
+if TYPE_CHECKING:
+    from thali.data.reading import Like
 
 HEAD = 200  # the rows that headers, separators and layouts are judged on
 MOST_COLUMNS = 100_000
+_PANDAS_BLANKS = ("NAType", "NaTType")
 
 
 class Sheet:
@@ -25,11 +33,17 @@ class Sheet:
     form: str  # such as "comma-separated text"
     head: list[list[str]]  # the first rows, as trimmed text
     header: list[str] | None = None  # column names that the input states apart from its rows
+    preamble: Sequence[str] = ()  # the opening comments
     comment: Sequence[str] = ()  # the cells of the last opening comment, which may be a header
     is_file = False  # only a file can have titles, or a header that passes for data
     is_piece = False  # of a larger data set, whose ids are looked over once they have all been read
-    merge_case = False  # whether ids that differ only in letter case are one
     origin: Any = None  # the matrix or graph whose cells the rows list
+    like: "Like | None" = None  # the earlier data that this follows
+
+    @cached_property
+    def choices(self) -> dict[str, Any]:
+        """The options and guesses so far, such as `merge_case`, that later data is to be read by."""
+        return {}
 
     def columns(self, first: int) -> list[pl.Series]:
         """Return the rows from `first` on, as columns of one length."""
@@ -43,12 +57,42 @@ class Sheet:
         order = np.arange(len(columns) * len(columns[0])).reshape(len(columns), -1).T.ravel()
         return np.full(len(columns[0]), len(columns)), pl.concat(columns).gather(order)
 
-    def ids(self, *columns: pl.Series, noting: bool = True) -> tuple[Vocabulary, Array]:
-        """Number the ids in some columns, as `factorize` does, and warn of doubtful ones."""
-        ids, positions = merge_cases(*factorize(*columns)) if self.merge_case else factorize(*columns)
+    def ids(self, *columns: pl.Series, role: str = "", noting: bool = True) -> tuple[Vocabulary, Array]:
+        """Number the ids in some columns, as `factorize` does, and warn of doubtful ones.
+
+        Those of a `role` lose their placeholders, and are spelled as in the earlier data.
+        """
+        ids, positions = merge_cases(*factorize(*columns)) if self.choices.get("merge_case") else factorize(*columns)
+        if role and (nobodies := self._placeholders(ids, positions, role)):
+            is_kept = np.fromiter((one not in nobodies for one in ids), bool, len(ids))
+            renumbered = np.append(np.where(is_kept, is_kept.cumsum() - 1, -1), -1).astype(np.int32)
+            if noting:
+                count, remedy = int((renumbered[positions] < 0).sum() - (positions < 0).sum()), option("placeholders")
+                tally = Tally(f"{self.name}: found a placeholder in", count, "row", f", and took it for no {role}")
+                warn(
+                    replace(tally, example=examples(nobodies), remedy=f"If it is a real id, leave it out of {remedy}.")
+                )
+            ids, positions = ids.take(np.flatnonzero(is_kept)), renumbered[positions]
         if noting and not self.is_piece:
             note_lookalikes(self.name, ids)
-        return ids, positions
+        return self.as_before(ids, role), positions
+
+    def as_before(self, ids: Vocabulary, role: str) -> Vocabulary:
+        known = None if self.like is None else self.like.ids.get(role)
+        return ids if known is None else known.adopted(ids, merge_case=bool(self.choices.get("merge_case")))
+
+    def _placeholders(self, ids: Vocabulary, positions: Array, role: str) -> list[Id]:
+        if (given := self.choices.get("placeholders")) is not None:
+            return [one for one in ids if str(one) in given]
+        if self.origin is not None or not (suspects := SUSPECTS.intersection(ids.ids)):
+            return []
+        known = None if self.like is None else self.like.ids.get(role)
+        earlier = (self.like.reading.chosen if self.like else self.choices).get(f"no {role}", ())
+        doubtful = [one for one in suspects if known is None or known.positions([str(one)])[0] < 0]
+        found = {*placeholders(ids, positions, doubtful, role), *(one for one in doubtful if str(one) in earlier)}
+        if found:
+            self.choices[f"no {role}"] = tuple(sorted(map(str, found)))
+        return sorted(found, key=str)
 
     def place(self, row: int) -> str:
         return f"row {row + 1}"
@@ -64,7 +108,7 @@ class Sheet:
 
 
 def _text(value: object) -> str:
-    if value is None or value != value:
+    if value is None or type(value).__name__ in _PANDAS_BLANKS or (is_one(value) and value != value):
         return ""
     return spelling(value) if is_one(value) else str(value)
 
@@ -74,6 +118,8 @@ def to_series(values: Sequence[Any]) -> pl.Series:
     kinds = set(map(type, values)) - {NoneType}
     if any(issubclass(kind, np.generic) for kind in kinds):
         return to_series([value.item() if isinstance(value, np.generic) else value for value in values])
+    if any(kind.__name__ in _PANDAS_BLANKS for kind in kinds):
+        return to_series([None if type(value).__name__ in _PANDAS_BLANKS else value for value in values])
     if kinds <= {str}:
         return pl.Series(values, dtype=pl.String)
     if kinds == {int}:
@@ -84,8 +130,10 @@ def to_series(values: Sequence[Any]) -> pl.Series:
         return to_series([_text(value) for value in values])
     if kinds <= {int, float}:
         return pl.Series(values, dtype=pl.Float64, strict=False)
-    if kinds in ({bool}, {date}, {datetime}):
+    if kinds in ({bool}, {date}, {timedelta}):
         return pl.Series(values)
+    if all(issubclass(kind, date) for kind in kinds):
+        return pl.Series(list(map(as_moment, values)), dtype=pl.Datetime("us"))
     if all(issubclass(kind, Mapping) for kind in kinds):  # kept nested, so that a record cannot pass for an id
         return pl.Series("record", [None if value is None else str(value) for value in values]).to_frame().to_struct()
     if all(issubclass(kind, list | tuple | set | frozenset | np.ndarray) for kind in kinds):
@@ -97,12 +145,20 @@ def to_series(values: Sequence[Any]) -> pl.Series:
 
 
 def _plain(column: pl.Series) -> pl.Series:
-    """Turn arrays into lists, and UUIDs, which Parquet and databases hold as 16 bytes, into their usual text."""
+    """Turn arrays into lists, and UUIDs, which Parquet holds as 16 bytes, into their usual text."""
     if column.dtype.is_extension():
         column = column.ext.storage()
     if column.dtype == pl.Binary and (column.bin.size() == 16).all():
         return column.bin.encode("hex").str.replace(r"(.{8})(.{4})(.{4})(.{4})", "$1-$2-$3-$4-")
     return column.arr.to_list() if column.dtype == pl.Array else column
+
+
+def _first_cells(column: pl.Series) -> list[Any]:
+    """A date past the year 9999, such as a database's infinity, has no Python value."""
+    first = column[:HEAD]
+    if first.dtype in (pl.Date, pl.Datetime):
+        first = first.set(~(first.dt.epoch("d").abs() < 700_000).fill_null(False), None)
+    return first.to_list()
 
 
 class FrameSheet(Sheet):
@@ -116,11 +172,11 @@ class FrameSheet(Sheet):
         if changed := [plain for column in frame if (plain := _plain(column)) is not column]:
             frame = frame.with_columns(changed)
         self.header = None if grid else [column.strip() for column in frame.columns]
-        self.head = [list(map(_text, row)) for row in zip(*(column[:HEAD].to_list() for column in frame), strict=True)]
-        self._frame = frame
+        self.head = [list(map(_text, row)) for row in zip(*map(_first_cells, frame), strict=True)]
+        self.frame = frame
 
     def columns(self, first: int) -> list[pl.Series]:
-        return [column.slice(first) for column in self._frame]
+        return [column.slice(first) for column in self.frame]
 
 
 class ListSheet(Sheet):

@@ -4,43 +4,42 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from functools import cache
+from contextlib import contextmanager
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
 import numpy as np
 import polars as pl
 
-from thali.data.files import PathLike
-from thali.data.ids import as_list, is_one
+from thali.data.files import PathLike, open_input
+from thali.data.ids import Ids, as_list, is_one, spelling
 from thali.data.tables import workbooks
 from thali.data.tables.databases import is_url, open_database
 from thali.data.tables.delimited import DelimitedSheet
 from thali.data.tables.graph_files import graph_format, parse_graph
+from thali.data.tables.nested import is_nested
+from thali.data.tables.records import from_records, with_records_opened
 from thali.data.tables.roles import Roles, match_roles
 from thali.data.tables.sheet import FrameSheet, ListSheet, Sheet, to_series
 from thali.data.tables.text import as_utf8, read_bytes, require_text_memory
-from thali.errors import InputError, option, shown
+from thali.data.trackers import is_tracked
+from thali.errors import InputError, Remark, counted, examples, option, shown, warn
 from thali.numerics.memory import require_memory
 
-_UNREAD = {
-    "compressed with bzip2": rb"BZh\d1AY&SY",
-    "compressed with xz": rb"\xfd7zXZ",
-    "compressed with Zstandard": rb"\x28\xb5\x2f\xfd",
-    "an Arrow or Feather file": rb"ARROW1\0",
-    "a NumPy file": rb"\x93NUMPY",
-    "a pickle": rb"\x80[\x02-\x05]",
-    "an HDF5 file": rb"\x89HDF",
-    "a PDF": rb"%PDF-",
-    "an ARFF file": rb"(?i)(?:\s*+%[^\n]*+)*+\s*+@relation\s",
-}
-_FORKED_WITHOUT_EXEC = 0x40  # among a Linux process's flags
+if TYPE_CHECKING:
+    from thali.data.reading import Like
+
+_BINARY = re.compile(rb"[\x00-\x08]")
+_TABLE_FORMATS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
+_MOST_OPEN_FILES = 100
+_joined = partial(pl.concat, how="diagonal_relaxed")
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 _JSON_BYTES = {",": 80, ":": 60, "{": 250, "[": 150}  # as Python objects
-_MARKUP = re.compile(rb"\s*<(\?xml|!doctype|html|head|meta|style|table)\b", re.IGNORECASE)
+_MARKUP = re.compile(rb"\s*<(\?xml|!doctype|html|head|meta|style|table)\b|(\s*%.*\n)*\s*@relation\s", re.IGNORECASE)
+_readers: set[int] = set()  # the processes that have read data, of which a forked child inherits its parent
 
 
 def is_path(data: object) -> bool:
@@ -63,43 +62,37 @@ def open_sheet(
     encoding: str | None = None,
     query: str | None = None,
     merge_case: bool = False,
+    placeholders: Ids | None = None,
+    like: "Like | None" = None,
     name: str = "The data",
 ) -> Sheet:
     """`roles` tell a mapping of columns from one such as {user: {item: rating}}, and name the latter's columns."""
     refuse_forked_child()
+    earlier = {} if like is None else like.reading.chosen
     if query is not None or is_url(data):
         sheet = open_database(data, query)
+    elif is_path(data):
+        sheet = _open_file(data, roles, sep, encoding, earlier)
     else:
-        sheet = _open_file(data, roles, sep, encoding) if is_path(data) else _open_object(data, roles, name)
+        sheet = _open_object(data, roles, name)
     if merge_case and sheet.is_piece:
         raise InputError(f"{option('merge_case')} cannot be used on a cluster. Read the data first, and fit that.")
-    sheet.merge_case = merge_case
+    sheet = with_records_opened(sheet, roles)
+    nobodies = earlier.get("placeholders") if placeholders is None else tuple(map(spelling, as_list(placeholders)))
+    options = {"merge_case": merge_case or earlier.get("merge_case"), "encoding": encoding, "placeholders": nobodies}
+    sheet.choices.update({name: value for name, value in options.items() if value not in (None, False)})
+    sheet.like = like
     return sheet
 
 
 def refuse_forked_child() -> None:
-    """Polars would wait for ever for threads that it started before the process was forked. Only Linux can tell."""
-    if not _has_polars_threads(os.getpid()):
+    """Polars would wait for ever for threads that it started before the process was forked."""
+    if _readers - {os.getpid()}:
         raise RuntimeError(
-            "Cannot read data in a process that was forked after Polars had been used: its threads are gone. "
+            "Cannot read data in a process that was forked after data had been read: Polars' threads are gone. "
             "Read before the fork, or start processes with multiprocessing.get_context('spawn')."
         )
-
-
-@cache
-def _has_polars_threads(process: int) -> bool:
-    folder = Path("/proc/self")
-    if not (folder / "task").is_dir():
-        return True
-    if not int((folder / "stat").read_bytes().rpartition(b")")[2].split()[6]) & _FORKED_WITHOUT_EXEC:
-        return True
-    before = set((folder / "task").iterdir())
-    pl.thread_pool_size()  # starts the threads, unless the parent had
-    for thread in (folder / "task").iterdir():
-        with suppress(OSError):  # it has just ended
-            if thread not in before or re.match(rb"polars-\d", (thread / "comm").read_bytes()):
-                return True
-    return False
+    _readers.add(os.getpid())
 
 
 def _open_object(data: Any, roles: Roles | None, name: str) -> Sheet:
@@ -114,21 +107,27 @@ def _open_object(data: Any, roles: Roles | None, name: str) -> Sheet:
     if isinstance(data, pl.DataFrame):
         return FrameSheet(data, name, "a frame")
     if hasattr(data, "iloc"):
-        return _from_pandas(data, name)
+        return _from_pandas(data, roles, name)
     if hasattr(data, "__arrow_c_stream__"):
         return FrameSheet(pl.DataFrame(data), name, "a frame")
     if isinstance(data, np.ndarray) and data.ndim == 2 and data.dtype.kind in "biuf":
-        return FrameSheet(pl.DataFrame(np.asarray(data), orient="row"), name, "an array", grid=True)
+        cells = np.ma.filled(data.astype(float), np.nan) if np.ma.is_masked(data) else np.asarray(data)
+        return FrameSheet(pl.DataFrame(cells, orient="row"), name, "an array", grid=True)
+    if isinstance(data, dict) and is_tracked(data) and roles is not None:
+        data = [data]
     if isinstance(data, Mapping):
         return _from_mapping(data, roles, name)
     if is_one(data) or hasattr(data, "read") or is_sparse(data):
         raise InputError(f"{name} must be a path, a frame or a list of rows, but is a {type(data).__name__}.")
-    return _from_rows(data, name, "Python lists", is_file=False)
+    return _from_rows(data, roles, name, "Python lists", is_file=False)
 
 
 def _from_matrix(matrix: Any, roles: Roles, name: str, *, first: int) -> Sheet:
     """List a sparse matrix's stored cells. Its rows and columns are numbered from `first`."""
     cells = matrix.tocoo()
+    if matrix.format in ("bsr", "dia"):  # whose blocks are padded with zeros
+        cells = cells.copy()
+        cells.eliminate_zeros()
     amount = next((role for role in ("rating", "quantity", "weight") if role in roles), "weight")
     columns = dict(zip(roles, (cells.row + first, cells.col + first), strict=False)) | {amount: cells.data}
     sheet = FrameSheet(pl.DataFrame(columns), name, "Matrix Market" if first else "a matrix")
@@ -149,7 +148,7 @@ def _from_graph_file(text: bytes, roles: Roles | None, name: str, form: str) -> 
 
 def _from_mapping(data: Mapping[Any, Any], roles: Roles | None, name: str) -> Sheet:
     labels = [role for role, wanted in (roles or {}).items() if wanted.required]
-    if roles is None or match_roles([key for key in data if isinstance(key, str)], roles).keys() - {"names"}:
+    if roles is None or match_roles([key for key in data if isinstance(key, str)], roles).keys() - {"names", "id"}:
         if any(map(is_one, data.values())) or len(set(map(len, data.values()))) > 1:
             raise InputError(f"{name}: a mapping must hold columns of one length.")
         return FrameSheet(pl.DataFrame({str(key): to_series(as_list(data[key])) for key in data}), name, "a frame")
@@ -165,18 +164,16 @@ def _from_mapping(data: Mapping[Any, Any], roles: Roles | None, name: str) -> Sh
     return FrameSheet(pl.DataFrame(columns), name, f"a mapping from each {labels[0]}")
 
 
-def _from_rows(data: Iterable[Any], name: str, form: str, *, is_file: bool) -> Sheet:
+def _from_rows(data: Iterable[Any], roles: Roles | None, name: str, form: str, *, is_file: bool) -> Sheet:
     rows = list(data)
     if rows and hasattr(rows[0], "_asdict") and len(set(map(type, rows))) == 1:
         rows = [row._asdict() for row in rows]
     if not rows or not all(isinstance(row, Mapping) for row in rows):
         return ListSheet(rows, name, form)
-    keys = dict.fromkeys(key for row in rows for key in row)
-    frame = pl.DataFrame({str(key): to_series([row.get(key) for row in rows]) for key in keys})
-    return FrameSheet(frame, name, form, is_file=is_file)
+    return from_records(rows, roles, name, form, is_file=is_file)
 
 
-def _from_pandas(frame: Any, name: str) -> Sheet:
+def _from_pandas(frame: Any, roles: Roles | None, name: str) -> Sheet:
     """Convert column by column, which needs no PyArrow and copes with columns of mixed types."""
     frame = frame.to_frame() if frame.ndim == 1 else frame
     if frame.columns.nlevels > 1 and frame.columns.droplevel(-1).nunique() == 1:  # as `unstack` leaves them
@@ -188,12 +185,20 @@ def _from_pandas(frame: Any, name: str) -> Sheet:
         raise InputError(f"{name} has two columns called {shown(frame.columns[frame.columns.duplicated()][0])}.")
     columns = {}
     for label, column in frame.items():
-        plain = isinstance(column.dtype, np.dtype) and column.dtype.kind in "biufM"
-        values = column.to_numpy() if plain else column.astype(object).where(column.notna(), None).tolist()
-        if plain and column.dtype.kind == "M":
-            values = values.astype("datetime64[us]")
-        columns[str(label)] = pl.Series(values) if plain else to_series(values)
-    return FrameSheet(pl.DataFrame(columns), name, "a frame")
+        if getattr(column.dtype, "tz", None) is not None:
+            column = column.dt.tz_convert(None)
+        if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biufMm":
+            unit = f"{column.dtype.kind}8[us]" if column.dtype.kind in "Mm" else column.dtype
+            columns[str(label)] = pl.Series(column.to_numpy().astype(unit, copy=False))
+        else:
+            columns[str(label)] = column.astype(object).where(column.notna(), None).tolist()
+    if roles is not None and any(
+        is_nested(cells[0]) for cells in columns.values() if isinstance(cells, list) and cells
+    ):
+        rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+        return from_records(rows, roles, name, "a frame")
+    frame = {label: to_series(cells) if isinstance(cells, list) else cells for label, cells in columns.items()}
+    return FrameSheet(pl.DataFrame(frame), name, "a frame")
 
 
 def parquet_parts(path: PathLike) -> list[Path]:
@@ -201,14 +206,32 @@ def parquet_parts(path: PathLike) -> list[Path]:
     folder = Path(path).expanduser()
     if not folder.is_dir():
         return [folder]
-    hidden = re.compile(r"(^|/)[._]")
-    parts = [part for part in folder.rglob("*") if part.suffix.lower() in (".parquet", ".pq") and part.is_file()]
-    if not (parts := sorted(part for part in parts if not hidden.search(part.relative_to(folder).as_posix()))):
+    partitions = len(list(takewhile(lambda part: "=" in part, reversed(folder.parts))))
+    for mark, form in _TABLE_FORMATS.items():
+        if any(folder.rglob(mark)) or (partitions and any(folder.parents[partitions - 1].glob(mark))):
+            raise InputError(
+                f"{path} is a {form} table, whose folder keeps rows that were deleted. Export it to Parquet, or pass a "
+                "frame, such as polars.scan_delta(folder)."
+            )
+    files = [
+        file for file in sorted(folder.rglob("*")) if not re.search(r"(^|/)[._]", file.relative_to(folder).as_posix())
+    ]
+    is_part = {file: _is_parquet(file) for file in files if file.is_file()}
+    if not any(is_part.values()):
         raise InputError(f"{path} is a folder with no .parquet files. Give a file, or a Parquet data set.")
-    return parts
+    if others := [file.name for file in is_part if not is_part[file] and file.stat().st_size]:
+        warn(Remark(f"{path}: left out {counted(len(others), 'file')} of other formats", examples(others)))
+    return list(filter(is_part.get, is_part))
 
 
-def _open_file(path: PathLike, roles: Roles | None, sep: str | None, encoding: str | None) -> Sheet:
+def _is_parquet(file: Path) -> bool:
+    with open_input(file) as stream:
+        return stream.read(4) == b"PAR1" or file.suffix.lower() in (".parquet", ".pq")
+
+
+def _open_file(
+    path: PathLike, roles: Roles | None, sep: str | None, encoding: str | None, earlier: dict[str, Any]
+) -> Sheet:
     name = os.fspath(path)
     if Path(path).expanduser().is_dir():
         return _open_parquet(parquet_parts(path), name)
@@ -219,14 +242,10 @@ def _open_file(path: PathLike, roles: Roles | None, sep: str | None, encoding: s
         return workbooks.open_workbook(raw, name, roles or {})
     if raw.startswith(b"SQLite format 3\0"):
         raise InputError(f"{name} is an SQLite database. Give it as sqlite:///{name}, with {option('query')}.")
-    if kind := next((kind for kind, start in _UNREAD.items() if re.match(start, raw)), None):
-        raise InputError(f"{name} is {kind}, which cannot be read. Unpack it, or save it as CSV or Parquet.")
-    text = as_utf8(raw, name, encoding)
+    text = as_utf8(raw, name, encoding, earlier.get("encoding"))
     del raw
-    if text.startswith(b"```"):  # copied from a chat or a README; the blank line keeps the line numbers
-        text = b"\n" + text.partition(b"\n")[2].rstrip().removesuffix(b"```")
-    if bytes(2) in text[:1000] or text[:1000].count(0) > len(text[:1000]) / 4:
-        remedy = f"If it is UTF-16 text, pass {option('encoding', 'utf-16')}."
+    if len(_BINARY.findall(text[:1000])) > 3 * (b"\n" in text[:1000]) and not (sep and _BINARY.match(sep.encode())):
+        remedy = f"Unpack it, or save it as CSV or Parquet. If it is UTF-16 text, pass {option('encoding', 'utf-16')}."
         raise InputError(f"{name} is not a text, Parquet or Excel file. {remedy}")
     if form := graph_format(text, name):
         return _from_graph_file(text, roles, name, form)
@@ -234,8 +253,8 @@ def _open_file(path: PathLike, roles: Roles | None, sep: str | None, encoding: s
         require_text_memory(text, name, _JSON_BYTES)
         return _open_json(text.decode(), roles, name)
     if _MARKUP.match(text):  # which shops' exports often call .xls
-        raise InputError(f"{name} is HTML or XML. Open it in a spreadsheet, and save it as CSV or .xlsx.")
-    return DelimitedSheet(text, name, sep)
+        raise InputError(f"{name} is HTML, XML or ARFF. Open it in a spreadsheet, and save it as CSV or .xlsx.")
+    return DelimitedSheet(text, name, sep, earlier.get("sep"))
 
 
 @contextmanager
@@ -259,11 +278,11 @@ def scan_part(part: Path | bytes) -> pl.LazyFrame:
 
 def _open_parquet(parts: list[Any], name: str) -> Sheet:
     with reading_parquet(name):
-        scan = pl.concat([scan_part(part) for part in parts], how="diagonal_relaxed")
-        require_memory(
-            scan.select(pl.len()).collect().item() * (8 * len(scan.collect_schema()) + 48), f"Reading {name}"
-        )
-        return FrameSheet(scan.collect(), name, "Parquet", is_file=True)
+        starts = range(0, len(parts), _MOST_OPEN_FILES)  # Polars opens all the files of one query at once
+        scans = [_joined(list(map(scan_part, parts[at : at + _MOST_OPEN_FILES]))) for at in starts]
+        cells = sum(scan.select(pl.len()).collect().item() * (8 * len(scan.collect_schema()) + 48) for scan in scans)
+        require_memory(cells, f"Reading {name}")
+        return FrameSheet(_joined([scan.collect() for scan in scans]), name, "Parquet", is_file=True)
 
 
 def _open_json(text: str, roles: Roles | None, name: str) -> Sheet:
@@ -277,8 +296,10 @@ def _open_json(text: str, roles: Roles | None, name: str) -> Sheet:
             rows.append(row)
     except (json.JSONDecodeError, RecursionError) as error:
         raise InputError(f"{name} is not valid JSON: {error}.") from error
-    if len(rows) == 1 and isinstance(rows[0], dict) and not any(map(is_one, rows[0].values())):
+    if len(rows) == 1 and isinstance(rows[0], dict) and not (is_tracked(rows[0]) or any(map(is_one, rows[0].values()))):
+        if len(lists := list(rows[0].values())) == 1 and isinstance(lists[0], list) and is_nested(lists[0]):
+            return _from_rows(lists[0], roles, name, "JSON", is_file=True)  # as in {"orders": [...]}
         return _from_mapping(rows[0], roles, name)
     if len(rows) == 1 and isinstance(rows[0], list) and not any(map(is_one, rows[0])):
         rows = rows[0]
-    return _from_rows(rows, name, "JSON", is_file=True)
+    return _from_rows(rows, roles, name, "JSON", is_file=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 import polars as pl
@@ -11,7 +12,14 @@ from thali.data.tables import headers
 from thali.data.tables.guesses import guess_columns
 from thali.data.tables.roles import Columns, Role, Roles, filled, is_number, match_roles
 from thali.data.tables.sheet import Sheet
-from thali.data.tables.times import TimeError, looks_like_times, numbered_dates, parse_times
+from thali.data.tables.times import (
+    TimeError,
+    looks_like_dates,
+    looks_like_times,
+    numbered_dates,
+    read_times,
+    unix_dates,
+)
 from thali.data.tables.values import as_ids, parse_number, parse_numbers
 from thali.errors import InputError, NoDataError, Remark, Tally, counted, examples, option, shown, warn
 from thali.numerics.arrays import Array
@@ -27,7 +35,7 @@ class Table:
     """A sheet's rows below its header, with a column for each role that was found."""
 
     def __init__(self, sheet: Sheet, roles: Roles, located: tuple[list[str] | None, int]) -> None:
-        self.sheet, self.name = sheet, sheet.name
+        self.sheet, self.name, self.like = sheet, sheet.name, sheet.like
         header, self._first = located
         self.has_header = header is not None
         self.columns = sheet.columns(self._first)
@@ -38,11 +46,15 @@ class Table:
         self.labels = [*(header or [])] + [f"column_{at + 1}" for at in range(len(header or []), len(self.columns))]
         blank = pl.Series([None], dtype=pl.String).new_from_index(0, len(self))
         self.columns += [blank] * (len(self.labels) - len(self.columns))
-        self._joined: set[int] = set()
+        self._joined: dict[str, list[int]] = {}
+        self.unkept: set[str] = set()  # roles whose columns later data must find in the same way
+        self._ids: dict[str, tuple[pl.Series, Vocabulary, Array]] = {}
+        self._width = len(self.labels)
+        roles = self._as_before(roles)
         self.roles = {name: self._join(name, role) if role.parts else role for name, role in roles.items()}
         self.found = self._assign(self.roles)
-        self._guessed = self._guess()
-        self.found |= self._guessed
+        self.guessed = self._guess()
+        self.found |= self.guessed
         self._blank_repeated_headers(header)
         self._blank_totals()
         self._find_time()
@@ -63,7 +75,7 @@ class Table:
         column = self.columns[position]
         return any(self._has_text(part).any() for part in (column.head(100), column))
 
-    def _is_plain(self, position: int) -> bool:
+    def is_plain(self, position: int) -> bool:
         return self.is_used(position) and not _is_opaque(self.columns[position])
 
     @staticmethod
@@ -87,9 +99,13 @@ class Table:
 
     def spare(self) -> list[int]:
         """Return the columns that hold something and have no role, row numbers aside."""
-        taken = {*self.found.values(), *self._joined}
+        taken = {*self.found.values(), *chain.from_iterable(self._joined.values())}
         labelled = (at for at, label in enumerate(self.labels) if headers.plain(label) not in headers.ROW_NUMBERS)
         return [at for at in labelled if at not in taken and self.is_used(at)]
+
+    def spare_named(self, usual: Sequence[str]) -> int | None:
+        words, spare = headers.plain_row(self.labels), self.spare()
+        return next((at for name in usual for at in spare if words[at] == name and self.is_plain(at)), None)
 
     def _check_overflow(self, header: list[str] | None) -> None:
         """Refuse cells past the header, or past the usual width: a separator inside a value has shifted the row."""
@@ -103,13 +119,33 @@ class Table:
                 value = shown(column[rows[0]])
                 raise self.error(rows[0], f"{value} stands past the table's {counted(width, 'column')}. {remedy}")
 
+    def _as_before(self, roles: Roles) -> dict[str, Role]:
+        """In later data, find the earlier columns that no single label finds: several together, or by position."""
+        roles = dict(roles)
+        if self.like is None:
+            return roles
+        for name, role in roles.items():
+            if len(role.earlier) > 1 and all(headers.labelled(self.labels, one) is not None for one in role.earlier):
+                roles[name] = replace(role, given=role.earlier, earlier=())
+        places = {name: at for name in roles if (at := self.like.get(f"{name} at")) and max(at) < self._width}
+        required = {name for name, role in roles.items() if role.required}
+        is_named = self.has_header and required <= match_roles(self.labels, roles).keys()
+        is_as_wide, had_header = self._width == self.like.get("width"), self.like.get("header") is not False
+        if self.sheet.is_file:
+            is_same_table = is_as_wide or not (had_header or self.has_header)
+        else:  # bare (user, item) rows are in that order, whatever the fit's file was like
+            is_same_table = is_as_wide and not had_header and not (self.like.was_file and self._width == len(required))
+        if is_same_table and not is_named and required <= places.keys():
+            roles |= {name: replace(roles[name], given=at) for name, at in places.items() if roles[name].given is None}
+        return roles
+
     def _join(self, name: str, role: Role) -> Role:
         """Add a column that joins those which the caller listed for one role. They stay free for other roles."""
         positions = [self.position(name, part.given) for part in role.parts]
         if len(positions) == 1:
-            return replace(role, given=positions[0])
+            return replace(role, given=positions[0], earlier=())
         parts = list(map(self.text, positions))
-        self._joined.update(positions)
+        self._joined[name] = positions
         self.columns.append(pl.select(pl.concat_str(parts, separator=" / ")).to_series())
         self.labels.append(" / ".join(self.labels[at] for at in positions))
         return replace(role, given=len(self.columns) - 1)
@@ -125,17 +161,22 @@ class Table:
         if len(timed := [at for at in timed if at not in self.found.values()]) == 1:
             self.found["time"] = timed[0]
 
+    def _is_vacant(self, role: Role, at: int) -> bool:
+        """A blank column gives way to another, unless the fit used it: a day may have only guests."""
+        return role.given is None and not (self.like and role.required) and not self.is_plain(at)
+
     def _assign(self, roles: Roles) -> dict[str, int]:
         found = match_roles(self.labels, roles)
-        while blank := {at for name, at in found.items() if roles[name].given is None and not self._is_plain(at)}:
+        while blank := {at for name, at in found.items() if self._is_vacant(roles[name], at)}:
             others = match_roles(["" if at in blank else label for at, label in enumerate(self.labels)], roles)
             if any(role.required and name not in others for name, role in roles.items()):
                 break
             self.labels, found = ["" if at in blank else label for at, label in enumerate(self.labels)], others
         for name, role in roles.items():
             if role.given is not None and role.given is not False and name not in found:
-                which = f"at {option(name, role.given)}"
-                which = which if type(role.given) is int else f"{shown(role.given)} (for {option(name)})"
+                argument = name.partition(" ")[0]
+                which = f"at {option(argument, role.given)}"
+                which = which if type(role.given) is int else f"{shown(role.given)} (for {option(argument)})"
                 raise InputError(f"{self.name} has no column {which}. It has {examples(self.labels, 12)}.")
             if name in found and role.given is None and self.labels.count(self.labels[found[name]]) > 1:
                 label, remedy = shown(self.labels[found[name]]), f"Rename one, or give {option(name)} a position."
@@ -153,13 +194,15 @@ class Table:
         is_partly_named = any(name in self and type(self.roles[name].given) is not int for name in required)
         free = {at: self.sample(at) for at in (self._likeliest(missing) if is_partly_named else self.spare())}
         guess = guess_columns(self.name, missing, free, len(free) if is_open_ended else int(not is_partly_named))
+        free = free if guess else {at: cells for at, cells in free.items() if not looks_like_dates(cells)}
         row = examples(self.labels if self.has_header else self.sheet.head[self._first], 12)
         if guess is None or any(self.roles.get(name, Role(False, ())).given is not None for name in guess):
             options = " and ".join(map(option, missing))
             if len(free) < len(missing):
+                or_sep = f", or the separator with {option('sep')}" * self.sheet.form.endswith("text")
                 raise InputError(
                     f"{self.name} has no {missing[len(free)]} column: its first row is {row}, read as "
-                    f"{self.sheet.form}. Name the column with {options}, or the separator with {option('sep')}."
+                    f"{self.sheet.form}. Name the column with {options}{or_sep}."
                 )
             raise InputError(
                 f"{self.name}: cannot tell which column holds the {' or the '.join(missing)}. Its first row is {row}. "
@@ -213,16 +256,32 @@ class Table:
     def error(self, row: int, problem: str) -> InputError:
         return InputError(f"{self.name}, {self.place(row)}: {problem}.")
 
-    def facts(self) -> dict[str, str]:
+    def decline(self, role: str) -> None:
+        """Give up a column that only shares a role's name, in later data too."""
+        del self.found[role]
+        self.sheet.choices[role] = False
+
+    def summary(self) -> dict[str, str]:
+        """Note the columns among the sheet's choices, and return the facts of the reading."""
         # An unknown header may be a row of data, which must not be kept.
-        labels = {
-            name: f"column_{at + 1}" if name in self._guessed else self.labels[at] for name, at in self.found.items()
-        }
+        is_safe = self.sheet.header is not None
+        unsafe = [name for name in self.found if not self.has_header or (name in self.guessed and not is_safe)]
+        labels = {name: f"column_{at + 1}" if name in unsafe else self.labels[at] for name, at in self.found.items()}
+        choices = self.sheet.choices
+        choices |= {name: False for name, role in self.roles.items() if role.given is False and name != "names"}
+        choices |= {"width": self._width} | ({"header": self.has_header} if not is_safe else {})
+        for name, at in ((name, at) for name, at in self.found.items() if name not in self.unkept):
+            choices[f"{name} at"] = places = tuple(self._joined.get(name, [at]))
+            if name not in unsafe:
+                choices[name] = labels[name] if len(places) == 1 else tuple(self.labels[part] for part in places)
         columns = ", ".join(f"{name} = {label}" for name, label in labels.items())
         return {"format": self.sheet.form} | ({"columns": columns} if columns else {})
 
-    def ids(self, *roles: str, noting: bool = True) -> tuple[Vocabulary, Array]:
-        return self.sheet.ids(*(self[role] for role in roles), noting=noting)
+    def ids(self, role: str) -> tuple[Vocabulary, Array]:
+        """Number a role's column, once for as long as it stays the same."""
+        if role not in self._ids or self._ids[role][0] is not self[role]:
+            self._ids[role] = (self[role], *self.sheet.ids(self[role], role=role.partition(" ")[0]))
+        return self._ids[role][1:]
 
     def numbers(self, role: str, remedy: str = "Correct it or leave it blank") -> Array:
         """Return a column as float64, with NaN where it is blank."""
@@ -247,19 +306,37 @@ class Table:
         """Return the time column. One that cannot be read is left out, unless it was asked for or is `needed`."""
         if "time" not in self:
             return None
+        column, earlier = self["time"], (self.like.reading.chosen if self.like else {})
+        if "time of day" in self:
+            day = self.text(self.found["time"])
+            column = (day + " " + self.text(self.found["time of day"])).fill_null(day)
         try:
-            times = parse_times(self["time"], day_first)
+            day_first = earlier.get("day_first") if day_first is None and "dates" not in earlier else day_first
+            times, order, is_guess = read_times(column, day_first, earlier.get("dates"))
         except TimeError as problem:
             if needed or self.roles["time"].given is not None:
                 remedy = f"{option('time', False)} leaves times out"
                 raise self.error(problem.row, f"the time {problem}. {remedy}") from None
             warn(Remark(f"{self.name}: left out the times, as one is unclear", f"{self.place(problem.row)}: {problem}"))
-            times = None
-        if times is None or times.null_count() == len(times):
+            self.decline("time")
+            return None
+        if times.null_count() == len(times):
             del self.found["time"]
             return None
+        if order or day_first is not None:
+            self.sheet.choices.update({"dates": order} if order else {"day_first": day_first})
+        if is_guess:
+            remedy = f"If the year is first, pass {option('day_first', False)}."
+            warn(
+                Remark(f"{self.name}: read dates with the year last, which keeps them closest together", remedy=remedy)
+            )
+        return self._as_dates(times) if times.dtype.is_numeric() and not earlier.get("plain times") else times
+
+    def _as_dates(self, times: pl.Series) -> pl.Series:
         if (dates := numbered_dates(times, "date" in headers.plain(self.labels[self.found["time"]]))) is None:
-            return times
+            dates = unix_dates(times)
+            self.sheet.choices["plain times"] = dates is times
+            return dates
         first = int(times.is_not_null().arg_max() or 0)
         warn(Remark(f"{self.name}: read the times, which are numbers, as dates", f"{times[first]} is {dates[first]}"))
         return dates
@@ -280,7 +357,8 @@ class Table:
             rows = self.stated(np.flatnonzero(~keep))
             lacking = " or ".join(role for role, has in present.items() if not has[rows].all())
             if not keep.any():
-                raise NoDataError(f"{self.name} holds no data: every row lacks its {lacking or next(iter(present))}.")
+                cause = f"every row lacks its {lacking or next(iter(present))}"
+                raise NoDataError(f"{self.name} holds no data: {cause}.", has_rows=bool(len(rows)))
             self.leave_out(rows, f"with no {lacking}", [role for role, has in present.items() if not has[rows].all()])
         return keep
 

@@ -39,24 +39,21 @@ def require_text_memory(text: bytes, source: object, costs: dict[str, int]) -> N
     require_memory(len(text) * (1 + each), f"Reading {source}")
 
 
-def as_utf8(raw: bytes, source: object, encoding: str | None) -> bytes:
+def as_utf8(raw: bytes, source: object, encoding: str | None, earlier: str | None = None) -> bytes:
+    """Decode text in the `encoding` given, or else as UTF-8, as an `earlier` file was, or as Excel saves it."""
     if encoding is not None:
         try:
             return raw.decode(encoding).encode().removeprefix(BOM_UTF8)
         except (LookupError, UnicodeError) as error:
             raise InputError(f"Cannot read {source} with {option('encoding', encoding)}: {error}.") from error
-    if raw in (b"", BOM_UTF8):
-        return b""
     from bs4 import UnicodeDammit
 
-    decoded = UnicodeDammit(raw, user_encodings=["utf-8", "windows-1252"])
-    found = decoded.original_encoding or "utf-8"
-    if decoded.unicode_markup is None or decoded.contains_replacement_characters:
-        raise InputError(f"{source} is not UTF-8, UTF-16 or cp1252 text. Name its encoding with {option('encoding')}.")
-    if not found.startswith("utf"):  # any other code page passes for Windows-1252
+    likely = ["utf-8", earlier or "windows-1252"]
+    decoded = UnicodeDammit(raw, user_encodings=likely[::-1] if earlier and b"\0" in raw[:100] else likely)
+    if not (found := decoded.original_encoding or "utf-8").startswith("utf") and not earlier:
         remedy = f"If letters look wrong, name its encoding with {option('encoding')}."
         warn(Remark(f"{source} is not UTF-8, and was read as {codecs.lookup(found).name}", remedy=remedy))
-    return raw.removeprefix(BOM_UTF8) if found == "utf-8" else decoded.unicode_markup.encode()
+    return raw.removeprefix(BOM_UTF8) if found == "utf-8" else (decoded.unicode_markup or "").encode()
 
 
 def read_text(path: PathLike, encoding: str | None = None) -> str:

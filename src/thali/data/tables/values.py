@@ -14,7 +14,10 @@ from thali.errors import Remark, counted, examples, option, warn
 from thali.numerics.arrays import Array
 
 MISSING_WORDS = frozenset({"", "nan", "na", "n/a", "#n/a", "null", "none", "nil", "-", "?", "\\n", "<na>"})
-_NULLS = [*sorted(MISSING_WORDS - {""}), "undefined", "#value!", "#ref!", "#div/0!"]  # what programs write for a blank
+NULL_WORDS = frozenset(  # which no one gives to anything as its id
+    {"NULL", "\\N", "#N/A", "<NA>", "#REF!", "#VALUE!", "undefined", "00000000-0000-0000-0000-000000000000"}
+    | {"(not set)", "(none)", "(null)", "(blank)", "(not provided)", "[object Object]"}
+)
 _TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _AMBIGUOUS_COMMA = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")  # 1,250 is a thousand and more, or one and a quarter
 
@@ -72,6 +75,8 @@ def _ordered(values: pl.Series) -> tuple[Vocabulary, Array]:
     """Clean some values, and return the ids that they spell, in order, with each value's position."""
     if not values.dtype.is_integer():
         values = values.str.strip_chars().str.strip_chars("\x00\ufeff\u200b").str.normalize("NFC").replace("", None)
+        if values.str.contains(".0", literal=True).any():
+            values = _without_points(values)
     values, codes = distinct(values)
     order = values.arg_sort(nulls_last=True).to_numpy()[: values.count()]
     if values.dtype == pl.String and values.str.contains(r"^[0-9]+$").all():
@@ -79,6 +84,11 @@ def _ordered(values: pl.Series) -> tuple[Vocabulary, Array]:
     positions = np.full(len(values), -1, np.int32)
     positions[order] = np.arange(len(order))
     return Vocabulary(tuple(values.gather(order).to_list())), positions[codes]
+
+
+def _without_points(texts: pl.Series) -> pl.Series:
+    """Programs write a column of whole numbers as 17850.0 if it has a blank, unlike one of versions such as 1.1."""
+    return texts if texts.str.contains(r"\.0*[1-9]").any() else texts.str.replace(r"^(-?[0-9]+)\.0+$", "$1")
 
 
 def merge_cases(ids: Vocabulary, positions: Array) -> tuple[Vocabulary, Array]:
@@ -102,7 +112,7 @@ def note_lookalikes(source: str, ids: Vocabulary) -> None:
         remedy = f"{option('merge_case', True)} merges cases." if lowered.is_duplicated().any() else ""
         warn(Remark(text, f"such as {examples(column.filter(folded == folded.filter(alike)[0]))}", remedy))
     for marked, what, remedy in [
-        (folded.is_in(_NULLS), "may mean that there is none", "If so, leave those cells blank."),
+        (folded.is_in(MISSING_WORDS), "may mean that there is none", f"If so, list them in {option('placeholders')}."),
         (lowered.str.contains(r"^\d([.,]\d+)?e\+\d\d$"), "may have been rounded", "Export that column as text."),
         (column.str.contains("\n"), "may hold several rows", "Look for a stray quote."),
     ]:
@@ -129,6 +139,8 @@ def parse_number(text: str) -> float | None:
 
 def parse_numbers(column: pl.Series) -> tuple[Array, Array]:
     """Return a column as float64 with NaN where it is blank or not a number, and the rows that are not numbers."""
+    if column.dtype == pl.Duration:
+        column = column.dt.total_microseconds() / 1e6
     if column.dtype == pl.Float32:
         column = column.cast(pl.String)  # so that 4.1 stays 4.1
     if not (column.dtype.is_numeric() or column.dtype == pl.Boolean):

@@ -1,0 +1,222 @@
+"""Choosing columns by their values, where their names do not settle it or mislead."""
+
+import re
+
+import numpy as np
+import polars as pl
+
+from thali.data.kinds import is_usual_kind
+from thali.data.tables import headers
+from thali.data.tables.placeholders import CODES, SUSPECTS
+from thali.data.tables.roles import Roles, locate
+from thali.data.tables.sheet import Sheet
+from thali.data.tables.table import Table
+from thali.data.tables.times import TimeError, looks_like_dates, looks_like_times, parse_times
+from thali.data.tables.values import factorize, parse_numbers
+from thali.errors import InputError, Remark, examples, option, shown, warn
+from thali.numerics.arrays import Array
+from thali.numerics.keys import pack, unpack
+
+_ABOUT_TIME = re.compile(r".*(time|date|stamp).*|.*(at|dt|ts|day|when)")
+_TIME_OF_DAY = re.compile(r"\d\d?:\d\d(:[\d.]+)?( [AP]M)?")
+_RIVALS = {  # the names of columns that may take a role from one with a better name
+    "user": [name for name in headers.ACTOR if name not in headers.SESSION and not name.startswith("household")],
+    "item": headers.OWN_ITEM,
+}
+_IDS = {"user": set(headers.USER_IDS) - set(headers.DEVICE), "item": set(headers.ITEM_IDS)}
+_MOST_BLANK = {"user": 0.8, "item": 0.02}  # the share of rows that may lack an id which another column has
+_NOBODY = SUSPECTS - CODES
+_RUNS, _RUN = 50, 1000  # a long table is judged on runs of rows from all over it
+
+
+def open_table(sheet: Sheet, roles: Roles, header: bool | None) -> Table:
+    """Open a table of users or baskets, items and times."""
+    table = Table(sheet, roles, locate(sheet, roles, header))
+    if table.has_header and table.like is None and not sheet.is_piece:
+        for role in _RIVALS.keys() & roles.keys() - table.guessed.keys():
+            if roles[role].given is None:
+                _choose_ids(table, role)
+    if table.has_header and "time" in table and roles["time"].given is None and "time of day" not in table:
+        _refine_time(table)
+    return table
+
+
+def _choose_ids(table: Table, role: str) -> None:
+    """Pass over a column that is mostly blank, constant or a row's key. Refuse two good ones that disagree."""
+    words, first = headers.plain_row(table.labels), table.found[role]
+    free = [*table.spare(), *(table.found[other] for other in ("names", "device") if other in table)]
+    rivals = [at for name in dict.fromkeys(_RIVALS[role]) for at in free if words[at] == name and table.is_plain(at)]
+    if not rivals:
+        return
+    best, cause = first, None
+    codes = {at: _sampled(table, at) for at in (first, *rivals, table.found.get("basket", first))}
+    order = codes[table.found["basket"]] if "basket" in table else None
+
+    def flaw(at: int, other: int) -> str | None:
+        return _flaw(role, codes[at], codes[other], words[other], order)
+
+    for other in rivals:
+        if found := flaw(best, other):
+            best, cause = other, cause or found
+    label = shown(table.labels[best])
+    if role == "user" and any(_zero_is_many(table, best, codes[best], codes[at]) for at in rivals if at != best):
+        table.sheet.choices["no user"] = ("0",)
+    for other in (at for at in rivals if at != best and {words[at], words[best]} <= _IDS[role] and not flaw(at, best)):
+        ours, theirs, pairs = _counts(codes[best], codes[other])
+        both = f"{label} or {shown(table.labels[other])}"
+        if pairs > 1.25 * max(ours, theirs):
+            raise InputError(
+                f"{table.name}: the {role}s may be in {both}, which disagree. Name one with {option(role)}."
+            )
+        if max(ours, theirs) > 1.1 * min(ours, theirs):
+            text = f"{table.name}: the {role}s may be in {both}, which divides them otherwise; took the first"
+            warn(Remark(text, remedy=f"{option(role)} chooses."))
+    if cause:
+        text = f"{table.name}: took the {role}s from {label}, because {shown(table.labels[first])} {cause}"
+        warn(Remark(text, remedy=f"To use it anyway, pass {option(role, table.labels[first])}."))
+        for other in [other for other, at in table.found.items() if at == best]:
+            table.decline(other)
+        table.found[role] = best
+
+
+def _zero_is_many(table: Table, at: int, ids: Array, other: Array) -> bool:
+    """Tell whether user 0 has far more emails, names or devices than any other user."""
+    is_zero = _runs(table.columns[at]).cast(pl.String).str.contains(r"^\s*0(\.0+)?\s*$").fill_null(False).to_numpy()
+    owners, _ = unpack(np.unique(pack(ids, other)[(ids >= 0) & (other >= 0) & ~is_zero]))
+    return len(np.unique(other[is_zero & (other >= 0)])) > 2 * np.bincount(owners).max(initial=1)
+
+
+def _runs(column: pl.Series) -> pl.Series:
+    step = len(column) // _RUNS
+    return pl.concat([column.slice(run * step, _RUN) for run in range(_RUNS)]) if step > _RUN else column
+
+
+def _sampled(table: Table, at: int) -> Array:
+    """Number a column's ids in some of its rows, with -1 for blanks and for words that may be placeholders."""
+    ids, codes = factorize(_runs(table.columns[at]))
+    return np.where(np.isin(codes, [at for at, one in enumerate(ids) if one in _NOBODY]), -1, codes)
+
+
+def _counts(one: Array, other: Array) -> tuple[int, int, int]:
+    """Count the distinct values of two columns, and their distinct pairs, in the rows that have both."""
+    both = (one >= 0) & (other >= 0)
+    one, other = one[both], other[both]
+    return len(np.unique(one)), len(np.unique(other)), len(np.unique(pack(one, other)))
+
+
+def _flaw(role: str, ids: Array, other: Array, other_name: str, order: Array | None) -> str | None:
+    """Say why a column of ids is worse than another, if it is."""
+    n_rows, is_device = int(((ids >= 0) & (other >= 0)).sum()), other_name in headers.DEVICE
+    lacking, spare = ((ids < 0) & (other >= 0)).mean(), ((ids >= 0) & (other < 0)).mean()
+    if lacking > max(_MOST_BLANK[role], spare) and not is_device:  # a device only fills in for an account
+        return f"is blank in {lacking:.0%} of the rows"
+    ours, theirs, pairs = _counts(ids, other)
+    if ours == 1 and theirs > 2 and n_rows >= 20 and not (is_device and lacking > 0.5):
+        return "holds one value"
+    if n_rows >= 10 and ours >= 0.98 * n_rows and 1 < theirs <= 0.7 * n_rows:
+        return "never repeats"
+    if role == "item":
+        counts = np.bincount(ids[ids >= 0])
+        is_counting = pairs > 1.25 * max(ours, theirs) and ours > 1 and (np.diff(counts) <= 0).all()
+        return "numbers each order's lines" if is_counting and (order is not None or ours > 3) else None
+    if order is not None and len(set(_counts(ids, order))) == 1 and 1 < theirs < ours == pairs and ours >= 5:
+        return "is new for each order" if other_name in (*headers.USER_IDS, *headers.EMAIL) and not is_device else None
+    return None
+
+
+def decline_namesakes(table: Table) -> None:
+    """A job's position, a place in a list of products, or a parcel's weight in "oz" only shares a role's name."""
+    for role in ("position", "weight"):
+        if role not in table or table.roles[role].given is not None or table.roles[role].earlier:
+            continue
+        is_text = np.isnan(parse_numbers(table[role].drop_nulls().head(1000))[0]).all()
+        numbers, bad = parse_numbers(table[role]) if role == "position" else (np.zeros(0), ())
+        if is_text or np.isnan(numbers).sum() - len(bad) > (0 if "time" in table else len(table) / 5):
+            table.decline(role)
+
+
+def _take(table: Table, role: str, at: int, what: str) -> None:
+    table.found[role] = at
+    text = f"{table.name}: took the {what} from column {at + 1}"
+    warn(Remark(text, shown(table.labels[at]) if table.has_header else "", f"If not, pass {option(role, False)}."))
+
+
+def _timed(table: Table) -> list[int]:
+    """Return the spare columns of times, such as `viewed_at`, but not those that date the user or the item."""
+
+    def describes(at: int, role: str) -> bool:
+        pairs = pl.DataFrame({"id": table.text(table.found[role]), "time": table.text(at)})
+        return pairs.n_unique() == pairs["id"].n_unique() < len(pairs) / 2
+
+    named = [at for at in table.spare() if _ABOUT_TIME.fullmatch(headers.plain(table.labels[at]))]
+    timed = [at for at in named if table.is_plain(at) and all(cells := table.sample(at)) and looks_like_times(cells)]
+    return [at for at in timed if not any(describes(at, role) for role in ("user", "item") if role in table)]
+
+
+def _first_times(table: Table, at: int) -> pl.Series | None:
+    try:
+        times = parse_times(pl.Series(table.sample(at)), None)
+    except TimeError:
+        return None
+    return times if times.dtype == pl.Datetime else None
+
+
+def find_time(table: Table) -> None:
+    """Take a time with an unusual name. Of several, take the earliest: an order is placed before it is sent."""
+    timed = _timed(table)
+    times = {at: found for at in timed if len(timed) > 1 and (found := _first_times(table, at)) is not None}
+    for at in times if len(times) == len(timed) else ():
+        if all(
+            (times[at] <= other).all() and (times[at] < other).any() for place, other in times.items() if place != at
+        ):
+            timed = [at]
+    if len(timed) == 1:
+        _take(table, "time", timed[0], "times")
+    elif timed:
+        text = f"{table.name}: used no times, because {len(timed)} columns may hold them"
+        warn(Remark(text, examples(table.labels[at] for at in timed), f"Name one with {option('time')}."))
+
+
+def _refine_time(table: Table) -> None:
+    """A column of bare dates gives way to one of whole timestamps on those days, or is joined by the time of day."""
+    usual = table.spare_named(headers.TIME)
+    if usual is not None and all(map(_TIME_OF_DAY.fullmatch, filter(None, table.sample(table.found["time"])))):
+        table.found["time"], usual = usual, table.found["time"]
+    dates = [cell.removesuffix(" 00:00:00") for cell in table.sample(table.found["time"]) if cell]
+    is_compact = all(re.fullmatch(r"(19|20)\d{6}", cell) for cell in dates)
+    if not (is_compact or looks_like_dates(dates)) or any(":" in cell for cell in dates):
+        return
+    clocks = [] if usual is None else list(filter(None, table.sample(usual)))
+    if usual is not None and clocks and all(map(_TIME_OF_DAY.fullmatch, clocks)) and not is_compact:
+        table.found["time of day"] = usual
+        return
+    days = (
+        pl.Series(dates).str.to_date("%Y%m%d", strict=False) if is_compact else _first_times(table, table.found["time"])
+    )
+    for at in _timed(table):
+        times = _first_times(table, at)
+        if times is None or (times.dt.date() == times).all():
+            continue
+        is_near = days is not None and len(days) == len(times) and _days_apart(days, times) <= 1
+        if is_near or (at == usual and days is None):
+            table.found["time"] = at
+            return
+
+
+def _days_apart(days: pl.Series, times: pl.Series) -> float:
+    """A date may be in another zone than its timestamp, but mostly it is the same."""
+    gaps = (days.dt.epoch("d") - times.dt.epoch("d")).abs().to_numpy()
+    return gaps.max() + (gaps.mean() > 0.5)
+
+
+def find_kinds(table: Table) -> None:
+    """Take a column of words such as view and buy, whatever it is called, unless one with a usual name varies."""
+    if "event" in table and (table.like or len(set(table.sample(table.found["event"]))) > 1):
+        return
+    for at in table.spare():
+        words = table.sample(at)
+        kinds = list(filter(is_usual_kind, words))
+        is_status = headers.STATUS.fullmatch(headers.plain(table.labels[at]))
+        if all(words) and len(set(kinds)) > 1 and len(kinds) > len(words) / 2 and table.is_plain(at) and not is_status:
+            _take(table, "event", at, "kinds of event")
+            return

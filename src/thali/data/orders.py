@@ -1,0 +1,121 @@
+"""What order lines mean together: fields that stand on one line for all, cancelled orders, and returns."""
+
+import re
+
+import numpy as np
+import polars as pl
+
+from thali.data.ids import as_list
+from thali.data.tables import headers
+from thali.data.tables.roles import Columns
+from thali.data.tables.table import Table
+from thali.data.tables.times import looks_like_times
+from thali.data.tables.values import factorize, parse_number
+from thali.errors import Tally, option, warn
+from thali.numerics.arrays import Array
+from thali.numerics.sorting import sort_keys
+
+_ORDER_FIELDS = ("user", "device", "time", "time of day", "event", "context")
+_UNDONE = re.compile(
+    r"(?i)(?!.*(partial|\bnot\b|request)).*(?<![a-z])(cancell?(ed|ation)?|void(ed)?|fail(ed|ure)|refunded|returned|"
+    r"declined|rejected|denied|expired|reversed|charge.?back|unavailable|fraud|trash|abandoned)(?![a-z]).*"
+)
+_FLAG = re.compile(r"(is|was|order)?(cancell?ed|cancel(lation)?|void(ed)?|refunded)(at|on|date|time|datetime)?")
+
+
+def _is_blank(column: pl.Series) -> Array:
+    return (column.fill_null("") == "" if column.dtype == pl.String else column.is_null()).to_numpy()
+
+
+def _orders(table: Table) -> Array | None:
+    """Number the rows' orders. A session is none, since its visitor may sign in halfway."""
+    if "basket" not in table or headers.plain(table.labels[table.found["basket"]]) in (*headers.SESSION, *headers.USER):
+        return None
+    return table.ids("basket")[1]
+
+
+def fill_orders(table: Table) -> None:
+    """Give all of an order's lines the fields that only some of them state, the order's own id included."""
+    if "basket" not in table:
+        return
+    fields = [at for role, at in table.found.items() if role.startswith(_ORDER_FIELDS)]
+    lacks_id = _is_blank(table["basket"])
+    if lacks_id.mean() > 0.2 and not lacks_id[0] and all(_is_blank(table.columns[at])[lacks_id].all() for at in fields):
+        firsts = np.flatnonzero(~lacks_id)
+        if table["basket"].gather(firsts).n_unique() == len(firsts) > 1:
+            table.columns[table.found["basket"]] = table["basket"].gather(firsts[np.cumsum(~lacks_id) - 1])
+    if (order := _orders(table)) is not None:
+        for at in fields:
+            table.columns[at] = _spread(table.columns[at], order)
+
+
+def _spread(column: pl.Series, order: Array) -> pl.Series:
+    """Fill a column's blanks in each order whose other lines agree."""
+    if not (is_blank := _is_blank(column)).any():
+        return column
+    stated = np.flatnonzero(~is_blank & (order >= 0))
+    source = np.full(order.max() + 2, -1)
+    source[order[stated]] = stated
+    if not (is_blank & (source[order] >= 0)).any():
+        return column
+    differs = (column.gather(stated) != column.gather(source[order[stated]])).to_numpy()
+    source[order[stated[differs]]] = -1
+    return column.gather(np.where(is_blank & (source[order] >= 0), source[order], np.arange(len(column))))
+
+
+def cancelled_rows(table: Table, status: Columns, among: Array) -> Array:
+    """Mark and count the rows `among` some that a status, or a date of cancellation, shows to be no sale."""
+    words, undone = headers.plain_row(table.labels), np.zeros(len(table), bool)
+    earlier = table.like.get("status") if table.like and status is None else None
+    if status is False or earlier is False:
+        table.sheet.choices["status"] = False
+        return undone
+    if status is not None:
+        columns = [table.position("status", column) for column in as_list(status)]
+        table.sheet.choices["status"] = tuple(table.labels[at] for at in columns)
+    elif earlier:
+        columns = [at for label in earlier if (at := headers.labelled(table.labels, label)) is not None]
+    else:
+        columns = [at for at, word in enumerate(words) if headers.STATUS.fullmatch(word) or _FLAG.fullmatch(word)]
+    for at in (at for at in columns if at not in table.found.values() and table.is_plain(at)):
+        is_flag, column, order = bool(_FLAG.fullmatch(words[at])), table.text(at), _orders(table)
+        # A line may be cancelled alone, so a blank flag takes its order's only where no later line ever has one.
+        if order is not None and (
+            not is_flag or pl.Series(order).is_first_distinct().filter(column.is_not_null()).all()
+        ):
+            column = _spread(column, order)
+        values, codes = factorize(column)
+        undone |= np.array([*(_is_undone(str(value), is_flag) for value in values), False])[codes]
+    if len(rows := np.flatnonzero(undone & among)):
+        why, remedy = " of cancelled, failed or refunded orders", f"To keep them, pass {option('status', False)}."
+        warn(Tally(f"{table.name}: left out", len(rows), "row", why, table.example(rows), remedy=remedy))
+    return undone & among
+
+
+def _is_undone(value: str, is_flag: bool) -> bool:
+    if is_flag and (parse_number(value) == 1 or value.lower() in ("y", "t", "x")):
+        return True
+    return (looks_like_times([value]) and not value.startswith("0000")) if is_flag else bool(_UNDONE.fullmatch(value))
+
+
+def net_of_returns(groups: Array, amounts: Array, *moments: Array) -> Array:
+    """Take each negative amount from its group's latest earlier positive ones. What finds none stays negative."""
+    rows = np.flatnonzero(np.isin(groups, groups[amounts < 0]) & (groups >= 0))
+    if not len(rows):
+        return amounts
+    keys = sort_keys(groups[rows], *(column[rows] for column in moments), (amounts[rows] < 0).astype(np.int64))
+    rows = rows[np.argsort(keys, kind="stable")]
+    left, owners, unreturned = amounts[rows].tolist(), groups[rows].tolist(), list[int]()
+    for at in range(len(rows)):
+        if at and owners[at] != owners[at - 1]:
+            unreturned.clear()
+        if left[at] > 0:
+            unreturned.append(at)
+        while left[at] < 0 and unreturned:
+            taken = min(-left[at], left[unreturned[-1]])
+            left[at], left[unreturned[-1]] = round(left[at] + taken, 9), round(left[unreturned[-1]] - taken, 9)
+            if not left[unreturned[-1]]:
+                unreturned.pop()
+    amounts = amounts.copy()
+    amounts[rows] = left
+    return amounts

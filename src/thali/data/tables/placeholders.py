@@ -1,0 +1,58 @@
+"""Ids that mean nobody or nothing: `NULL`, `(not set)`, a guest's 0."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from thali.data.ids import Id, Vocabulary
+from thali.data.tables.values import NULL_WORDS
+from thali.numerics.arrays import Array
+
+
+def _cased(*words: str) -> frozenset[str]:
+    return frozenset(case(word) for word in words for case in (str.lower, str.upper, str.title, str))
+
+
+_BLANKS = _cased("null", "none", "NaN", "n/a")  # each could be a real id, until it stands in several rows
+_PEOPLE = _cased("guest", "anonymous", "unknown", "walk-in", "guest user", "guest customer")
+CODES = frozenset({0, "0", -1, "-1", "NA", "-", "?"})  # real ids, unless they are unlike the others
+SUSPECTS = NULL_WORDS | _BLANKS | _PEOPLE | CODES
+_PERSONS = ("user", "customer", "device")  # roles
+_LEAST_ROWS = 20  # to judge a code by
+
+
+def placeholders(ids: Vocabulary, positions: Array, suspects: Iterable[Id], role: str) -> list[Id]:
+    """Return those of the `suspects`, which are among the `ids` of a role, that stand for no one thing."""
+    counts = np.bincount(positions + 1, minlength=len(ids) + 1)[1:]
+    is_real = np.fromiter((one not in SUSPECTS for one in ids), bool, len(ids))
+    others, is_person = ids.take(np.flatnonzero(is_real)), role in _PERSONS
+
+    def is_placeholder(one: Id) -> bool:
+        count = counts[ids.ids.index(one)]
+        if one in NULL_WORDS or one in _BLANKS or one in _PEOPLE:
+            return one in NULL_WORDS or (is_person or (count > 1 and one in _BLANKS))
+        if not is_person and role != "item":
+            return False
+        if is_person and str(one) == "-1":
+            return not any(str(other).startswith("-") for other in others)
+        if len(positions) < _LEAST_ROWS or len(others) < 3:
+            return False
+        return _stands_apart(one, others) or (is_person and _is_a_crowd(count, counts[is_real]))
+
+    return sorted(filter(is_placeholder, suspects), key=str)
+
+
+def _stands_apart(code: Id, others: Vocabulary) -> bool:
+    """Tell a word among numbers, a number among words, or a 0 far below the rest."""
+    numbers = np.sort([float(one) for one in others if str(one).removeprefix("-").isdecimal()])
+    if len(numbers) < len(others):
+        return code != "NA" and not len(numbers) and min(len(str(one)) for one in others) > 2
+    if code in ("NA", "-", "?"):
+        return True
+    return bool(numbers[0] > 50 * np.median(np.diff(numbers)))
+
+
+def _is_a_crowd(count: int, others: Array) -> bool:
+    """Tell whether a user has far more rows than any other, unless the users are numbered from the busiest down."""
+    is_ranked = len(others) > 10 and others[:2].min() >= np.sort(others)[-4]
+    return bool(count > 2 * others.max() and count > 3 * np.median(others) and count >= 10 and not is_ranked)
