@@ -32,10 +32,6 @@ class Task:
     def read(self) -> Callable[..., Any]:
         return getattr(importlib.import_module("thali"), f"read_{self.name}")
 
-    @property
-    def trial(self) -> Any:
-        return importlib.import_module(f"thali.evaluation.{self.name}").EVALUATION
-
 
 _ROWS = (
     Task(

@@ -49,7 +49,7 @@ def test_numbers_for_times_take_numbers_and_unix_times_take_dates_too():
     [
         ({"cutoff": "2025-01-01"}, "no row to train on.*from 2026-01-01 to 2026-01-20"),
         ({"cutoff": "2027-01-01"}, "no row to test on"),
-        ({"cutoff": "01/02/2026"}, "day or the month"),
+        ({"cutoff": "01/02/2026"}, "day, month or year"),
         ({"cutoff": 5}, "must be a date"),
         ({"horizon": 28}, "such as '28d'"),
         ({"horizon": "1m"}, "such as '28d'"),  # a minute, or a month?

@@ -1,17 +1,15 @@
 """An evaluation is a pair of training and held-out data, on which fitted models and baselines are measured."""
 
 import importlib
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from thali.data.ids import Vocabulary
 from thali.data.pairs import Pairs
-from thali.errors import DataWarning, InputError, counted, examples, option, shown, warn
+from thali.errors import InputError, collect_notes, counted, examples, option, shown, warn
 from thali.evaluation.metrics import Scores
 from thali.evaluation.splits import SplitPlan, split_rows
 from thali.numerics.arrays import Array, starts_of
@@ -56,15 +54,10 @@ class Evaluation(ABC):
         return test
 
     @classmethod
-    def reading_like(cls, train: Any = None, model: Any = None) -> dict[str, Any]:
-        """Return the reader's options that more data must share with the training data, or with a fitted model's."""
-        return {}
-
-    @classmethod
     def score(cls, model: Any, test: Any) -> float:
         """Return one figure for a model on some data, where higher is better."""
         evaluation = cls.of(model, None, test, 10, generator(0))
-        with quietly():
+        with collect_notes(quiet=True):  # unknown ids are counted as fallbacks
             return evaluation.measure(model)[evaluation.compared[0]].value
 
     @property
@@ -104,9 +97,10 @@ def evaluation_of(task: Task) -> type[Evaluation]:
     return importlib.import_module(f"thali.evaluation.{task.name}").EVALUATION
 
 
-def quietly() -> AbstractContextManager[None]:
-    """Silence a model's warnings of unknown ids, which are counted as fallbacks."""
-    return warnings.catch_warnings(action="ignore", category=DataWarning)
+def require_rows(test: Any) -> Any:
+    if not len(test):
+        raise InputError("The held-out data has no usable row.", argument="test")
+    return test
 
 
 def require_known(model: Any, items: Vocabulary) -> None:

@@ -6,20 +6,21 @@ import numpy as np
 
 from thali.data.containers import Events
 from thali.data.ids import Vocabulary
+from thali.data.impressions import Impressions
 from thali.numerics.arrays import Array, starts_of
 from thali.numerics.rows import Rows
 
 
-def context_of(data: Any, row: int) -> dict[str, Any]:
+def context_of(data: Events | Impressions, row: int) -> dict[str, Any]:
     """Return a row's context, of a log or of impressions, as a query's arguments."""
-    columns = getattr(data, "context", {}).items()
+    columns = data.context.items()
     context = {name: values.ids[codes[row]] for name, (values, codes) in columns if codes[row] >= 0}
     return {"context": context} if context else {}
 
 
 def recommended(model: Any, test: Events, rows: Array, items: Vocabulary, **options: Any) -> Rows:
     """Return a list for the user of each of some held-out rows, who all differ, with any probabilities as values."""
-    visits = np.array([np.zeros(len(rows)), *(codes[rows] for _, codes in getattr(test, "context", {}).values())])
+    visits = np.array([np.zeros(len(rows)), *(codes[rows] for _, codes in test.context.values())])
     visit = np.unique(visits, axis=1, return_inverse=True)[1].ravel()
     order = np.argsort(visit, kind="stable")
     lists = []

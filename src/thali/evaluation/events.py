@@ -15,7 +15,7 @@ from thali.evaluation.event_baselines import Counts, Repeats, counting_baselines
 from thali.evaluation.event_lists import recommended
 from thali.evaluation.event_splits import event_folds, is_ordered, step_numbers, unseen_events, users_return
 from thali.evaluation.metrics import Estimate, Scores
-from thali.evaluation.slates import Slates
+from thali.evaluation.slates import MOST_SLATES, Slates
 from thali.evaluation.splits import SplitPlan
 from thali.numerics.arrays import Array
 from thali.numerics.keys import find, pack, run_starts
@@ -23,7 +23,6 @@ from thali.numerics.rows import Rows
 
 _MOST_LISTS = 10_000
 _MOST_STRANGERS = 2_000
-_MOST_SLATES = 3_000
 
 
 class _Cases(NamedTuple):
@@ -62,7 +61,7 @@ class EventEvaluation(Evaluation):
         self._users, self._items = past.users.extended(test.users), past.items.extended(test.items)
         self._slates = Slates.of(model, test, impressions, self._users, self._items, rng)
         if self._slates is not None:
-            self._slates = self._slates.take(np.sort(rng.permutation(len(self._slates))[:_MOST_SLATES]))
+            self._slates = self._slates.take(np.sort(rng.permutation(len(self._slates))[:MOST_SLATES]))
             self._users, self._items = self._slates.users, self._slates.items
         pairs = pack(past.user, past.item)[self._was_goal & (past.user >= 0)]
         self._had = Rows.from_keys(np.unique(pairs), len(self._users))

@@ -68,12 +68,6 @@ class LinkEvaluation(Evaluation):
         return np.unique(pair_keys(data, data.source, data.target, data.relation), return_inverse=True)[1]
 
     @classmethod
-    def reading_like(cls, train: Links | None = None, model: Any = None) -> dict[str, Any]:
-        """A part of a graph cannot show the graph's kind."""
-        graph = train or model._record.graph
-        return {"directed": graph.directed, "bipartite": graph.bipartite}
-
-    @classmethod
     def score(cls, model: LinkBase, test: Links) -> float:
         """Return the AUC. Pairs that the model was fitted to count only if there is no other link."""
         evaluation = cls(model._record.cells(), test, 10, generator(0), may_be_seen=True)

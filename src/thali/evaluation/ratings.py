@@ -1,6 +1,5 @@
 """An evaluation of rating models: predictions of held-out ratings, and lists that should hold the liked ones."""
 
-import warnings
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from thali.data.containers import Ratings
 from thali.data.pairs import Pairs
-from thali.errors import DataWarning, InputError, counted, warn
+from thali.errors import InputError, collect_notes, counted, warn
 from thali.evaluation import metrics
 from thali.evaluation.base import Evaluation, given_lists, require_known
 from thali.evaluation.metrics import Estimate, Scores, mean
@@ -40,7 +39,7 @@ class RatingEvaluation(Evaluation):
 
     @classmethod
     def score(cls, model: RatingBase, test: Ratings) -> float:
-        with warnings.catch_warnings(action="ignore", category=DataWarning):  # a fold has users that training lacks
+        with collect_notes(quiet=True):  # a fold has users that training lacks
             predictions = model.predict(test.users.decode(test.user), test.items.decode(test.item))
         return -metrics.rmse(predictions - test.rating).value
 

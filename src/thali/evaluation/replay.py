@@ -17,7 +17,7 @@ from thali.evaluation.event_lists import recommended
 from thali.evaluation.event_splits import closing_times, step_numbers
 from thali.evaluation.fading import FadingCounts, Stream
 from thali.evaluation.metrics import Estimate, Scores
-from thali.evaluation.slates import Slates
+from thali.evaluation.slates import MOST_SLATES, Slates, known_times
 from thali.evaluation.splits import span_of
 from thali.model.settings import check_value
 from thali.numerics.arrays import Array
@@ -26,7 +26,6 @@ from thali.numerics.rows import Rows
 NEVER_UPDATED = "never updated"
 _MOST_STEPS, _TUNING_STEPS = 300, 100
 _LONGEST_STEP = 150  # events, by default
-_MOST_SLATES = 3_600
 
 
 class Replay(Evaluation):
@@ -106,7 +105,7 @@ class Replay(Evaluation):
         moments = np.append(self._stream.time, np.inf)
         starts, stops = moments[np.array([step[:2] for step in self._steps]).T]
         step = np.searchsorted(starts, slates.times, "right") - 1
-        chosen = np.sort(rng.permutation(np.flatnonzero((step >= 0) & (slates.times < stops[step])))[:_MOST_SLATES])
+        chosen = np.sort(rng.permutation(np.flatnonzero((step >= 0) & (slates.times < stops[step])))[:MOST_SLATES])
         return (slates.take(chosen) if len(chosen) else None), step[chosen]
 
     def measure(self, model: Any, **options: Any) -> Scores:
@@ -128,7 +127,7 @@ class Replay(Evaluation):
         moments = self._stream.time[[step.start for step in self._steps]]
         events = _batches(self._test, self._times, moments)
         shown = self._impressions
-        impressions = repeat(None) if shown is None else _batches(shown, as_numbers(shown.time), moments)
+        impressions = repeat(None) if shown is None else _batches(shown, known_times(shown, self._test), moments)
         for batch, slates in zip(events, impressions, strict=False):
             if slates is not None:
                 model = model.updated(batch, impressions=slates)

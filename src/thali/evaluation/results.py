@@ -7,7 +7,8 @@ import numpy as np
 import polars as pl
 
 from thali.data.pairs import Pairs
-from thali.evaluation.base import Evaluation, quietly
+from thali.errors import collect_notes
+from thali.evaluation.base import Evaluation
 from thali.evaluation.metrics import Estimate, Scores, difference, mean
 
 VERSUS = " vs "
@@ -16,7 +17,7 @@ NO_OPTIONS = ", no options"
 
 def model_scores(evaluation: Evaluation, name: str, model: Any, options: Mapping[str, Any]) -> dict[str, Scores]:
     """Measure a fitted model and its variants. With list options, the model without them is measured too."""
-    with quietly():
+    with collect_notes(quiet=True):  # unknown ids are counted as fallbacks
         plain = evaluation.measure(model)
         variants = {f"{name}, {way}": scores for way, scores in evaluation.variants(model).items()}
         ruled = evaluation.measure(model, **options) if options else None

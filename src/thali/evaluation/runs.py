@@ -13,7 +13,7 @@ from thali.data.ids import as_list, is_one
 from thali.data.pairs import read_subjects_and_items
 from thali.errors import InputError, option, shown, warn
 from thali.evaluation import _interim  # noqa: F401
-from thali.evaluation.base import Evaluation, evaluation_of
+from thali.evaluation.base import Evaluation, evaluation_of, require_rows
 from thali.evaluation.metrics import Estimate, Scores
 from thali.evaluation.replay import Replay
 from thali.evaluation.results import as_table, model_scores, with_baselines
@@ -114,7 +114,7 @@ def evaluate(
     if test is None:
         results = as_table(fold(*part) for part in evaluation_of(task).parts(data, plan, generator(random_state)))
     else:
-        results = as_table([fold(data, read_like(data, test))])
+        results = as_table([fold(data, require_rows(read_like(data, test)))])
     if any(verdict(against_baselines(results, name)) == TOO_LITTLE for name in fitted_models(results)):
         warn(TOO_LITTLE)
     return results
@@ -149,13 +149,12 @@ def has_stream(model: Any) -> bool:
 
 def score(model: Any, data: Any) -> float:
     """Measure a fitted model on held-out data in one figure, where higher is better."""
-    return evaluation_of(task_of(model)).score(model, model._read(data))
+    return evaluation_of(task_of(model)).score(model, require_rows(model._read(data)))
 
 
 def read_like(data: Any, more: Any, **options: Any) -> Any:
     """Read more data as a reader's result was read, but for any `options`."""
-    task = task_of_data(data)
-    return task.read(more, **data.reading.again() | options | evaluation_of(task).reading_like(data))
+    return task_of_data(data).read(more, like=data, **options)
 
 
 def _named(models: Any) -> dict[str, Any]:

@@ -8,6 +8,8 @@ import polars as pl
 
 from thali.data.containers import Events
 from thali.data.ids import Vocabulary, as_list
+from thali.data.impressions import Impressions, read_impressions
+from thali.data.kinds import usual_role
 from thali.engine.snapshots import as_numbers
 from thali.errors import InputError, blaming, option, warn
 from thali.evaluation.event_lists import context_of
@@ -16,14 +18,12 @@ from thali.numerics.arrays import Array, starts_of
 from thali.numerics.keys import pack
 from thali.numerics.rows import Rows
 
-Impressions = Any
+MOST_SLATES = 3_600
 _CLICK_SECONDS = 1800  # after a showing, within which an event on the item is a click
 
 
 def cut_impressions(impressions: Any, train: Events, test: Events) -> tuple[Impressions, Impressions]:
     """Return the impressions up to the end of the training log, and those from then to the end of the held-out one."""
-    from thali.data.impressions import read_impressions
-
     with blaming("impressions"):
         shown = read_impressions(impressions, like=train)
     if shown.time is None or train.time is None or test.time is None:
@@ -34,12 +34,19 @@ def cut_impressions(impressions: Any, train: Events, test: Events) -> tuple[Impr
     if np.median(later) < last:
         problem = f"{option('impressions')} would give away held-out clicks, unless those come after the training data."
         raise InputError(f"{problem} Pass {option('split', 'time')}.", argument="impressions")
-    slate = _slate_numbers(shown)
-    is_open = _is_followed(shown, test, np.ones(len(test), bool)) & (shown.clicked is not None and shown.clicked)
-    is_earlier = (times <= last) & ~np.isin(slate, slate[is_open])  # or a click after the cut would be known before it
-    return shown._subset(np.flatnonzero(is_earlier)), shown._subset(
-        np.flatnonzero((times > last) & (times <= later.max()))
-    )
+    is_earlier, is_later = known_times(shown, test) <= last, (times > last) & (times <= later.max())
+    return shown._subset(np.flatnonzero(is_earlier)), shown._subset(np.flatnonzero(is_later))
+
+
+def known_times(shown: Impressions, log: Events) -> Array:
+    """Return when each impression's slate can be known: one that says what was clicked, only after those clicks."""
+    assert shown.time is not None
+    times, slate = as_numbers(shown.time), _slate_numbers(shown)
+    if shown.clicked is not None:
+        times = np.where(shown.clicked, np.fmax(times, _next_events(shown, log, np.ones(len(log), bool))), times)
+    latest = np.full(len(shown), -np.inf)
+    np.maximum.at(latest, slate, times)
+    return latest[slate]
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,14 +74,12 @@ class Slates:
         if shown is None:
             if test.time is None or not is_shown.any():
                 return None
-            from thali.data.impressions import read_impressions
-
-            shown = read_impressions(
-                test._subset(np.flatnonzero(is_shown)).to_frame().select("user", "item", "time", *test.context),
-                like=test,
+            log = test._subset(np.flatnonzero(is_shown))
+            shown = Impressions(
+                user=log.user, item=log.item, users=log.users, items=log.items, time=log.time, context=log.context
             )
         if (clicked := shown.clicked) is None:
-            clicked = _is_followed(shown, test, ~is_shown & ~_has_role(model, test, "negative"))
+            clicked = np.isfinite(_next_events(shown, test, ~is_shown & ~_has_role(model, test, "negative")))
         slate = _slate_numbers(shown)
         order = np.lexsort((rng.random(len(slate)), ~clicked))
         distinct = rng.permutation(order[np.unique(pack(slate, shown.item)[order], return_index=True)[1]])
@@ -140,23 +145,19 @@ def _has_role(model: Any, log: Events, role: str) -> Array:
     """Mark the rows whose kind is "shown" or "negative", by the model's setting or else by its usual name."""
     if log.kinds is None or log.event is None:
         return np.zeros(len(log), bool)
-    if role not in model.get_params():
-        return np.zeros(len(log), bool)
-    from thali.data.kinds import usual_role
-
     named = model.get_params().get(role)
     kinds = [kind for kind in log.kinds if usual_role(str(kind)) == role] if named is None else as_list(named)
     return np.isin(log.event, log.kinds.encode(kinds)) & (log.event >= 0)
 
 
-def _is_followed(shown: Impressions, log: Events, marked: Array) -> Array:
-    """Mark the impressions soon after which their user has one of the marked events on their item."""
+def _next_events(shown: Impressions, log: Events, marked: Array) -> Array:
+    """Return the time of the marked event on each impression's user and item that soon follows it, or NaN."""
     assert shown.time is not None and log.time is not None
     user = np.append(shown.users.positions_in(log.users), -1)[shown.user]
     showings = pl.DataFrame(
         {"pair": pack(user, shown.items.positions_in(log.items)[shown.item]), "time": as_numbers(shown.time)}
     )
-    events = pl.DataFrame({"pair": pack(log.user, log.item), "time": as_numbers(log.time), "found": True})
+    events = pl.DataFrame({"pair": pack(log.user, log.item), "time": as_numbers(log.time)}).with_columns(found="time")
     joined = (
         showings.with_row_index()
         .sort("time")
@@ -169,4 +170,4 @@ def _is_followed(shown: Impressions, log: Events, marked: Array) -> Array:
             check_sortedness=False,
         )
     )
-    return joined.sort("index")["found"].is_not_null().to_numpy()
+    return joined.sort("index")["found"].to_numpy()

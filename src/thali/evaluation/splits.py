@@ -11,8 +11,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 import polars as pl
 
-from thali.data.tables.times import unix_second
-from thali.data.tables.times import TimeError, numbered_dates, parse_times
+from thali.data.tables.times import TimeError, numbered_dates, parse_times, unix_second
 from thali.engine.snapshots import as_numbers, has_dates
 from thali.errors import InputError, counted, option, shown, warn
 from thali.model.settings import check_value

@@ -52,6 +52,8 @@ class Match:
     def change(self) -> str:
         """Word the difference: "12% higher"."""
         gap = self.own_value - self.other_value
+        if not gap:
+            return "the same"
         share = 100 * abs(gap / self.other_value) if self.other_value else 0
         size = f"{share:,.{int(share < 1)}f}%" if share else f"{abs(gap):.3g}"
         return f"{size} {'higher' if gap > 0 else 'lower'}"
@@ -120,8 +122,5 @@ def verdicts(results: pl.DataFrame) -> dict[str, str]:
 
 
 def _effect(match: Match) -> str:
-    return (
-        f"{match.metric} is {match.change}"
-        if match.outcome in ("ahead", "behind")
-        else f"{match.metric}: {match.outcome}"
-    )
+    doubt = "" if match.outcome in ("ahead", "behind") else f" ({match.outcome})"
+    return f"{match.metric} is {match.change}{doubt}"

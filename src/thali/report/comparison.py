@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from thali.errors import NoDataError, Note, collect_notes, stored
-from thali.evaluation.base import Evaluation, evaluation_of
+from thali.evaluation.base import Evaluation, evaluation_of, require_rows
 from thali.evaluation.replay import NEVER_UPDATED, Replay, can_replay
 from thali.evaluation.results import NO_OPTIONS, VERSUS, as_table, model_scores, with_baselines, written
 from thali.evaluation.runs import has_stream
@@ -90,6 +90,8 @@ class Comparison:
 
     def _contest(self, metric: str) -> Contest:
         rows, models = self.results.filter(metric=metric).rows(), fitted_models(self.results)
+        if self.plain != self.model and not metric.startswith("value@"):  # the options have their own section
+            rows = [row for row in rows if row[0] != self.model]
         longest = max(value for _, _, value, _ in rows)
         names = {self.model: f"{self.model}, with the options"} if self.plain != self.model else {}
         bars = [
@@ -110,7 +112,7 @@ def comparisons(
     """Compare the model as it is and, if the test data carries on its log in time, in a replay."""
     name, task = type(model).__name__, evaluation_of(task_of(model))
     with collect_notes() as notes:
-        test = task.unseen(model, model._read(test))
+        test = task.unseen(model, require_rows(model._read(test)))
         extras = {} if impressions is None else {"impressions": cut_impressions(impressions, model._events(), test)[1]}
         evaluation = task.of(model, None, test, n, generator(0), **extras)
         evaluation.count_value(model, value)

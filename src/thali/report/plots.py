@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 import numpy as np
 import polars as pl
 
-from thali.errors import InputError, examples, import_extra, shown
-from thali.evaluation.base import evaluation_of, quietly
+from thali.errors import InputError, collect_notes, examples, import_extra, shown
+from thali.evaluation.base import evaluation_of
 from thali.evaluation.metrics import reliability
 from thali.evaluation.verdict import fitted_models
 from thali.model.base import Model
@@ -139,13 +139,13 @@ def plot_calibration(model: Model[Any], test: Any) -> "Figure":
     """Plot how often held-out ratings were likings, against the chance that a rating model gave."""
     if not issubclass(kind := evaluation_of(task_of(model)), StatesLiking):
         raise InputError(f"Calibration is plotted for rating models, and this is a {type(model).__name__}.")
-    with quietly():
+    with collect_notes(quiet=True):  # unknown ids are counted as fallbacks
         evaluation = kind.of(model, None, model._read(test), 10, generator(0))
     return calibration(evaluation, model)
 
 
 def calibration(evaluation: StatesLiking, model: Any) -> "Figure":
-    with quietly():  # unknown ids are predicted as typical ones
+    with collect_notes(quiet=True):  # unknown ids are predicted as typical ones
         chances, shares, counts = reliability(*evaluation.liking(model))
     figure, (axes,) = _figure(_SMALL_WIDTH, 3.0)
     axes.plot([0, 1], [0, 1], color=_GREY, linestyle="--", label="perfect")

@@ -56,7 +56,7 @@ class Findings(ABC):
 
     def examples(self) -> list[Card]:
         """Show some lists with and without variety."""
-        dial = {"Best first": 0.0, "With diversity 0.7": 0.7}
+        dial = {"Best first": 0.0, "Diversity 0.7": 0.7}
         return [
             Card(
                 self.example_title.format(self.labels[at]),
