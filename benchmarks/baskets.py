@@ -85,7 +85,7 @@ def mrr(score, baskets):
 
 def fitted(model, sets, n_items):
     """Fit a thali model, and return the function that scores a block of contexts."""
-    return model.fit(as_baskets(sets, n_items))._record.distribution.gains
+    return model.fit(as_baskets(sets, n_items))._completer.log_chances
 
 
 def fit_ease(sets, n_items, ridge):

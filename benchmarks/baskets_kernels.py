@@ -11,8 +11,8 @@ from thali.baskets.fit.completion.trainer import _FlicTrainer
 from thali.baskets.fit.contrast import _kernels as _nce
 from thali.baskets.fit.contrast.trainer import FlidTrainer
 from thali.baskets.fit.corpus import Corpus
-from thali.baskets.fit.pairs import cooccurrence
 from thali.baskets.record.flic import Flic
+from thali.features.relations.counting import counter_of
 from thali.model.run import Run
 from thali.numerics.rows import Rows
 from thali.numerics.threads import Workers
@@ -40,7 +40,7 @@ def roofline():
     seconds = clock(lambda: _nce.contrast(start, noise, train.starts, train.indices, n_steps, 0.003, 0), 3)[1] / n_steps
     show("contrast", ns_a_step=1e9 * seconds, share_of_sgemm=mean_size * 40 * FLID_WEIGHT / seconds / peak)
 
-    trainer = _FlicTrainer(corpus, run)
+    trainer = _FlicTrainer(corpus, None, run)
     parameters, layout, order = copied(trainer._first_state().parameters), trainer.layout, np.arange(len(pieces))
     arguments = parameters, layout, _completion.Scratch.of(parameters.table), pieces.starts, pieces.indices, order
     seconds = clock(lambda: _completion.descend(*arguments, 0, True), 3)[1] / len(order)
@@ -49,9 +49,9 @@ def roofline():
     walked = np.diff(layout.pair_starts)[pieces.indices].sum() / len(order)
     show("descend", ns_a_basket=1e9 * seconds, share_of_sgemm=operations / seconds / peak, partners_walked=walked)
 
-    holders = cooccurrence._holders(pieces, n_items, cooccurrence._weights)
-    seconds = clock(lambda: cooccurrence._meetings(pieces, holders, slice(0, n_items)), 3)[1]
-    show("count_meetings", ns_a_pair=1e9 * seconds / (sizes**2).sum())
+    counter = counter_of(pieces, n_items, corpus.largest)
+    seconds = clock(lambda: [len(counter.count(block)) for block in counter.blocks()], 3)[1]
+    show("count_pairs", ns_a_pair=1e9 * seconds / (sizes**2).sum())
 
     weights = rng.random((2_000_000, 32), np.float32)  # too large for the caches
     record = Flic.without_pairs(weights[:, 0].copy(), weights, np.ones(32, np.float32))

@@ -38,8 +38,8 @@ def accuracy(model, n_items=N_ITEMS):
     """Return MRR@20 on fresh baskets, for the model and for popularity."""
     record = model._record
     test = read_carts(made_up_baskets(500, n_items, seed=1), record.items)[0]
-    popularity = mrr(lambda contexts: np.tile(record.relations.counts, (len(contexts), 1)), test)
-    return {"mrr": mrr(record.distribution.gains, test), "popularity_mrr": popularity}
+    popularity = mrr(lambda contexts: np.tile(record.counts.sales, (len(contexts), 1)), test)
+    return {"mrr": mrr(model._completer.log_chances, test), "popularity_mrr": popularity}
 
 
 def one_machine():

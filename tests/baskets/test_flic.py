@@ -166,7 +166,7 @@ def test_threads_repeat_themselves_and_match_one_thread():
     np.testing.assert_array_equal(four.gains(carts), again.gains(carts))
 
     def likelihood(flic):
-        gains = replace(flic, reranker=None).gains(carts)
+        gains = flic.gains(carts)
         gains[carts.owners(), carts.indices] = -np.inf
         return log_softmax(gains, axis=1)[np.arange(len(carts)), hidden.indices].mean()
 

@@ -80,7 +80,7 @@ def test_no_segment_spells_out_a_basket(baskets):
 def test_later_baskets_and_new_items_are_counted(model, baskets):
     later = [[N_ITEMS, N_ITEMS + 1, at] for at in range(40)] + [[N_ITEMS]] * 10
     whole = read_baskets(baskets + later)
-    pairs = thali.baskets.Modular().fit(whole)._record.pair_counts
+    pairs = thali.baskets.Modular().fit(whole)._record.counts.pairs
     joint = updated_joint(
         model._record.joint,
         whole.sets.take(np.flatnonzero(whole.sets.matrix(N_ITEMS + 2)[:, [N_ITEMS]].toarray())),

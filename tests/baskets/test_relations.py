@@ -1,5 +1,4 @@
 import datetime
-from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -8,13 +7,11 @@ import pytest
 import thali
 from tests.baskets import shops
 from thali.baskets import FLID, Modular
-from thali.baskets.queries.relations import cosines, sources
 from thali.data.samples import OCCASIONS, made_up_orders, made_up_products
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 COLAS = [["colaA", "chips"], ["colaB", "chips"], ["soap", "sponge"]] * 50
-FIRST_RELEASE = Path(__file__).parents[1] / "model" / "saved" / "v1" / "Modular.thali"
 
 
 @pytest.fixture(scope="module")
@@ -83,7 +80,7 @@ def test_a_shuffled_table_changes_nothing():
     model = Modular().fit(shops.orders(), item_features=table)
     noisy = model.with_items(table.join(shops.shuffled(table), on="item"))
     assert all(noisy.substitutes(item).equals(model.substitutes(item)) for item in range(0, 320, 16))
-    assert model.with_items(shops.shuffled(table))._assortment.likeness.support == "refuted"
+    assert model.with_items(shops.shuffled(table))._catalogue.cold.content is None
 
 
 @pytest.mark.parametrize("column", [list("abaab"), list("aaaab"), [True, False, True, True, True]])
@@ -93,12 +90,12 @@ def test_an_unproven_column_does_not_overrule_the_baskets(column):
     assert found == (["colaB", "soap"] if column[0] == column[1] else ["colaB"])
 
 
-def test_a_table_that_sales_do_not_bear_out_is_a_last_resort():
+def test_a_table_that_sales_do_not_bear_out_gives_no_substitute():
     rng = np.random.default_rng(0)
     table = pl.DataFrame({"item": range(300), "type": [f"type {item % 30}" for item in range(300)]})
     model = Modular().fit([rng.choice(300, 4, replace=False).tolist() for _ in range(1500)], item_features=table)
-    with pytest.warns(thali.DataWarning, match="by the table and names alone"):
-        assert {item % 30 for item in items(model.substitutes(7))} == {7}
+    with pytest.warns(thali.DataWarning, match="alike in the table or by name do not sell alike"):
+        assert model.substitutes(7).is_empty()
 
 
 def test_thin_data_believes_the_table():
@@ -120,8 +117,8 @@ def test_rules_reach_every_replacement_and_say_when_they_leave_none(bare):
 def test_a_product_with_two_sales_does_not_lead_similar():
     baskets = [["grapes", "melon"]] * 60 + [["grapes", "cream"]] * 20 + [["pears", "melon"], ["pears", "cheese"]] * 40
     model = Modular().fit(baskets + [["rare", "melon", "cream"]] * 2 + [["soap", "sponge"]] * 200)
-    relations, grapes = model._record.relations, model.items_.index("grapes")
-    unshrunk = cosines(relations, sources(grapes, len(model.items_), None))
+    relations, grapes = model._record.counts.relations, model.items_.index("grapes")
+    unshrunk = relations.cosines(model._catalogue.sources(grapes, None))
     assert model.items_[np.argsort(-unshrunk)[1]] == "rare"
     assert "rare" not in items(model.similar("grapes", n=3))
 
@@ -136,14 +133,3 @@ def test_item_vectors_rank_as_similar_does(n_types):
     nearest = found["item"].to_numpy()[np.argsort(-(vectors @ vectors.T))[:, 1:11]]
     shared = [len({*row} & {*items(model.similar(item))}) for item, row in zip(model.items_, nearest, strict=True)]
     assert np.mean(shared) > 7
-
-
-def test_a_file_of_format_1_keeps_to_its_evidence_until_it_gets_a_table():
-    model = thali.load(FIRST_RELEASE)
-    with pytest.raises(thali.InputError, match="Fit it again"):
-        model.together()
-    lonely = model.items_[model._record.relations.substitutes.sizes.argmin()]
-    with pytest.warns(thali.DataWarning, match="product table"):
-        assert model.substitutes(lonely).is_empty()
-    table = pl.DataFrame({"item": [*model.items_, 10_000]}).with_columns(type=pl.col("item") % 2 == 0)
-    assert len(model.with_items(table).complete([10_000], candidates=model.items_)) == 10

@@ -9,7 +9,8 @@ import pytest
 import thali
 from thali.baskets import Modular
 from thali.baskets.fit import corpus
-from thali.baskets.fit.relations import counting
+from thali.features import pairs
+from thali.features.relations import counting
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -32,7 +33,7 @@ def counts_of(found):
 @pytest.mark.parametrize(("seed", "shard_entries"), [(0, 10**6), (1, 700)])
 def test_every_pair_has_its_exact_figures(seed, shard_entries, monkeypatch, tmp_path):
     monkeypatch.setattr(corpus, "_SHARD_ENTRIES", shard_entries)
-    monkeypatch.setattr(counting, "_BLOCK_WORK", 20_000)
+    monkeypatch.setattr(pairs, "BLOCK_PAIRS", 20_000)
     baskets = random_baskets(seed)
     Modular().fit(baskets).save(tmp_path / "model.thali")
     found = thali.load(tmp_path / "model.thali").together(n=1000)
@@ -96,8 +97,8 @@ def test_past_the_budget_each_item_keeps_its_best_partners(monkeypatch):
 
 
 def test_damaged_bytes_cannot_point_outside_the_catalogue():
-    pairs = Modular().fit(random_baskets(5))._record.pair_counts
-    noise = np.random.default_rng(0).integers(0, 256, len(pairs.packed), np.uint8)
-    partners = replace(pairs, packed=noise).partners(np.arange(len(pairs.counts)))
-    assert 0 <= partners.indices.min() <= partners.indices.max() < len(pairs.counts)
+    counted = Modular().fit(random_baskets(5))._record.counts.pairs
+    noise = np.random.default_rng(0).integers(0, 256, len(counted.packed), np.uint8)
+    partners = replace(counted, packed=noise).partners(np.arange(len(counted)))
+    assert 0 <= partners.indices.min() <= partners.indices.max() < len(counted)
     assert partners.data.min() >= 0

@@ -8,10 +8,11 @@ import polars as pl
 
 from thali.baskets.fit.corpus import Corpus, open_baskets
 from thali.baskets.fit.joint.counting import count_joint
-from thali.baskets.fit.relations.counting import count_exactly, recent_sales
-from thali.baskets.fit.relations.evidence import find_relations, short_vectors
 from thali.baskets.inference import SetInference
 from thali.baskets.queries.completion import complete, log_lifts
+from thali.baskets.queries.similarity import short_vectors
+from thali.baskets.record.completion import Completion
+from thali.baskets.record.seen import Seen
 from thali.baskets.record.sets import Distribution, SetRecord
 from thali.baskets.relations import ItemRelations
 from thali.data.baskets import read_baskets
@@ -19,13 +20,18 @@ from thali.data.carts import read_carts
 from thali.data.containers import Baskets
 from thali.data.features import Features
 from thali.data.files import PathLike
-from thali.data.ids import Id, Ids, Unknown
+from thali.data.ids import Id, Ids, Unknown, Vocabulary
+from thali.data.items import SideTable
 from thali.data.side import read_side_tables
+from thali.engine.snapshots import as_numbers
 from thali.errors import InputError, collect_notes, option
+from thali.features.relations.counts import BasketCounts
+from thali.features.relations.trend import Trend
 from thali.model.run import Run
 from thali.model.settings import check_settings, check_value
+from thali.numerics.arrays import Array
 from thali.numerics.rows import Rows
-from thali.selection.options import BatchArguments, ListArguments, ListOptions, list_query
+from thali.selection.options import BatchArguments, ListArguments, list_query
 from thali.selection.variety import Variety
 
 _LEAST_LOG_LIFT = 0.05  # an explanation's item raises the probability by at least 5%
@@ -72,13 +78,16 @@ class SetModel(SetInference, ItemRelations):
 
         def train(run: Run) -> SetRecord:
             items, corpus = source.items, source.corpus(run)
-            distribution = self._train(corpus, run)
-            relations = find_relations(corpus, run)
-            variety = Variety.of(short_vectors(relations, run.seed), Features.of(table), items)
-            recent = recent_sales(data) if isinstance(data, Baskets) else None
-            pairs = count_exactly(corpus, relations.counts if recent is None else recent, run)
-            joint = count_joint(corpus, pairs, run) if self._has_joint else None
-            return SetRecord(items, distribution, relations, variety, pairs, recent, bool(new_items), joint)
+            vectors = short_vectors(corpus.relations, run.seed)
+            distribution, completion = self._learn(corpus, items, table, vectors, run)
+            trend, seen = None, Seen.nothing()
+            if isinstance(data, Baskets):
+                times, seen = times_of(data), seen.adding(data)
+                trend = None if times is None else Trend.of(data.sets, len(items), times)
+            counts = BasketCounts(corpus.pair_counts, trend, corpus.relations)
+            variety = Variety.of(vectors, Features.of(table), items)
+            joint = count_joint(corpus, counts.pairs, run) if self._has_joint else None
+            return SetRecord(items, distribution, counts, variety, seen, completion, bool(new_items), joint)
 
         with open_baskets(data, cluster) as source:
             with collect_notes() as notes:
@@ -88,28 +97,38 @@ class SetModel(SetInference, ItemRelations):
     def _train(self, corpus: Corpus, run: Run) -> Distribution:
         raise NotImplementedError
 
+    def _learn(
+        self, corpus: Corpus, items: Vocabulary, table: SideTable | None, vectors: Array, run: Run
+    ) -> tuple[Distribution, Completion | None]:
+        """Return the distribution, and any second stage of completion."""
+        return self._train(corpus, run), None
+
+    def _has_seen(self, baskets: Baskets) -> Array:
+        """Mark the baskets that the model has learned from: the same items under the same id or full timestamp."""
+        return self._record.seen.matches(baskets)[1]
+
     @list_query
     def complete(self, basket: Ids, *, unknown: Unknown = "error", **arguments: Unpack[ListArguments]) -> pl.DataFrame:
         """Return the items most likely to complete a basket: item, probability.
 
         The probabilities of all items outside the basket add up to 1. An empty basket gets the likeliest first items.
         """
-        options = self._options(arguments)
-        lists = complete(Rows.one(self._cart(basket, unknown)), options, self._assortment)
-        return self._lists(lists, "probability")
+        options = self._catalogue.scope(arguments)[0]
+        lists = complete(Rows.one(self._cart(basket, unknown)), options, self._completer, self._catalogue)
+        return self._catalogue.frame(lists.indices, probability=np.exp(lists.data, dtype=np.float64))
 
     @list_query
     def complete_many(
         self, baskets: Any, *, cluster: str | None = None, **arguments: Unpack[BatchArguments]
     ) -> pl.DataFrame:
         """Complete each of many baskets: basket (its id, else its position), rank, item, probability."""
-        options, listed = self._scope(arguments)
-        contexts, ids = read_carts(baskets, self._assortment.items)
+        catalogue = self._catalogue
+        options, listed = catalogue.scope(arguments)
+        contexts, ids = read_carts(baskets, catalogue.items)
         options = options.barring(arguments.get("exclude_pairs"), ids, listed)
-        lists = complete(contexts, options, self._assortment, self.n_jobs, cluster)
-        return self._lists(
-            lists, "probability", basket=ids.gather(lists.owners().astype(np.uint32)), rank=lists.places() + 1
-        )
+        lists = complete(contexts, options, self._completer, catalogue, self.n_jobs, cluster)
+        leading = {"basket": ids.gather(lists.owners().astype(np.uint32)), "rank": lists.places() + 1}
+        return catalogue.frame(lists.indices, leading, probability=np.exp(lists.data, dtype=np.float64))
 
     @list_query
     def explain(
@@ -119,15 +138,22 @@ class SetModel(SetInference, ItemRelations):
 
         The score is the logarithm of how much likelier that one item makes it. The list is empty if none does.
         """
-        cart, subject = self._cart(basket, unknown), self._subject(item, unknown)
+        catalogue = self._catalogue
+        cart, subject = self._cart(basket, unknown), catalogue.subject(item, unknown)
         cart = cart[~np.isin(cart, subject)]
-        options = self._scope(arguments, with_new=bool(cart.max(initial=0) >= self._assortment.n_sold))[0]
-        # A new item is explained, or explains, as its first donor would.
+        options = catalogue.scope(arguments, with_new=bool(cart.max(initial=0) >= catalogue.n_sold))[0]
+        # A new item is explained, or explains, as its first content neighbour would.
         sold = np.append(cart, subject)
-        if (loans := self._assortment.loans(ListOptions(0), sold)) is not None:
-            sold = loans.stand_ins(sold, self._assortment.n_sold)
+        if (borrowing := catalogue.borrowing(sold[sold >= catalogue.n_sold])) is not None:
+            sold = borrowing.stand_ins(sold, catalogue.n_sold)
         if not len(subject) or sold[-1] < 0:
-            return self._frame(subject[:0], score=np.zeros(0))
+            return catalogue.frame(subject[:0], score=np.zeros(0))
         can_lead = (sold[:-1] >= 0) & (sold[:-1] != sold[-1])
-        lifts = log_lifts(self._record, sold[:-1][can_lead], sold[-1])
-        return self._supported(Rows.one(cart[can_lead], lifts).where(lifts > _LEAST_LOG_LIFT), options)
+        lifts = log_lifts(self._completer, catalogue.counts.sales, sold[:-1][can_lead], sold[-1])
+        return catalogue.supported(Rows.one(cart[can_lead], lifts).where(lifts > _LEAST_LOG_LIFT), options)
+
+
+def times_of(baskets: Baskets) -> Array | None:
+    """Return each basket's time or, where a basket is a customer's whole history, that of each of its items."""
+    times = baskets.time if baskets.entry_time is None else baskets.entry_time
+    return None if times is None else as_numbers(times)

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import polars as pl
 
-from thali.baskets.ids import SetIds
+from thali.baskets.positions import SetPositions
 from thali.baskets.queries.distributions.base import SetDistribution
 from thali.baskets.queries.distributions.dpp import DppDistribution
 from thali.baskets.queries.distributions.enumeration import MOST_ITEMS, Enumerated
@@ -41,7 +41,7 @@ def distribution_of(record: SetRecord) -> SetDistribution:
 
 
 @dataclass(kw_only=True, eq=False)
-class SetInference(SetIds):
+class SetInference(SetPositions):
     """`given` restricts a query to the sets that hold those items, and `size`, which counts them, to one size."""
 
     @overload
@@ -95,7 +95,7 @@ class SetInference(SetIds):
             raise InputError(
                 f"Stepwise sampling needs a size at which to stop. Give {option('size')} too.", argument="size"
             )
-        sets = complete_stepwise(record.distribution.gains, len(record.items), context, (n, size - len(context)), rng)
+        sets = complete_stepwise(self._completer.log_chances, len(record.items), context, (n, size - len(context)), rng)
         return [self._set_of(context, added) for added in sets]
 
     def best_set(self, *, size: int | None = None, given: Ids = (), unknown: Unknown = "error") -> list[Id]:

@@ -10,7 +10,7 @@ import numpy as np
 from thali.baskets.fit.joint.counting import SharedBaskets, with_parents
 from thali.baskets.fit.joint.segments import smoothed
 from thali.baskets.record.joint import JointCounts, Segments
-from thali.baskets.record.pair_counts import PairCounts
+from thali.features.relations.pair_counts import PairCounts
 from thali.model.records import flatten, restore
 from thali.numerics.arrays import Array, single
 from thali.numerics.rows import Rows
@@ -20,16 +20,18 @@ _BAND = 0.45  # on a log scale
 _FULL_WEIGHT_SIZE = 32  # the complements counted a pair in a larger basket for less
 
 
-def with_joint(record: dict[str, Any]) -> dict[str, Any]:
+def with_joint(record: dict[str, Any], pairs: PairCounts) -> dict[str, Any]:
     """Turn the tree of an old SetRecord's distribution of sizes and items' usage into joint counts."""
     old = record["distribution"]
     record = record | {"distribution": {name: value for name, value in old.items() if name not in _OLD_FIELDS}}
     if old.get("log_size_law") is None:
         return record
-    return record | {"joint": flatten(_joint(record, *(old.get(name) for name in _OLD_FIELDS)))}
+    return record | {"joint": flatten(_joint(record, pairs, *(old.get(name) for name in _OLD_FIELDS)))}
 
 
-def _joint(record: dict[str, Any], log_sizes: Array, usage: Array | None, log_alone: Array | None) -> JointCounts:
+def _joint(
+    record: dict[str, Any], pairs: PairCounts, log_sizes: Array, usage: Array | None, log_alone: Array | None
+) -> JointCounts:
     counts, sizes = record["relations"]["counts"].astype(np.float64), np.arange(len(log_sizes))
     purchases = np.exp(log_sizes) * sizes
     held, rank_sums = (np.zeros(len(counts)),) * 2 if usage is None else usage[:2]
@@ -44,9 +46,7 @@ def _joint(record: dict[str, Any], log_sizes: Array, usage: Array | None, log_al
         smoothed(baskets[used], single(items[:, used])) if len(used) else smoothed(np.array([0.5]), items[:, :1] * 0)
     )
     alone = np.maximum(alone, 1e-3 / len(alone))
-    if record.get("pair_counts") is not None:
-        pairs = restore(record["pair_counts"], PairCounts)
-        pairs.check(len(counts))
+    if pairs.n_baskets:
         return with_parents(segments, alone, SharedBaskets.of(pairs, segments, alone))
     complements = restore(record["relations"]["complements"], Rows)
     complements.check("complements", len(counts), len(counts), np.float32)

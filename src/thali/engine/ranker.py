@@ -1,7 +1,7 @@
 """Small networks that turn a candidate's features into calibrated log-odds, and learn from whole lists."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import NamedTuple, Self
 
@@ -92,6 +92,12 @@ class Ranker:
         )
         networks, losses = zip(*trained, strict=True)
         return cls(tuple(names[at] for at in used), scaling, networks, dict(prior or {})), np.mean(losses, axis=0)
+
+    def shrunk(self, share: float) -> Self:
+        """Keep only a share of what the networks add to the prior."""
+        factor = np.float32(share)
+        networks = tuple(each._replace(last=factor * each.last, direct=factor * each.direct) for each in self.networks)
+        return replace(self, networks=networks)
 
     def log_odds(self, columns: Array, names: tuple[str, ...], head: int = 0) -> Array:
         """Return the log-odds of each float32 row of the features `names`."""

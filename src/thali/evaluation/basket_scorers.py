@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from thali.baskets.base import SetModel
-from thali.baskets.record.flic import Flic
 from thali.baskets.record.sets import SetRecord
+from thali.features.relations.pair_counts import SPLIT
 from thali.numerics.arrays import Array, starts_of
 from thali.numerics.rows import Rows
 
@@ -19,7 +19,7 @@ _SHRINKAGE = 10  # baskets added to a cart item's own
 def scorer_of(model: SetModel, n: int, options: dict[str, Any]) -> Scorer:
     """Score by the model's record, unless list options or a subclass make other lists. Then those are judged."""
     items, kind = model._record.items, type(model)
-    usual: Scorer = model._record.distribution.gains
+    usual: Scorer = model._completer.log_chances
     if kind.complete is SetModel.complete and kind.complete_many is SetModel.complete_many and not options:
         return usual
 
@@ -47,12 +47,14 @@ def scorer_of(model: SetModel, n: int, options: dict[str, Any]) -> Scorer:
 
 
 def baseline_scorers(record: SetRecord, train: Rows | None, test: Rows) -> Iterator[tuple[str, Scorer]]:
-    counts, n_items = record.relations.counts.astype(np.float64), len(record.items)
+    counts, n_items = record.counts.sales.astype(np.float64), len(record.items)
     yield "popularity", lambda carts: np.tile(counts, (len(carts), 1))
     if train is None:
-        if isinstance(flic := record.distribution, Flic) and (reranker := flic.reranker) is not None:
-            shares = reranker.neighbours.matrix(n_items, reranker.neighbours.data)
-            yield "bought together", _adding_up(shares, 0.001 * reranker.shares / reranker.shares.max())
+        pairs = record.counts.pairs.partners(np.arange(n_items))
+        if len(pairs.indices):
+            shares = pairs.matrix(n_items, pairs.data[:, SPLIT] / (counts + _SHRINKAGE).repeat(pairs.sizes))
+            popularity = record.counts.pairs.sums.baskets
+            yield "bought together", _adding_up(shares, 0.001 * popularity / max(popularity.max(), 1))
         return
     asked = train.where(np.isin(train.indices, test.indices))
     baskets, several = train.matrix(n_items), train.sizes > 1

@@ -62,13 +62,13 @@ class BasketEvaluation(Evaluation):
     @classmethod
     def unseen(cls, model: SetModel, test: Baskets) -> Baskets:
         known = test.items.positions_in(model._ids["items"])[test.sets.indices]
-        counts = model._record.relations.counts
+        counts = model._record.counts.sales
         refuse_training_data(counts, np.bincount(known[known >= 0], minlength=len(counts)))
         return test
 
     def __init__(self, model: SetModel, train: Baskets | None, test: Baskets, n: int, rng: np.random.Generator) -> None:
         self._record, self._train, self._n = model._record, train, n
-        self._items, self._counts = self._record.items, self._record.relations.counts.astype(np.float64)
+        self._items, self._counts = self._record.items, self._record.counts.sales.astype(np.float64)
         sets = self._sets = Rows(test.sets.starts, test.items.positions_in(self._items)[test.sets.indices])
         entries, several = np.flatnonzero(sets.sizes[sets.owners()] > 1), np.flatnonzero(sets.sizes > 1)
         if not len(entries):

@@ -70,7 +70,8 @@ def weighed(fields: list[Field], behaviour: Any, counts: Array) -> list[Field]:
         if field.kind in ("number", "date") and _goes_with_popularity(field, counts):
             weights[at] = max(weights[at], _LEAST_WEIGHT)
     best = np.sort(np.argsort(-weights * np.maximum(excess, 1e-3), kind="stable")[:_MOST_FIELDS])
-    return [replace(fields[at], weight=float(weights[at])) for at in best if weights[at] >= _LEAST_WEIGHT]
+    best = best[weights[best] >= _LEAST_WEIGHT]
+    return [replace(fields[at], weight=float(weights[at]), is_proven=bool(is_proven[at])) for at in best]
 
 
 def _goes_with_popularity(field: Field, counts: Array) -> bool:

@@ -37,6 +37,7 @@ class Field:
     terms: Rows  # words and categories: hashes, ascending, which are odd for a pair of words
     numbers: Array  # float32 vectors, or one float64 column whose blanks are NaN
     weight: float = 1.0  # the log-odds that a full match adds to two items' behaving alike
+    is_proven: bool = False  # by the data, rather than believed for want of data
 
     @property
     def has_terms(self) -> bool:

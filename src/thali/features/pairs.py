@@ -85,6 +85,28 @@ def added(parts: Sequence[Rows], n_items: int) -> Rows:
     return found.rows()
 
 
+def counted_at(listed: Rows, pairs: Rows, n_items: int) -> Array:
+    """Return the sums that `pairs` has for each of the `listed` entries of the same rows, or zeros."""
+    zeros = np.zeros((len(listed.indices), pairs.data.shape[1]), np.float32)
+    both = added([Rows(listed.starts, listed.indices, zeros), pairs], n_items)
+    return both.data.take(both.starts[:-1].repeat(listed.sizes) + listed.places(), axis=0)
+
+
+def replaced(rows: Rows, which: Array, new: Rows) -> Rows:
+    """Put new rows in the places `which`, which ascend. The rest is copied in whole runs."""
+    sizes = rows.sizes
+    sizes[which] = new.sizes
+    kept = zip([0, *rows.starts[which + 1].tolist()], [*rows.starts[which].tolist(), None], strict=True)
+    cuts = [*new.starts.tolist(), None]
+    runs = [(slice(*old), slice(first, last)) for old, first, last in zip(kept, cuts, cuts[1:], strict=False)]
+
+    def woven(old: Array, fresh: Array) -> Array:
+        return np.concatenate([part for one, other in runs for part in (old[one], fresh[other])])
+
+    values = None if rows.values is None else woven(rows.values, new.data)
+    return Rows(starts_of(sizes), woven(rows.indices, new.indices), values)
+
+
 def _buffer(n_rows: int, n_pairs: int, width: int) -> Ragged:
     """The kernels write an index before they know whether it is new, so there is one spare."""
     starts = np.zeros(n_rows + 1, np.int64)

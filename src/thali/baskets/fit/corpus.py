@@ -8,14 +8,17 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from thali.baskets.fit.executors import Executor, OnCluster, OnThreads, summed
-from thali.baskets.fit.pairs._cooccurrence import LONGEST_PIECE
-from thali.baskets.fit.pairs.cooccurrence import Partners, find_partners
+from thali.baskets.fit.completion._kernels import LONGEST_PIECE
 from thali.baskets.record.flic import without_zeros
+from thali.cluster.executors import Executor, OnCluster, OnThreads, summed
 from thali.data.baskets import read_baskets
 from thali.data.containers import Reading
 from thali.data.ids import Id, Vocabulary
 from thali.errors import Remark, counted, examples, warn
+from thali.features.relations.contexts import Relations, find_relations
+from thali.features.relations.counting import count_pairs
+from thali.features.relations.pair_counts import PairCounts, outsized_above, usual_size
+from thali.features.relations.partners import Partners
 from thali.model.run import Run
 from thali.numerics.arrays import Array
 from thali.numerics.rows import Rows
@@ -23,7 +26,6 @@ from thali.numerics.streams import generator
 from thali.numerics.threads import balanced_blocks
 
 _SHARD_ENTRIES = 4_000_000
-_USUAL_SHARE, _OUTSIZED = 0.99, 10  # an outsized basket is this many times as large as that share of the others
 _LONE_BASKETS, _LONE_SALES, _LONE_SHARE = 100, 0.02, 0.9  # one-item baskets: in all, of all baskets, of the item's
 _ENTRY_BYTES, _ITEM_BYTES = 20, 1000  # the least that counting pairs takes
 
@@ -82,13 +84,7 @@ class Corpus:
 
     @cached_property
     def largest(self) -> int:
-        """The size above which a basket is outsized: it is of another kind than the rest, and would outweigh them."""
-        return max(_OUTSIZED * self._usual_size, LONGEST_PIECE)
-
-    @property
-    def _usual_size(self) -> int:
-        sizes = self.census.sizes[2:]
-        return 2 + int(np.searchsorted(sizes.cumsum(), _USUAL_SHARE * sizes.sum() - 1))
+        return outsized_above(self.census.sizes)
 
     @cached_property
     def pieces(self) -> list[Any]:
@@ -100,14 +96,28 @@ class Corpus:
         return self.executor.keep(_pieces, tasks)
 
     @cached_property
+    def pair_counts(self) -> PairCounts:
+        with self.run.stage("Counting pairs"):
+            counts = count_pairs(self.shards, self.n_items, self.executor)
+        if counts.most is not None:
+            self.run.fact("partners kept for each item", f"at most {counts.most:,}")
+        return counts
+
+    @cached_property
     def partners(self) -> Partners:
-        return find_partners(self.pieces, self.n_items, self.executor, self.run)
+        return Partners.of(self.pair_counts, self.run.workers)
+
+    @cached_property
+    def relations(self) -> Relations:
+        partners = self.partners
+        with self.run.stage("Finding substitutes"):
+            return find_relations(self.pair_counts, partners, self.run.workers)
 
     def noting_outsized(self) -> Self:
         sizes = self.census.sizes
         if count := int(sizes[self.largest + 1 :].sum()):
             problem = f"Learned nothing about what goes together from {counted(count, 'outsized basket')}"
-            found = f"up to {np.flatnonzero(sizes)[-1]:,} items, where nearly all have {self._usual_size:,} or fewer"
+            found = f"up to {np.flatnonzero(sizes)[-1]:,} items, where nearly all have {usual_size(sizes):,} or fewer"
             warn(Remark(problem, found, "To learn from wholesale orders, fit them on their own."))
         return self
 
@@ -148,7 +158,7 @@ def open_baskets(data: Any, cluster: str | None) -> Iterator[BasketSource]:
     with connect(cluster) as connection:
         sharded, executor = shard_baskets(connection, data), OnCluster(connection)
         shards, items = sharded.rows.references, sharded.items
-        inputs = (sharded.fingerprint, items, executor.count)
+        inputs = (sharded.fingerprint, items)
         yield BasketSource(
             items,
             sharded.reading,

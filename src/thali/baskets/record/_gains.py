@@ -31,22 +31,3 @@ def add_pair_gains(pairs: Ragged, starts: Array, items: Array, scales: Array, ga
         for entry in range(starts[context], starts[context + 1]):
             for pair in range(pairs.starts[items[entry]], pairs.starts[items[entry] + 1]):
                 gains[context, pairs.indices[pair]] += scales[context] * pairs.values[pair]
-
-
-@kernel
-def gather_neighbours(neighbours: Ragged, starts: Array, items: Array, shortlists: Array) -> Array:
-    """Return the sum and the maximum, over each cart's items, of their values for each item on its shortlist."""
-    found = np.zeros((2, len(shortlists), shortlists.shape[1]), np.float32)
-    places = np.full(len(neighbours.starts) - 1, -1, np.int8)
-    for cart in range(len(shortlists)):
-        for place in range(shortlists.shape[1]):
-            places[shortlists[cart, place]] = place
-        for item in items[starts[cart] : starts[cart + 1]]:
-            for entry in range(neighbours.starts[item], neighbours.starts[item + 1]):
-                place = places[neighbours.indices[entry]]
-                if place >= 0:
-                    found[0, cart, place] += neighbours.values[entry]
-                    found[1, cart, place] = max(found[1, cart, place], neighbours.values[entry])
-        for item in shortlists[cart]:
-            places[item] = -1
-    return found

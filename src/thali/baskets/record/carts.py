@@ -1,4 +1,4 @@
-"""Carts as shoppers have them on the way to a whole basket. The reranker learns from these, and a trial asks them."""
+"""Carts as shoppers have them on the way to a whole basket. The ranker learns from these, and evaluation asks them."""
 
 import numpy as np
 

@@ -12,7 +12,6 @@ from typing import Self
 import numpy as np
 
 from thali.baskets.record._gains import add_pair_gains, dimension_gains
-from thali.baskets.record.reranker import Reranker
 from thali.numerics.arrays import Array, expect, expect_array
 from thali.numerics.rows import Ragged, Rows
 from thali.numerics.simd import LANES
@@ -27,7 +26,6 @@ class Flic:
     signs: Array  # 1 for a substitute dimension, -1 for a complement dimension, 0 for padding
     pairs: Rows  # each item's partners, ascending, with the pair terms; symmetric
     pair_damping: float = 0.0
-    reranker: Reranker | None = None  # of completions
 
     @classmethod
     def without_pairs(cls, utilities: Array, weights: Array, signs: Array) -> Self:
@@ -40,16 +38,13 @@ class Flic:
     def gains(self, contexts: Rows) -> Array:
         """Score every item as the one that completes each context (contexts x items).
 
-        Before any reranking, a score is F(context + item) up to a constant of the context. Those of the context's own
-        items mean nothing.
+        A score is F(context + item) up to a constant of the context. Those of the context's own items mean nothing.
         """
         gains = np.empty((len(contexts), len(self.utilities)), np.float32)
         dimension_gains(self.utilities, self.weights, self.signs, contexts.starts, contexts.indices, gains)
         if len(self.pairs.indices):
             scales = self.pair_scale(contexts.sizes + 1).astype(np.float32)
             add_pair_gains(Ragged.of(self.pairs), contexts.starts, contexts.indices, scales, gains)
-        if self.reranker is not None:
-            self.reranker.rerank(gains, contexts)
         return gains
 
     def check(self, n_items: int) -> None:
@@ -61,8 +56,6 @@ class Flic:
         for values in (self.utilities, self.pairs.values):
             expect(values is not None and -_LARGEST < values.min(initial=0) <= values.max(initial=0) < _LARGEST, "size")
         expect(0 <= self.pair_damping <= 1, "pair damping")
-        if self.reranker is not None:
-            self.reranker.check(n_items)
 
 
 def without_zeros(counts: Array) -> Array:

@@ -2,15 +2,14 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
+from thali.baskets.record.completion import Completion
 from thali.baskets.record.dpp import Dpp
 from thali.baskets.record.flic import Flic
 from thali.baskets.record.joint import JointCounts
-from thali.baskets.record.pair_counts import PairCounts
-from thali.baskets.record.relations import Relations
+from thali.baskets.record.seen import Seen
 from thali.data.ids import Vocabulary
-from thali.numerics.arrays import Array, expect, expect_array
+from thali.features.relations.counts import BasketCounts
+from thali.numerics.arrays import expect
 from thali.selection.variety import Variety
 
 Distribution = Flic | Dpp
@@ -20,25 +19,17 @@ Distribution = Flic | Dpp
 class SetRecord:
     items: Vocabulary
     distribution: Distribution
-    relations: Relations
+    counts: BasketCounts
     variety: Variety
-    pair_counts: PairCounts | None = None  # files of format 1 have none
-    recent: Array | None = None  # float32: each item's baskets, the latest counting for more, if they had times
+    seen: Seen
+    completion: Completion | None = None  # without it, the distribution alone completes baskets
     lists_new_items: bool = False
     joint: JointCounts | None = None  # BasketModel's
 
-    @property
-    def recent_counts(self) -> Array:
-        return self.relations.counts if self.recent is None else self.recent
-
     def check(self) -> None:
         self.items.check()
+        self.seen.check()
         expect(len(self.items), "the number of items")
-        for part in (self.distribution, self.relations, self.variety):
-            part.check(len(self.items))
-        if self.joint is not None:
-            self.joint.check(len(self.items))
-        if self.pair_counts is not None:
-            self.pair_counts.check(len(self.items))
-        expect_array(self.recent_counts, "recent sales", np.float32, (len(self.items),))
-        expect((self.recent_counts > 0).all(), "recent sales")
+        for part in (self.distribution, self.counts, self.variety, self.completion, self.joint):
+            if part is not None:
+                part.check(len(self.items))

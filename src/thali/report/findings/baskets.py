@@ -20,7 +20,7 @@ class BasketFindings(Findings):
     @classmethod
     def of(cls, model: SetModel) -> Self:
         record = model._record
-        return cls(model, [record.items], record.relations.counts, record.variety.vectors)
+        return cls(model, [record.items], record.counts.sales, record.variety.vectors)
 
     def example(self, subject: Id, diversity: float, n: int) -> pl.DataFrame:
         return self.model.complete([subject], n=n, diversity=diversity)
@@ -45,8 +45,8 @@ class BasketFindings(Findings):
         A dimension may only offset others, or a pair term.
         """
         record = self.model._record
-        attracts = record.relations.complements.take(items).matrix(len(self.counts)).toarray()[:, items] > 0
-        if record.pair_counts is not None and len(ids := record.items.decode(items).to_list()) > 1:
+        attracts = record.counts.relations.complements.take(items).matrix(len(self.counts)).toarray()[:, items] > 0
+        if record.counts.pairs.n_baskets and len(ids := record.items.decode(items).to_list()) > 1:
             pairs = self.model.together(ids, n=len(ids), candidates=ids).filter(pl.col("lift") >= 1)
             for item, partner in pairs.select("item", "partner").rows():
                 attracts[ids.index(item), ids.index(partner)] = True
@@ -59,9 +59,11 @@ class BasketFindings(Findings):
 
     def relations(self) -> list[Card]:
         replaceable = self.commonest(len(self.ids))
-        replaceable = replaceable[self.model._record.relations.substitutes.sizes[replaceable] > 0][: SUBJECTS // 2]
+        replaceable = replaceable[self.model._record.counts.relations.substitutes.sizes[replaceable] > 0][
+            : SUBJECTS // 2
+        ]
         subjects = list(dict.fromkeys([*replaceable.tolist(), *self.unlike(SUBJECTS)]))[:SUBJECTS]
-        has_substitutes = len(replaceable) > 0 or self.model._is_described
+        has_substitutes = len(replaceable) > 0 or self.model._catalogue.is_described
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "No substitute")  # the card shows an empty list
             return self.related(subjects, ["substitutes"] * has_substitutes + ["complements"])

@@ -10,13 +10,14 @@ from typing import NamedTuple
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from thali.baskets.fit.pairs._cooccurrence import LONGEST_PIECE, MOST_PARTNERS
 from thali.numerics.arrays import Array, aligned_zeros
 from thali.numerics.kernel import inline, kernel
 from thali.numerics.simd import LANES, exp, load, maximum, minimum, prefetch, splat, sqrt, store, total, where
 from thali.numerics.streams import bits, new_stream
 from thali.numerics.transpose import gather_block, scatter_block
 
+LONGEST_PIECE = 256  # longer baskets are cut up
+MOST_TERMS = 256  # of one item
 MOST_DRAWS = 512
 PAIR_DAMPING = 0.3
 SIZE_POWER = 0.5  # an item's loss is divided by its basket's size to this power
@@ -29,7 +30,7 @@ TERM, TERM_SQUARES = 0, 1
 
 _COLUMNS = LONGEST_PIECE + MOST_DRAWS + 2 * LANES
 # A partner's rank is drawn as count x uniform^2, which favours the first: this is a rank's chance times sqrt(count).
-_RANK_SHARES = np.diff(np.sqrt(np.arange(MOST_PARTNERS + 1))).astype(np.float32)
+_RANK_SHARES = np.diff(np.sqrt(np.arange(MOST_TERMS + 1))).astype(np.float32)
 _ZERO, _ONE, _BLOCKED = np.float32(0), np.float32(1), np.float32(-1e9)
 
 
@@ -68,7 +69,7 @@ class Scratch(NamedTuple):
         return cls(
             np.full(n_rows, -1, np.int16),
             np.zeros(_COLUMNS, np.int32),
-            np.empty(LONGEST_PIECE * MOST_PARTNERS + 1, np.int64),
+            np.empty(LONGEST_PIECE * MOST_TERMS + 1, np.int64),
             np.zeros(LONGEST_PIECE + 1, np.int64),
             np.zeros((2, width), np.float32),
             np.zeros((2, width), np.float32),

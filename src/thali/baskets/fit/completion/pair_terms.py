@@ -5,13 +5,15 @@ from typing import Self
 
 import numpy as np
 
-from thali.baskets.fit.pairs._cooccurrence import MOST_PARTNERS
-from thali.baskets.fit.pairs.cooccurrence import Partners, evidence
+from thali.baskets.fit.completion._kernels import MOST_TERMS
+from thali.features.relations.partners import Partners, evidence
 from thali.numerics.arrays import Array
 from thali.numerics.keys import pack
 from thali.numerics.rows import Rows
 
-_SHRINKAGE = 10  # baskets added to both items' counts, so that a few meetings of rare items make no high correlation
+_SHRINKAGE = (
+    10  # baskets added to both items' counts, so that a few co-occurrences of rare items make no high correlation
+)
 _USUAL_CORRELATION = 0.1
 _LEAST_STRENGTH = 0.12  # below this, the ridge would leave nothing of a term
 
@@ -33,12 +35,13 @@ class PairTerms:
         pairs = partners.pairs
         counts, expected = pairs.values - held_out, partners.expected(pairs) * np.float32(kept_share)
         # The larger the catalogue, the more pairs look related by luck.
-        least = np.sqrt(0.7 * max(np.log(max(int(np.count_nonzero(partners.counts)), 1) / MOST_PARTNERS), 0))
+        least = np.sqrt(0.7 * max(np.log(max(int(np.count_nonzero(partners.counts)), 1) / MOST_TERMS), 0))
         roots = np.sqrt(partners.counts * kept_share + _SHRINKAGE).astype(np.float32)
         owners = pairs.owners()
         excess = counts - expected - np.sqrt(np.maximum(counts, 0)) / 4
         strengths = excess / (roots[owners] * roots[pairs.indices] * _USUAL_CORRELATION)
-        chosen = np.flatnonzero((counts > 1) & (strengths > _LEAST_STRENGTH) & (evidence(counts, expected) > least))
+        is_related = (counts > 1.1) & (strengths > _LEAST_STRENGTH) & (evidence(counts, expected) > least)
+        chosen = np.flatnonzero(is_related & (pairs.places() < MOST_TERMS))
         mutual, mirrors = _mirrors(owners[chosen], pairs.indices[chosen])
         chosen = chosen[mutual]
         return cls(

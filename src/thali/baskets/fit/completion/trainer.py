@@ -2,16 +2,19 @@
 
 In a round, replicas start from the same parameters, each trains on its own stretch of a shard, and they merge. The
 model is a running average of the rounds' results. Training goes on until the loss on a few held-out baskets stops
-falling. The reranker is then fitted on those, and training goes on a little longer with them included.
+falling. The ranker is then fitted on those, and training goes on a little longer with them included.
 """
 
 import math
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
+from thali.baskets.features.cooccurrence import find_neighbours
+from thali.baskets.features.engine import PRIOR
+from thali.baskets.features.popularity import joint_sales
 from thali.baskets.fit.completion._kernels import (
     FIELDS,
     MOST_DRAWS,
@@ -28,14 +31,16 @@ from thali.baskets.fit.completion._kernels import (
     FlicParameters,
 )
 from thali.baskets.fit.completion.pair_terms import PairTerms
+from thali.baskets.fit.completion.ranking import HeldOut, fit_ranker
 from thali.baskets.fit.completion.replicas import Stretch, copied, held_out_loss, merged, train_replica
-from thali.baskets.fit.completion.reranking import USUAL_COEFFICIENTS, CoPurchases, ItemSums, fit_coefficients
 from thali.baskets.fit.corpus import Corpus
-from thali.baskets.fit.executors import OnCluster
-from thali.baskets.fit.pairs.cooccurrence import count_pairs
+from thali.baskets.record.completion import Completion
 from thali.baskets.record.flic import Flic
+from thali.cluster.executors import OnCluster
+from thali.engine.ranker import Ranker
+from thali.features.content import Content
+from thali.features.relations.pair_counts import DAMPED
 from thali.model.run import Run
-from thali.numerics.arrays import Array
 from thali.numerics.rows import Rows
 from thali.numerics.streams import generator, key_of
 from thali.numerics.threads import blocks
@@ -57,7 +62,7 @@ class _FlicState:
     parameters: FlicParameters
     average: FlicParameters
     losses: list[float]  # on the held-out baskets, after each epoch
-    coefficients: Array  # the reranker's
+    ranker: Ranker
     epoch: int = 0
     round: int = 0
     last_epoch: int | None = None  # known once the loss stops falling
@@ -66,26 +71,28 @@ class _FlicState:
         return self.epoch == self.last_epoch
 
 
-def train_flic(corpus: Corpus, run: Run) -> Flic:
+def train_completion(corpus: Corpus, content: Content | None, run: Run) -> tuple[Flic, Completion]:
     corpus.note_lone_items()
-    return _FlicTrainer(corpus, run).train()
+    return _FlicTrainer(corpus, content, run).train()
 
 
 class _FlicTrainer:
-    def __init__(self, corpus: Corpus, run: Run) -> None:
+    def __init__(self, corpus: Corpus, content: Content | None, run: Run) -> None:
         self.corpus, self.run, self.executor = corpus, run, corpus.executor
-        self.co_purchases = CoPurchases.of(corpus, run)
-        counts = ItemSums(*self.co_purchases.sums).baskets
-        self.counts, self.n_entries = self.co_purchases.counts, max(int(counts.sum()), 1)
-        self.n_replicas = max(1, min(self.executor.count, _MOST_REPLICAS, self.n_entries // _LEAST_STRETCH))
+        self.content, self.neighbours = content, find_neighbours(corpus.pair_counts, run.workers)
+        counts = corpus.pair_counts.sums.baskets
+        self.counts, self.n_entries = joint_sales(corpus.pair_counts.sums), max(int(counts.sum(dtype=np.float64)), 1)
+        # A cluster's size may change during a fit, so there the data alone decides.
+        side_by_side = len(corpus.shards) if isinstance(self.executor, OnCluster) else self.executor.count
+        self.n_replicas = max(1, min(side_by_side, _MOST_REPLICAS, self.n_entries // _LEAST_STRETCH))
         self.n_taken = 0  # rounds, in this process
         self.width = 32 if self.n_entries >= 20 * np.count_nonzero(counts) else 16
 
         share = min(_HELD_OUT_SHARE, _MOST_HELD_OUT / self.n_entries)
         self.lengths, heads = zip(*self.executor.map(_head, [(pieces, share) for pieces in corpus.pieces]), strict=True)
         self.n_held_out = [len(head) for head in heads]
-        self.held_out = Rows.stacked(heads)
-        self.terms = PairTerms.of(corpus.partners, count_pairs(self.held_out, corpus.partners.pairs), 1 - share)
+        self.held_out = HeldOut(Rows.stacked(heads), corpus.pair_counts)
+        self.terms = PairTerms.of(corpus.partners, self.held_out.at(corpus.partners.pairs)[:, DAMPED], 1 - share)
 
         self.n_values = corpus.n_items * self.width + 2 * len(self.terms.strengths)
         run.need(4 * self.n_values * (self.n_replicas + 6))
@@ -96,7 +103,7 @@ class _FlicTrainer:
         importance = corpus.census.sizes[sizes] @ sizes ** (1 - SIZE_POWER) / self.n_entries
         self.term_ridges = float(_TERM_RIDGE * importance) * self.terms.strengths**-1.5
 
-    def train(self) -> Flic:
+    def train(self) -> tuple[Flic, Completion]:
         run, started = self.run, time.perf_counter()
         state = run.iterate("Training", _FlicState, self._first_state, self._advance, until=_FlicState.is_done)
         if isinstance(self.executor, OnCluster) and self.n_taken:
@@ -116,12 +123,13 @@ class _FlicTrainer:
             if state.last_epoch is None:
                 self._validate(state)
 
-    def _record(self, state: _FlicState) -> Flic:
+    def _record(self, state: _FlicState) -> tuple[Flic, Completion]:
         run, signs = self.run, self.layout.signs
         run.fact("dimensions", f"{(signs > 0).sum()} substitute, {(signs < 0).sum()} complement")
         run.fact("pair terms", f"{len(self.terms.strengths) // 2:,}")
         run.fact("epochs", state.epoch)
-        return replace(self._flic(state), reranker=self.co_purchases.reranker(state.coefficients))
+        is_used = any(name.startswith(Content.name) for name in state.ranker.features)
+        return self._flic(state), Completion(self.neighbours, state.ranker, self.content if is_used else None)
 
     def _flic(self, state: _FlicState) -> Flic:
         table, signs = state.average.table[:-1], self.layout.signs
@@ -152,7 +160,7 @@ class _FlicTrainer:
         # Starting a weak pair's squared gradients high keeps its steps short.
         terms = np.stack([self.terms.first_values, 0.3 / self.terms.strengths**2], axis=1, dtype=np.float32)
         parameters, last_epoch = FlicParameters(table, terms), None if sum(self.lengths) else 0
-        return _FlicState(parameters, copied(parameters), [], USUAL_COEFFICIENTS, last_epoch=last_epoch)
+        return _FlicState(parameters, copied(parameters), [], Ranker.linear(PRIOR), last_epoch=last_epoch)
 
     def _rounds(self, state: _FlicState) -> list[list[Stretch]]:
         """Deal an epoch's baskets into rounds, long enough that merging costs little beside training."""
@@ -183,7 +191,8 @@ class _FlicTrainer:
             average += rate * (latest - average)
 
     def _validate(self, state: _FlicState) -> None:
-        state.losses.append(held_out_loss(self.held_out, state.average, self.layout, key_of(self.run.seed, 5)))
+        baskets = self.held_out.baskets
+        state.losses.append(held_out_loss(baskets, state.average, self.layout, key_of(self.run.seed, 5)))
         self.run.trace("validation loss", state.epoch, state.losses[-1])
         # The dearer an epoch is, the more it has to gain.
         span = 4 if self.n_entries < _SMALL else 1
@@ -191,7 +200,7 @@ class _FlicTrainer:
         stalled = len(state.losses) > span and state.losses[-1 - span] - state.losses[-1] < worthwhile
         if stalled or state.epoch == _MOST_EPOCHS:
             state.last_epoch = state.epoch + max(1, state.epoch // 3)
-            state.coefficients = fit_coefficients(self._flic(state), self.co_purchases, self.held_out, self.run)
+            state.ranker = fit_ranker(self._flic(state), self.neighbours, self.content, self.held_out, self.run)
 
 
 def _head(pieces: Rows, share: float) -> tuple[int, Rows]:

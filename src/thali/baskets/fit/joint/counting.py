@@ -9,7 +9,7 @@ from thali.baskets.fit.corpus import Corpus
 from thali.baskets.fit.joint._parents import Choice, choose_parents
 from thali.baskets.fit.joint.segments import count_segments, with_baskets
 from thali.baskets.record.joint import JointCounts, Segments
-from thali.baskets.record.pair_counts import PairCounts, shared_baskets
+from thali.features.relations.pair_counts import BASKETS, PairCounts
 from thali.model.run import Run
 from thali.numerics.arrays import Array, single, starts_of
 from thali.numerics.rows import Ragged, Rows
@@ -33,7 +33,7 @@ class SharedBaskets(NamedTuple):
     def of(cls, pairs: PairCounts, segments: Segments, alone: Array) -> Self:
         def rows(items: Array) -> Rows:
             found = pairs.partners(items)
-            return Rows(found.starts, found.indices, single(shared_baskets(found.data)))
+            return Rows(found.starts, found.indices, single(found.data[:, BASKETS]))
 
         longest, n_items = int(pairs.sizes.max()), len(alone)
         n_outsized = max(round(pairs.n_baskets - segments.baskets.sum() - alone.sum()), 0)

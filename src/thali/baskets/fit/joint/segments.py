@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from thali.baskets.fit.corpus import Corpus, sized
-from thali.baskets.fit.executors import summed
 from thali.baskets.record.flic import without_zeros
 from thali.baskets.record.joint import Segments
+from thali.cluster.executors import summed
 from thali.numerics.arrays import Array, single
 from thali.numerics.cancellation import stop_if_cancelled
 from thali.numerics.rows import Rows

@@ -1,0 +1,1 @@
+"""The feature families and candidate sources of basket completion, one to a file."""

@@ -1,0 +1,68 @@
+"""Which families complete a cart, and what they are worth before the ranker has learned anything."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from thali.baskets.features.cooccurrence import Cooccurrence
+from thali.baskets.features.flic import FlicScores
+from thali.baskets.features.popularity import Popularity
+from thali.baskets.features.requests import Carts
+from thali.baskets.record.sets import Distribution
+from thali.engine.candidates import Candidates, Wanted
+from thali.engine.family import Family, retrieve
+from thali.features.content import Content
+from thali.features.relations.pair_counts import ItemSums
+from thali.numerics.rows import Rows
+
+_DEPTH = 20
+
+# Fitted on validation periods of five shops, between which the weights differ little.
+PRIOR = {
+    "FLIC: log probability": 0.53,
+    "FLIC: log probability over size": -0.32,
+    "popularity: log share": -0.46,
+    "popularity: log share over size": 0.24,
+    "popularity: leaning": 0.32,
+    "popularity: leaning over size": -0.8,
+    "popularity: leanings agree": 0.58,
+    "co-occurrence: log share": 0.2,
+    "co-occurrence: log plain share": 0.2,
+    "co-occurrence: log share over size": 0.31,
+    "co-occurrence: log best share": 0.43,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Retrieval:
+    """The first stage of completion, and the families that the ranker reads."""
+
+    flic: Distribution
+    neighbours: Rows
+    sums: ItemSums
+    content: Content | None
+
+    @cached_property
+    def counts(self) -> Cooccurrence:
+        return Cooccurrence(self.neighbours, self.sums)
+
+    @cached_property
+    def popularity(self) -> Popularity:
+        return Popularity(self.sums)
+
+    @cached_property
+    def families(self) -> tuple[Family[Any], ...]:
+        return (FlicScores(), self.counts, self.popularity, *([] if self.content is None else [self.content]))
+
+    def candidates(self, carts: Rows) -> Candidates[Carts]:
+        """Retrieve whatever the list options are, so that they change no probability."""
+        logs = self.flic.gains(carts)
+        logs[carts.owners(), carts.indices] = -np.inf
+        logs -= logs.max(axis=1, keepdims=True, initial=np.finfo(np.float32).min)  # a cart may hold every item
+        chances = np.exp(logs)
+        totals = np.maximum(chances.sum(axis=1), 1)
+        logs -= np.log(totals)[:, None]
+        self.counts.smooth(carts, chances, totals)
+        return retrieve(self.families, Carts(carts, logs, chances), Wanted(_DEPTH))

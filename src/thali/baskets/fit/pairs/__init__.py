@@ -1,1 +1,0 @@
-"""Counting how often items share a basket."""

@@ -1,1 +1,0 @@
-"""Finding substitutes, complements and similar items, whichever model is fitted."""

@@ -1,0 +1,77 @@
+"""Digests of the baskets that a model has counted, so that one which comes again counts once."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from thali.data.containers import Baskets
+from thali.data.ids import spelling
+from thali.engine.snapshots import as_numbers, has_dates
+from thali.numerics.arrays import Array, expect_array
+from thali.numerics.keys import find
+
+_ITEM_BITS = np.uint64(20)
+_DAY = 86_400
+
+
+@dataclass(frozen=True, eq=False)
+class Seen:
+    """A digest's high bits are of a basket's id or, failing that, its full timestamp. Its low bits are of its items."""
+
+    digests: Array  # uint64, ascending
+
+    @classmethod
+    def nothing(cls) -> Self:
+        return cls(np.zeros(0, np.uint64))
+
+    def adding(self, baskets: Baskets) -> Self:
+        new = _digests(baskets)
+        new = np.sort(new[new > 0])
+        return type(self)(np.insert(self.digests, np.searchsorted(self.digests, new), new))
+
+    def matches(self, baskets: Baskets) -> tuple[Array, Array]:
+        """Mark the baskets whose id is known, and those that are known by id or time and by their items too."""
+        digests = _digests(baskets)
+        if baskets.ids is None or not len(self.digests):
+            return np.zeros(len(digests), bool), find(self.digests, digests) >= 0
+        nearest = self.digests.take(np.searchsorted(self.digests, digests >> _ITEM_BITS << _ITEM_BITS), mode="clip")
+        return nearest >> _ITEM_BITS == digests >> _ITEM_BITS, find(self.digests, digests) >= 0
+
+    def check(self) -> None:
+        expect_array(self.digests, "the baskets' digests", np.uint64, (None,))
+
+
+def _digests(baskets: Baskets) -> Array:
+    """Return 0 for a basket that nothing identifies."""
+    if baskets.ids is not None:
+        keys, is_known = _keys(baskets.ids), baskets.ids.is_not_null().to_numpy()
+    elif baskets.time is not None and has_dates(baskets.time):
+        times = as_numbers(baskets.time)
+        keys, is_known = _mixed(times.view(np.uint64)), times % _DAY > 0
+    else:
+        return np.zeros(len(baskets), np.uint64)
+    items = _keys(pl.Series(list(map(spelling, baskets.items.ids)), dtype=pl.String))
+    sums = np.diff(np.append(np.uint64(0), items[baskets.sets.indices].cumsum())[baskets.sets.starts])
+    return (keys >> _ITEM_BITS << _ITEM_BITS | sums >> np.uint64(64) - _ITEM_BITS) * is_known
+
+
+def _keys(ids: pl.Series) -> Array:
+    """Hash ids by their spelling, alike in every release, which Polars' own hash does not promise."""
+    texts = ids.cast(pl.String).fill_null("")
+    numbers = texts.cast(pl.Int64, strict=False)
+    keys = numbers.fill_null(0).to_numpy().view(np.uint64).copy()
+    is_text = (numbers.cast(pl.String) != texts).fill_null(True)
+    hashes = b"".join(hashlib.blake2s(text.encode(), digest_size=8).digest() for text in texts.filter(is_text))
+    keys[is_text.to_numpy()] = np.frombuffer(hashes, "<u8")
+    return _mixed(keys)
+
+
+def _mixed(keys: Array) -> Array:
+    """SplitMix64's finaliser."""
+    keys = keys + np.uint64(0x9E3779B97F4A7C15)
+    keys = (keys ^ keys >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    keys = (keys ^ keys >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return keys ^ keys >> np.uint64(31)
