@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from thali.evaluation import evaluate, split
     from thali.events import EventModel
     from thali.links import LinkModel
+    from thali.live import Live
     from thali.model.loading import load
     from thali.ratings import RatingModel
     from thali.selection.search import diversify
@@ -31,6 +32,7 @@ __all__ = [
     "InputError",
     "LinkModel",
     "Links",
+    "Live",
     "RatingModel",
     "Ratings",
     "UnknownIdError",
@@ -56,6 +58,7 @@ _HOMES = {
     "BasketModel": "baskets",
     "RatingModel": "ratings",
     "LinkModel": "links",
+    "Live": "live",
     "EventModel": "events",
     "Baskets": "data.containers",
     "Ratings": "data.containers",

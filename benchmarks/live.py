@@ -1,0 +1,179 @@
+"""A live model from Python, on made-up traffic: rates, the dashboard, kills and a large store.
+
+Set THALI_STORE to the URL of an empty PostgreSQL database to use it in place of SQLite. Its thali tables are dropped.
+THALI_EVENTS sets the size of `large` (ten million). benchmarks/serving_live.py has the same over HTTP.
+"""
+
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections import Counter
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import psutil
+
+import thali
+from benchmarks.common import clock, main, show
+from thali.live import ConflictError, schema
+from thali.live.database import Database
+
+ITEMS = 5000
+
+
+def traffic(rng, count, users):
+    """Half of the events are by regulars, and half by visitors who come for a few. One in ten is a purchase."""
+    user = np.where(
+        rng.random(count) < 0.5, rng.integers(users, size=count), rng.integers(2**40) + np.arange(count) // 5
+    )
+    item = (user % 20 * 250 + rng.zipf(1.3, count)) % ITEMS
+    kind = np.where(rng.random(count) < 0.1, "purchase", "view")
+    return pl.DataFrame({"user": user, "item": item, "event": kind}).with_columns(
+        pl.col("user", "item").cast(pl.String)
+    )
+
+
+def with_ids(events, first):
+    return events.with_columns(id=pl.int_range(first, first + len(events)).cast(pl.String)).to_dicts()
+
+
+@contextmanager
+def shop(events=50_000):
+    """Give a model's path and an empty store."""
+    with tempfile.TemporaryDirectory() as folder:
+        log = traffic(np.random.default_rng(0), events, events // 20)
+        times = np.linspace(time.time() - 30 * 86_400, time.time() - 60, events).astype(np.int64)
+        thali.EventModel(goal="purchase").fit(log.with_columns(time=times)).save(path := Path(folder, "shop.thali"))
+        store = os.environ.get("THALI_STORE", f"sqlite:///{folder}/shop.db")
+        database = Database(store)
+        with database.reading() as connection:
+            schema.metadata.drop_all(connection)
+        database.close()
+        yield path, store
+
+
+def rates():
+    with shop() as (path, store), thali.Live(path, store=store) as live:
+        events = with_ids(traffic(np.random.default_rng(1), 102_000, 2500), 0)
+        for size, part in ((100, events[:100_000]), (1, events[100_000:])):
+            cpu = time.process_time()
+            _, seconds = clock(
+                lambda size=size, part=part: [live.record(part[at : at + size]) for at in range(0, len(part), size)]
+            )
+            show(
+                f"Batches of {size}",
+                events_a_second=len(part) / seconds,
+                a_cpu_second=len(part) / (time.process_time() - cpu),
+            )
+        users = live.model.users_[:1000]
+        for name, ask in (("model", live.model.recommend), ("ask", lambda user: live.ask("recommend", user))):
+            cpu = time.process_time()
+            _, seconds = clock(lambda ask=ask: list(map(ask, users)))
+            show(f"A list from live.{name}", ms=seconds, cpu_ms=time.process_time() - cpu)
+
+
+def dashboard():
+    """A million events over a month, and an experiment with 20,000 lists."""
+    with shop() as (path, store), thali.Live(path, store=store) as live:
+        rng = np.random.default_rng(1)
+        for day in range(29, -1, -1):
+            events = traffic(rng, 33_334, 50_000).with_columns(value=rng.lognormal(3, 1, 33_334))
+            if day == 0:
+                live.start_experiment("varied", {"control": {}, "varied": {"diversity": 0.3}})
+                for user in events["user"].unique().head(20_000):
+                    live.ask("recommend", user, unknown="fallback")
+            live.record(
+                events.with_columns(time=time.time() - 86_400 * rng.uniform(day, day + 1, len(events)))
+                if day
+                else events
+            )
+        live.experiments()
+        for span in ("1h", "7d", "30d"):
+            cpu = time.process_time()
+            figures, seconds = clock(lambda span=span: live.dashboard(span))
+            show(
+                f"The dashboard over {span}",
+                events=figures["totals"]["events"],
+                seconds=seconds,
+                cpu=time.process_time() - cpu,
+            )
+
+
+def victim(path, store, first):
+    """Record numbered events and print each batch's end, among refits, rollbacks and dropped-in files, until killed."""
+
+    def change_models():
+        while True:
+            try:
+                random.choice([live.refit, live.refit, live.rollback, drop_in])()
+            except ConflictError:
+                time.sleep(0.05)
+
+    def drop_in():
+        thali.load(path, memory_map=False).updated([("dropped in", "0")]).save(path)
+        live.refit(force=True)
+
+    live = thali.Live(path, store=store)
+    threading.Thread(target=change_models, daemon=True).start()
+    for at in range(first, sys.maxsize, 5):
+        live.record([{"id": n, "user": f"sent {n}", "item": n % 50, "event": "purchase"} for n in range(at, at + 5)])
+        print(at + 5, flush=True)
+        live.model.trending()
+        time.sleep(0.02)
+
+
+def kills(count=100):
+    """After each kill, the next process sends again from the last batch that was acknowledged."""
+    with shop(4000) as (path, store):
+        acknowledged, lost, doubled, rng = 0, set(), set(), random.Random(0)
+        with thali.Live(path, store=store, background=False) as live:
+            _, refit_seconds = clock(live.refit)
+        for _ in range(count):
+            code = f"from benchmarks.live import victim; victim({str(path)!r}, {store!r}, {max(acknowledged - 5, 0)})"
+            with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, text=True) as process:
+                first = process.stdout.readline()
+                time.sleep(rng.uniform(0, 2 * refit_seconds))
+                for each in [*(psutil.Process(process.pid).children() if rng.random() < 0.5 else ()), process]:
+                    each.kill()
+                acknowledged = int([first, *process.stdout][-1])
+            with thali.Live(path, store=store, background=False) as live:
+                held = Counter(live.model._events().to_frame()["user"])
+                outcomes = live.state()["generation"]
+            lost |= {n for n in range(acknowledged) if not held[f"sent {n}"]}
+            doubled |= {n for n in range(acknowledged + 5) if held[f"sent {n}"] > 1}
+        show(f"{count} kills", acknowledged=acknowledged, lost=len(lost), doubled=len(doubled), models=outcomes)
+
+
+def large():
+    """The memory is that of the process that records and answers. Refits are in another."""
+    total = int(os.environ.get("THALI_EVENTS", 10_000_000))
+    with shop() as (path, store):
+        code = f"from benchmarks.live import fill; fill({str(path)!r}, {store!r}, {total})"
+        subprocess.run([sys.executable, "-c", code], check=True)
+        code = f"import thali, time; thali.Live({str(path)!r}, store={store!r}).model.trending()"
+        code += "; print(time.process_time())"
+        done, seconds = clock(lambda: subprocess.run([sys.executable, "-c", code], check=True, capture_output=True))
+        show("A restart, with a tenth of them to replay", seconds=seconds, cpu=float(done.stdout))
+
+
+def fill(path, store, total):
+    rng, peak = np.random.default_rng(1), 0
+    with thali.Live(path, store=store) as live:
+        for first in range(0, total, 1000):
+            live.record(with_ids(traffic(rng, 1000, total // 50), first))
+            live.ask("recommend", str(first % 2500), unknown="fallback")
+            if (first + 1000) % (total * 3 // 10) == 0:
+                state, seconds = clock(live.refit)
+                show(f"A refit after {first + 1000:,}", status=state["refit"]["status"], seconds=seconds)
+            peak = max(peak, psutil.Process().memory_info().rss)
+        show(f"{total:,} events", users=len(live.model.users_), peak_gb=peak / 1e9)
+
+
+if __name__ == "__main__":
+    main(rates, dashboard, kills, large)

@@ -1,0 +1,141 @@
+"""One query of a live model: its user's account and variant, the model's answer, and the log."""
+
+import inspect
+import threading
+import time
+from collections.abc import Collection, Mapping
+from functools import cache
+from typing import Any, NamedTuple
+
+from thali.data.ids import as_list, is_one, spelling
+from thali.errors import InputError, examples, shown
+from thali.events import EventModel
+from thali.live.assignment import Variant
+from thali.live.bestsellers import Bestsellers
+from thali.live.follower import View
+from thali.live.intake import as_id, as_user
+from thali.live.limits import DAY
+from thali.live.logbook import Logbook, Shown, new_id
+from thali.live.variants import layered
+from thali.tasks import TASKS
+
+POPULAR = "popular"
+_LISTS = ("recommend", "recommend_for", "trending", "similar", "substitutes", "together", "rank", "page")
+
+
+class Answer(NamedTuple):
+    """`list` is the id that an event may quote, or None for a batch or what is no list. `variant` is the user's."""
+
+    results: Any
+    list: str | None = None
+    variant: str | None = None
+
+
+@cache
+def _parameters(query: str) -> tuple[str, ...]:
+    return tuple(inspect.signature(getattr(EventModel, query)).parameters)[1:]
+
+
+class Answerer:
+    def __init__(self, logbook: Logbook) -> None:
+        self._logbook, self._counting = logbook, threading.Lock()
+        self._bestsellers: Bestsellers | None = None
+
+    def ask(
+        self,
+        view: View,
+        query: str,
+        given: tuple[Any, ...],
+        arguments: dict[str, Any],
+        log: bool,
+        viewer: Any,
+        placement: Any,
+    ) -> Answer:
+        if query not in TASKS["events"].queries:
+            raise InputError(f"There is no query {shown(query)}. There are: {', '.join(TASKS['events'].queries)}.")
+        arguments = dict(zip(_parameters(query), given, strict=False)) | arguments
+        directory, model, users = view.directory, view.replica.model, []
+        if viewer is not None:
+            users = [directory.account(as_id(viewer, "viewer"))]
+        if not is_one(arguments.get("items")) and not hasattr(arguments["items"], "__len__"):
+            arguments["items"] = list(arguments["items"])
+        for name in ("users", "user"):
+            if (subject := arguments.get(name)) is not None:
+                users = [directory.account(spelling(each)) for each in as_list(subject)]
+                arguments[name] = users[0] if is_one(subject) else users
+        batch = {"recommend": "users", "together": "items"}.get(query)
+        if query not in _LISTS or (batch and (arguments.get(batch) is None or len(as_list(arguments[batch])) != 1)):
+            return Answer(getattr(model, query)(**arguments))
+        user = as_user(as_id(users[0], "user"), model) if users and users[0] else None
+        label, at = query if placement is None else as_id(placement, "placement"), time.time()
+        variant = None if user is None else directory.variant(user)
+        if variant is not None and variant.options.get("model") not in (None, POPULAR, *view.challengers):
+            variant = None  # this server was started without it, which the check of the split will show
+        results = self._results(view, query, arguments, variant)
+        list_id, variant_name = new_id(), variant.name if variant else None
+        if log:
+            context = arguments.get("context") or {}
+            self._logbook.add(
+                Shown(
+                    id=list_id,
+                    user=user,
+                    at=at,
+                    time=model._now
+                    if model._now is not None and at - model._now > DAY
+                    else at,  # a replay keeps its clock
+                    known=view.replica.position,
+                    experiment=directory.experiment.name if directory.experiment and variant else None,
+                    variant=variant_name,
+                    context={name: context[name] for name in model._account.reading.context if name in context} or None,
+                    placement=label,
+                    is_seen=user is not None,
+                    results=results,
+                )
+            )
+        return Answer(results, list_id, variant_name)
+
+    def _results(self, view: View, query: str, arguments: Mapping[str, Any], variant: Variant | None) -> Any:
+        model, options = view.replica.model, {} if variant is None else variant.options
+        if options:
+            arguments = layered(arguments, {name: options[name] for name in options.keys() & _parameters(query)})
+        if options.get("model") == POPULAR:
+            if is_one(subject := arguments.get("users", ())) and arguments.get("unknown", "error") == "error":
+                model._ids["users"].require(subject, "user")  # or only this variant would take in strangers
+            return self.bestsellers(model).answer(model, query, arguments)
+        if "model" in options and options["model"] is not None:
+            other = view.challengers[options["model"]].model
+            if "unknown" in _parameters(query) and _knows(model, arguments):  # though the challenger may not
+                arguments = {**arguments, "unknown": "fallback"}
+            model = other
+        return getattr(model, query)(**arguments)
+
+    def bestsellers(self, model: EventModel, *, refreshing: bool = False) -> Bestsellers:
+        """Count them once. Only the thread that does the upkeep counts them again."""
+        if self._bestsellers is None or (refreshing and self._bestsellers.is_stale):
+            with self._counting:
+                if self._bestsellers is None or refreshing:
+                    self._bestsellers = Bestsellers.of(model)
+        return self._bestsellers
+
+    def try_out(self, view: View, variant: Variant, challengers: Collection[str]) -> None:
+        """Refuse a variant now, rather than each of its users later."""
+        options = dict(variant.options)
+        if (name := options.pop("model", None)) not in (None, POPULAR, *challengers):
+            problem = f"The variant {shown(variant.name)} names the model {shown(name)}, but the server has only"
+            raise InputError(f"{problem} {examples([POPULAR, *challengers], 10)}.", argument="variants")
+        model = view.challengers.get(name, view.replica).model
+        try:
+            model.recommend(model._ids["users"].ids[0], **options)
+        except (InputError, TypeError) as error:
+            raise InputError(
+                f"The variant {shown(variant.name)} cannot be used. {error}", argument="variants"
+            ) from None
+
+
+def _knows(model: EventModel, arguments: Mapping[str, Any]) -> bool:
+    subjects = [
+        (arguments[name], model._ids[role])
+        for name, role in (("users", "users"), ("item", "items"))
+        if name in arguments
+    ]
+    return all((ids.encode(subject) >= 0).all() for subject, ids in subjects)

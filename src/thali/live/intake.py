@@ -1,0 +1,304 @@
+"""From what a caller sends to rows that the store can hold. One bad row refuses its batch, with its place."""
+
+import datetime
+import json
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cache, partial
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from thali.data.ids import Vocabulary, spelling
+from thali.data.side import put_rows
+from thali.data.tables.placeholders import CODES, SUSPECTS
+from thali.data.tables.times import as_moment
+from thali.data.tables.values import NULL_WORDS
+from thali.data.trackers import is_tracked, tracked_rows
+from thali.errors import InputError, examples, shown
+from thali.events import EventModel
+from thali.live.errors import BadRowError
+from thali.live.limits import LARGEST_NUMBER, LONGEST_TEXT, MOST_CONTEXT
+
+_EPOCH = datetime.datetime(1970, 1, 1)
+_LARGEST_SLOT = 1_000_000
+
+
+class Login(NamedTuple):
+    """A tracker's event that named both a visitor and their account."""
+
+    source: str
+    target: str
+    time: float
+
+
+@dataclass
+class Batch:
+    """Events that have been checked. Each row has the columns of `schema.events`, and `key` still as text."""
+
+    rows: list[dict[str, Any]] = field(default_factory=list)
+    logins: list[Login] = field(default_factory=list)
+    new_items: set[str] = field(default_factory=set)
+    duplicates: int = 0
+    ignored: int = 0
+
+
+def as_text(value: Any) -> str:
+    """Spell an id or a label as the store holds it."""
+    if isinstance(value, bool) or not isinstance(value, str | Real):
+        raise ValueError(f"must be text or a whole number, but got {shown(value)}")
+    text = spelling(value)
+    if len(text) > LONGEST_TEXT:
+        raise ValueError(f"is longer than {LONGEST_TEXT} characters")
+    if "\0" in text or not (text.isascii() or text.encode(errors="replace").decode() == text):
+        raise ValueError("holds a character that is not text")
+    return text
+
+
+def as_id(value: Any, argument: str) -> str:
+    """Like `as_text`, for a method's own argument."""
+    try:
+        if text := as_text(value):
+            return text
+        raise ValueError("is blank")
+    except ValueError as error:
+        raise InputError(f"The {argument} {error}.", argument=argument) from None
+
+
+def as_user(text: str | None, model: EventModel) -> str | None:
+    """Spell an id as the model does. A page's "undefined" or "guest" is nobody, and must never be one person."""
+    users = model._ids["users"]
+    if text is None or users.positions([text])[0] >= 0:
+        return text
+    if text in SUSPECTS and text not in CODES:
+        return None
+    merge_case = bool(model._account.reading.chosen.get("merge_case"))
+    return str(users.adopted(Vocabulary((text,)), merge_case=merge_case).ids[0])
+
+
+def named_user(value: Any, argument: str, model: EventModel) -> str:
+    """Like `as_user`, for a method's own argument."""
+    if (user := as_user(as_id(value, argument), model)) is None:
+        raise InputError(f"The {argument} is {shown(value)}, which stands for nobody.", argument=argument)
+    return user
+
+
+def _number(value: Any) -> float:
+    try:
+        number = math.nan if isinstance(value, bool) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        number = math.nan
+    if not abs(number) <= LARGEST_NUMBER:
+        raise ValueError(f"must be a number up to {LARGEST_NUMBER:g}, but got {shown(value)}")
+    return number
+
+
+def _weight(value: Any) -> float:
+    if (weight := _number(value)) <= 0:
+        raise ValueError(f'must be above 0, but got {shown(value)}. Send a return as "event": "return"')
+    return weight
+
+
+def _slot(value: Any) -> int:
+    if not (slot := _number(value)).is_integer() or not 0 <= slot <= _LARGEST_SLOT:
+        raise ValueError(f"must be a place in a list, but got {shown(value)}")
+    return int(slot)
+
+
+def _time(value: Any) -> float:
+    if isinstance(value, bool) or (moment := as_moment(value)) is None:
+        raise ValueError(f'must be a time such as "2026-01-31T09:30:00Z" or a Unix time, but got {shown(value)}')
+    return (moment - _EPOCH).total_seconds()
+
+
+def _context(value: Any) -> dict[str, str]:
+    if not isinstance(value, Mapping) or len(value) > MOST_CONTEXT:
+        raise ValueError(f'must be an object of up to {MOST_CONTEXT} fields, such as {{"device": "phone"}}')
+    given = {name: cell for name, cell in value.items() if cell is not None}
+    return {as_text(name): as_text(str(cell).lower() if type(cell) is bool else cell) for name, cell in given.items()}
+
+
+_FIELDS: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(("id", "user", "item", "event", "basket", "list"), as_text),
+    "time": _time,
+    "weight": _weight,
+    "value": _number,
+    "slot": _slot,
+    "context": _context,
+}
+_BLANK = dict.fromkeys(_FIELDS) | {"muted": False}
+
+
+def checked_events(events: Any, model: EventModel, *, trusted: bool = True) -> Batch:
+    """Check events in our shape or a tracker's, or a table of them. An untrusted sender's say less."""
+    batch, items, ignored = Batch(), model._ids["items"], NULL_WORDS.union(model._account.reading.ignored, [None])
+    role_of, user_of = cache(model._role_of), cache(partial(as_user, model=model))
+    named: set[tuple[str | None, ...]] = set()
+    places: dict[str, int] = {}  # of each item's first event
+    for place, given, visitor in _flat(events, model):
+        row = _checked_row(given, place)
+        if row["item"] is not None and row["user"] is None and row["basket"] is None:
+            raise BadRowError(f"Event {place} needs a user or a basket.", "events", (place, "user"))
+        row["user"] = user_of(row["user"])
+        if visitor and (source := user_of(_checked_row({"user": visitor}, place)["user"])):
+            if row["user"] is None:
+                row["user"] = source
+            elif trusted:
+                batch.logins.append(Login(source, row["user"], row["time"] or time.time()))
+        identity = (row["id"], row["user"], row["item"], row["event"])
+        if row["item"] in ignored or (row["user"] is None and row["basket"] is None):
+            batch.ignored += 1
+        elif row["id"] is not None and identity in named:
+            batch.duplicates += 1
+        else:
+            named.add(identity)
+            places.setdefault(row["item"], place)
+            batch.rows.append(_as_stored(row, role_of(row["event"]), trusted))
+    batch.new_items = {item for item, at in zip(places, items.encode(list(places)), strict=True) if at < 0}
+    if trusted and items.ids and isinstance(items.ids[0], int):
+        _check_new_items(batch.new_items, places, model)
+    return batch
+
+
+def _as_stored(row: dict[str, Any], role: str, trusted: bool) -> dict[str, Any]:
+    row |= {"key": _key(row, trusted), "role": role} | ({} if trusted else dict.fromkeys(("time", "value", "weight")))
+    row["stamped"] = row["time"] is None
+    del row["id"]
+    return row
+
+
+def _check_new_items(new: set[str], places: dict[str, int], model: EventModel) -> None:
+    """A model whose items are numbers refuses text among them, and that must happen before the event is stored."""
+    for item in sorted((item for item in new if not item.isdecimal()), key=places.__getitem__):
+        try:
+            model._read([{"user": 1, "item": item}])
+        except InputError as error:
+            raise BadRowError(f"Event {places[item]}: {error}", "events", (places[item], "item")) from None
+
+
+def _checked_row(given: Any, place: int) -> dict[str, Any]:
+    if not isinstance(given, Mapping):
+        raise BadRowError(f'Event {place} must be an object such as {{"user": 7, "item": "tea"}}.', "events", (place,))
+    row = _BLANK.copy()
+    for name, value in given.items():
+        if name not in _FIELDS:
+            problem = f"Event {place} has the unknown field {shown(name)}. The fields are {', '.join(_FIELDS)}."
+            raise BadRowError(problem, "events", (place, str(name)[:80]))
+        if value is None or (isinstance(value, float) and math.isnan(value)):
+            continue
+        try:
+            if not isinstance(value, str) or value.strip():
+                row[name] = _FIELDS[name](value)
+        except ValueError as error:
+            raise BadRowError(f"The {name} of event {place} {error}.", "events", (place, name)) from None
+    return row
+
+
+def _key(row: dict[str, Any], trusted: bool) -> str | None:
+    """Return what a retry of this event would repeat. Untrusted keys are apart, so they cannot block an order."""
+    if row["id"] is not None:
+        parts = [row["id"]]
+    elif row["basket"] is not None:
+        parts = [row["user"], row["item"], row["event"], row["basket"], None]
+    elif row["time"] is not None and row["time"] % 86_400:  # midnight stands for a date
+        parts = [row["user"], row["item"], row["event"], None, row["time"]]
+    else:
+        return None
+    return "\0".join(["trusted" if trusted else "sent", *("" if part is None else str(part) for part in parts)])
+
+
+def _flat(events: Any, model: EventModel) -> Iterator[tuple[int, Any, Any]]:
+    """Yield each event's place, its fields by our names, and the visitor's id if a tracker gave that too."""
+    if isinstance(events, Mapping) and events.keys() == {"events"}:
+        if not isinstance(events := events["events"], list):
+            raise InputError('"events" must be a list of events.', argument="events")
+    elif isinstance(events, Mapping):
+        events = [events]
+    if not isinstance(events, list) or (events and isinstance(events[0], tuple)):
+        events = _rows_of_table(events, model)
+    for place, event in enumerate(events):
+        if not isinstance(event, Mapping) or event.keys() <= _FIELDS.keys() or not is_tracked(event):
+            yield place, event, None
+            continue
+        for row in tracked_rows(event, model._account.reading):
+            fields = {name: row[name] for name in _FIELDS}
+            if row["line"] and fields["id"] is not None:  # an order may hold one product twice
+                fields["id"] = f"{fields['id']}#{row['line']}"
+            if isinstance(fields["weight"], Real) and not float(fields["weight"]) > 0:
+                fields["weight"] = None  # a tracker cannot mend its event, and would send it again for ever
+            visitor = row["anonymous_id"] if row["anonymous_id"] != row["user"] else None
+            yield row["place"] if len(events) == 1 else place, fields, visitor
+
+
+def _rows_of_table(table: Any, model: EventModel) -> list[dict[str, Any]]:
+    """Take a frame that has our own columns as it is. Read any other table as the fit read its log."""
+    if not isinstance(table, pl.DataFrame) and type(table).__module__.startswith(("pandas", "pyarrow")):
+        names = set(getattr(table, "column_names", None) or table.columns)
+        table = pl.DataFrame(table) if names <= _FIELDS.keys() else table
+    if isinstance(table, pl.DataFrame) and {"item"} < set(table.columns) <= _FIELDS.keys():
+        return table.to_dicts()
+    log = model._read(table)
+    frames = [log.to_frame()]
+    if log.returns is not None:
+        frames.append(log.returns.to_frame().with_columns(event=pl.lit("return")))
+    rows = []
+    for frame in frames:
+        frame = frame.rename({"event_hash": "id"}, strict=False)
+        if context := [name for name in log.context if name in frame.columns]:
+            frame = frame.with_columns(context=pl.struct(context))
+        if "time" in frame.columns and not frame["time"].dtype.is_temporal():
+            frame = frame.drop("time")  # steps of some other clock: the rows are in their order
+        rows += frame.select(name for name in _FIELDS if name in frame.columns).to_dicts()
+    return [row if row.get("id") else row | {"id": None} for row in rows]
+
+
+def checked_rows(rows: Any, side: str, model: EventModel) -> list[dict[str, Any]]:
+    """Check the rows of `put_items` or `put_users`, whose ids are under `side`, and give their values as JSON."""
+    if isinstance(rows, Mapping):
+        rows = rows["rows"] if rows.keys() == {"rows"} else [rows]
+        if not isinstance(rows, list):
+            raise InputError(f'"rows" must be a list such as [{{"{side}": 7, "tier": "gold"}}].', argument="rows")
+    elif isinstance(rows, pl.DataFrame) and side in rows.columns:
+        rows = rows.to_dicts()
+    elif not isinstance(rows, list):
+        frame = put_rows(None, rows, model._ids[f"{side}s"]).to_frame()
+        rows = frame.rename({frame.columns[0]: side}).to_dicts()
+    checked = []
+    for place, row in enumerate(rows):
+        if not isinstance(row, Mapping) or row.get(side) is None:
+            has = f", but has {examples(row, 6)}" if isinstance(row, Mapping) and row else ""
+            raise BadRowError(f'Row {place} needs the field "{side}"{has}.', "rows", (place, side))
+        cells: dict[str, Any] = {side: None}  # the id comes first
+        for name, value in row.items():
+            try:
+                cells[as_text(name)] = as_text(value) if name == side else _cell(value)
+                if cells[side] == "":
+                    raise ValueError("is blank")
+            except ValueError as error:
+                raise BadRowError(f"{shown(name)} in row {place} {error}.", "rows", (place, str(name)[:80])) from None
+        checked.append(cells)
+    return checked
+
+
+def _cell(value: Any, is_nested: bool = False) -> Any:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, str):
+        if "\0" in value or value.encode(errors="replace").decode() != value:
+            raise ValueError("holds a character that is not text")
+        return value
+    if isinstance(value, datetime.date):
+        return value.isoformat()
+    if isinstance(value, list | tuple) and not is_nested:
+        return [_cell(each, True) for each in value]
+    if isinstance(value, Integral) and abs(int(value)) < 2**63:
+        return int(value)
+    if hasattr(value, "__float__"):
+        return None if math.isnan(value) else _number(value)
+    raise ValueError(
+        f"must be text, a number, true, false or a list of them, but got {json.dumps(value, default=str):.60}"
+    )

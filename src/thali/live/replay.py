@@ -1,0 +1,218 @@
+"""Bringing a model up to a position of the store.
+
+A merge rewrites the stored rows and forgetting deletes them, so the rows that remain need no order among kinds. A
+stretch is therefore taken up in a few large steps, however many logins it holds.
+"""
+
+import json
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import polars as pl
+import sqlalchemy as sa
+
+from thali.data.containers import Events
+from thali.data.ids import Vocabulary
+from thali.engine.snapshots import as_numbers
+from thali.errors import InputError, collect_notes
+from thali.events import EventModel
+from thali.live import people
+from thali.live.database import Database, Mark
+from thali.live.schema import aliases, changes, events, forgotten, lists
+
+_STRETCH = 50_000
+_EVENT = ("user", "item", "event", "time", "basket", "weight", "context", "stamped")
+_IMPRESSION = {"user": pl.String, "item": pl.String, "time": pl.Float64, "impression": pl.String, "slot": pl.Int64}
+
+
+def between(table: sa.Table, *names: str) -> Any:
+    """Select some columns of the rows whose numbers run from the parameter `first` to `last`."""
+    is_within = table.c.seq.between(sa.bindparam("first"), sa.bindparam("last"))
+    return sa.select(*(table.c[name] for name in names)).where(is_within).order_by(table.c.seq)
+
+
+_CHANGES = between(changes, "kind", "user", "body", "at")
+EVENTS = between(events, *_EVENT).where(~events.c.muted, events.c.time > sa.bindparam("after"))
+LISTS = between(lists, "user", "time", "id", "rows", "context").where(
+    lists.c.is_impression, lists.c.time > sa.bindparam("after")
+)
+ALWAYS = -1e18
+
+
+@dataclass(frozen=True)
+class Replica:
+    """A model, and how much of the store it holds."""
+
+    model: EventModel
+    position: int
+    after: float = ALWAYS  # a model from elsewhere holds everything up to this time already
+
+    @classmethod
+    def of(cls, model: EventModel, database: Database, connection: sa.Connection, mark: Mark) -> Self:
+        """Take a model at the position that it records. One from elsewhere starts at the store's beginning."""
+        position = position_of(model, database)
+        if position is not None and mark.dropped <= position <= mark.position:
+            return cls(model, position)
+        model = scrubbed(model, database, connection, None)
+        for source, target in connection.execute(sa.select(aliases)).all():
+            model = _merged(model, source, target)
+        return cls(model, mark.dropped, last_moment(model))
+
+    def advanced(self, database: Database, connection: sa.Connection, mark: Mark, until: int | None = None) -> Self:
+        model, end = self.model, mark.position if until is None else until
+        with collect_notes(quiet=True):
+            for first in range(self.position + 1, end + 1, _STRETCH):
+                span = {"first": first, "last": min(first + _STRETCH - 1, end), "after": self.after}
+                if mark.last_change >= first:
+                    model = self._changed(model, database, connection.execute(_CHANGES, span).all())
+                if mark.last_list >= first and (rows := connection.execute(LISTS, span).all()):
+                    model = model._updated(impressions=impressions_of(rows, model), distinct=True)
+                if mark.last_event >= first:
+                    model = _with_events(model, connection.execute(EVENTS, span).all())
+        return replace(self, model=model, position=max(end, self.position))
+
+    def _changed(self, model: EventModel, database: Database, rows: Sequence[Any]) -> EventModel:
+        hashes = [digest for row in rows if row.kind == "forget" and row.at > self.after for digest in row.body]
+        if gone := people.bearers(database, hashes, model._ids["users"]):
+            model = model._unlinked(list(gone))
+        for login in (row.body for row in rows if row.kind == "merge"):
+            model = _merged(model, login["source"], login["target"])
+        recent = [row for row in rows if row.at > self.after]
+        items = [cells for row in recent if row.kind == "items" for cells in row.body]
+        users = [{"user": row.user, **row.body} for row in recent if row.kind == "users"]
+        model = _tolerantly(model, _latest(items, "item"), lambda old, part: old._updated(item_features=part))
+        return _tolerantly(model, _latest(users, "user"), lambda old, part: old._updated(user_features=part))
+
+    def to_save(self, database: Database) -> EventModel:
+        """Return the model with its position among its facts."""
+        return self.model._with_record(self.model._record, store=f"{database.id} up to {self.position}")
+
+
+def position_of(model: EventModel, database: Database) -> int | None:
+    store, _, position = model._account.facts.get("store", "").partition(" up to ")
+    return int(position) if store == database.id and position.isdecimal() else None
+
+
+def last_moment(model: EventModel) -> float:
+    """Return the time of a model's last event or, if its log had no dates, of its fit."""
+    if model._now is not None:
+        return model._now
+    return datetime.fromisoformat(model._account.fitted_at).timestamp() if model._account.fitted_at else ALWAYS
+
+
+def scrubbed(model: EventModel, database: Database, connection: sa.Connection, position: int | None) -> EventModel:
+    """Remove whoever was forgotten after a model's position. One from elsewhere keeps what they have done since."""
+    times = dict(
+        iter(connection.execute(sa.select(forgotten.c.hash, forgotten.c.at).where(forgotten.c.seq > (position or 0))))
+    )
+    table = model._table("users")
+    gone = people.bearers(database, times, {*model._ids["users"], *(table.ids if table else ())})
+    if not gone:
+        return model
+    with collect_notes(quiet=True):
+        cleaned = model.without(list(gone))
+        if position is not None or model._now is None or model._now <= min(times[each] for each in gone.values()):
+            return cleaned
+        log = model._events()
+        limits = np.array([*(times[gone[user]] if user in gone else np.inf for user in log.users), np.inf])
+        assert log.time is not None
+        later = np.flatnonzero(as_numbers(log.time) > limits[log.user])
+        return cleaned._updated(log._subset(later), distinct=True) if len(later) else cleaned
+
+
+def _merged(model: EventModel, source: str, target: str) -> EventModel:
+    table = model._table("users")
+    is_held = any(ids.positions([source])[0] >= 0 for ids in (model._ids["users"], *([table.ids] if table else [])))
+    return model._merged(source, target) if is_held else model
+
+
+def _latest(rows: list[dict[str, Any]], side: str) -> list[dict[str, Any]]:
+    """Give each id one row, with the last value of each of its fields."""
+    latest: dict[str, dict[str, Any]] = {}
+    for row in rows:
+        latest.setdefault(row[side], {}).update(row)
+    return list(latest.values())
+
+
+def _tolerantly(model: EventModel, rows: Sequence[Any], step: Callable[[EventModel, Any], EventModel]) -> EventModel:
+    """Skip a row that this model refuses, though the one that checked it did not. It must not hold up the rest."""
+    if not rows:
+        return model
+    try:
+        return step(model, rows)
+    except InputError as error:
+        if len(rows) == 1:
+            logging.getLogger("thali").warning("warning: the model left out a row of the store. %s", error)
+            return model
+    half = len(rows) // 2
+    return _tolerantly(_tolerantly(model, rows[:half], step), rows[half:], step)
+
+
+def _with_events(model: EventModel, rows: Sequence[Any]) -> EventModel:
+    def step(old: EventModel, part: Sequence[Any]) -> EventModel:
+        return old._updated(log_of(part, old), stamped=part[0].stamped, distinct=True)
+
+    for stamped in (False, True):
+        model = _tolerantly(model, [row for row in rows if row[-1] == stamped], step)
+    return model
+
+
+class _Coded(NamedTuple):
+    ids: Vocabulary
+    codes: np.ndarray
+
+
+def _coded(values: Iterable[str | None]) -> _Coded:
+    """Number the distinct values, with -1 for None."""
+    seen: dict[str | None, int] = {None: -1}
+    codes = np.array([seen.setdefault(value, len(seen) - 1) for value in values], np.int32)
+    return _Coded(Vocabulary(tuple(value for value in seen if value is not None)), codes)
+
+
+def _as_datetimes(seconds: np.ndarray) -> pl.Series:
+    return pl.Series("time", np.rint(seconds * 1e6).astype("datetime64[us]"))
+
+
+def log_of(rows: Sequence[Any], model: EventModel) -> Events:
+    """Make a log of stored events. They are checked already, and the reader would take 9 ms for one."""
+    users, items, kinds, times, baskets, weights, contexts, _ = zip(*rows, strict=True)
+    user, item, basket = map(_coded, (users, items, baskets))
+    kind = _coded((each or "" for each in kinds) if any(kinds) else kinds)  # beside others, "" stands for none
+    time = start = np.array(times)
+    if len(basket.ids):  # a basket's rows stand side by side, at its earliest moment
+        _, visit = np.unique(user.codes.astype(np.int64) << 32 | basket.codes + 1, return_inverse=True)
+        opened = np.full(len(time), np.inf)
+        np.minimum.at(opened, visit, time)
+        start = np.where(basket.codes >= 0, opened[visit], time)
+    order = np.lexsort((time, basket.codes, start, user.codes))
+    context = {name: _coded(each and each.get(name) for each in contexts) for name in model._account.reading.context}
+    return Events(
+        user=user.codes[order],
+        item=item.codes[order],
+        users=user.ids,
+        items=item.ids,
+        time=_as_datetimes(time[order]),
+        basket=basket.codes[order] if len(basket.ids) else None,
+        baskets=pl.Series(basket.ids.ids, dtype=pl.String) if len(basket.ids) else None,
+        event=kind.codes[order] if len(kind.ids) else None,
+        kinds=kind.ids if len(kind.ids) else None,
+        weight=np.array([weight or 1.0 for weight in weights])[order] if any(weights) else None,
+        context={name: (column.ids, column.codes[order]) for name, column in context.items()},
+    )
+
+
+def impressions_of(rows: Iterable[Any], model: EventModel) -> pl.DataFrame:
+    """Give logged lists a row for each item. Each row of a page is a showing of its own."""
+    names = model._account.reading.context
+    flat = [
+        (user, item, time, f"{list_id}/{row}", slot, *((context or {}).get(name) for name in names))
+        for user, time, list_id, shown, context in rows
+        for row, (_, items) in enumerate(json.loads(shown))
+        for slot, item in enumerate(items, 1)
+    ]
+    frame = pl.DataFrame(flat, _IMPRESSION | dict.fromkeys(names, pl.String), orient="row")
+    return frame.replace_column(2, _as_datetimes(frame["time"].to_numpy()))
