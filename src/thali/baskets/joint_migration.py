@@ -10,10 +10,11 @@ import numpy as np
 from thali.baskets.fit.joint.counting import SharedBaskets, with_parents
 from thali.baskets.fit.joint.segments import smoothed
 from thali.baskets.record.joint import JointCounts, Segments
-from thali.features.relations.pair_counts import PairCounts
+from thali.features.relations.pair_counts import PairCounts, shared_baskets
 from thali.model.records import flatten, restore
-from thali.numerics.arrays import Array, single
+from thali.numerics.arrays import Array, single, starts_of
 from thali.numerics.rows import Rows
+from thali.numerics.threads import balanced_blocks
 
 _OLD_FIELDS = ("log_size_law", "usage", "log_alone")
 _BAND = 0.45  # on a log scale
@@ -39,8 +40,9 @@ def _joint(
     smallest = 1 if log_alone is None else 2
     total = counts.sum() if usage is None else held.sum() / purchases[smallest:].sum() * purchases.sum()
     purchases *= total / purchases.sum()
-    baskets, items = _size_bands(purchases * (sizes >= smallest), held, rank_sums)
-    alone = items[:, 0] if log_alone is None else np.exp(log_alone, dtype=np.float64) * purchases[1]
+    purchases, n_alone = purchases * (sizes >= smallest), purchases[1]
+    baskets, items = _size_bands(purchases, held, *_size_targets(purchases, held, rank_sums, pairs))
+    alone = items[:, 0] if log_alone is None else np.exp(log_alone, dtype=np.float64) * n_alone
     used = np.flatnonzero(baskets[1:] > 0.5) + 1
     segments = (
         smoothed(baskets[used], single(items[:, used])) if len(used) else smoothed(np.array([0.5]), items[:, :1] * 0)
@@ -54,21 +56,35 @@ def _joint(
     return with_parents(segments, alone, SharedBaskets(shared.take, shared.sizes, 0, np.zeros(len(counts))))
 
 
-def _size_bands(purchases: Array, held: Array, rank_sums: Array) -> tuple[Array, Array]:
-    """Return the baskets of each band, of which the first is size 1, and each item's count in each.
+def _size_targets(purchases: Array, held: Array, rank_sums: Array, pairs: PairCounts) -> tuple[Array, Array]:
+    """Return a measure of each size, and its mean over each item's baskets.
 
-    A size's rank is between -1 and 1, by the share of purchases in smaller baskets. Each item keeps its mean rank.
+    It is the number of other items, if the pair counts add up to that: they do not if they were cut, or hold outsized
+    baskets. Else it is the size's rank, from -1 to 1, by the share of purchases in smaller baskets.
     """
+    if pairs.n_baskets:
+        others, met = np.arange(len(purchases)) - 1.0, np.zeros(len(held))
+        for block in balanced_blocks(starts_of(pairs.sizes + 1), 1_000_000):
+            rows = pairs.partners(np.arange(block.start, block.stop))
+            met[block] = np.bincount(rows.owners(), shared_baskets(rows.data), len(rows))
+        if abs(met.sum() - purchases @ others) < 0.2 * met.sum():
+            return others, (met + 0.1 * met.sum() / held.sum()) / (held + 0.1)
+    return (2 * purchases.cumsum() - purchases) / (purchases.sum() + 1e-9) - 1, rank_sums / (held + 0.1)
+
+
+def _size_bands(purchases: Array, held: Array, measures: Array, wanted: Array) -> tuple[Array, Array]:
+    """Return the baskets of each band, of which the first is size 1, and each item's count in each."""
     sizes = np.maximum(np.arange(len(purchases)), 1)
     bands = np.ceil(np.log(sizes) / _BAND).astype(np.int64)
     entries = np.bincount(bands, purchases) + 1e-9
-    ranks = (2 * entries.cumsum() - entries) / entries.sum() - 1
-    wanted, slopes, offsets = rank_sums / (held + 1), np.zeros(len(held)), np.log(entries)
-    for _ in range(30):
-        shares = np.exp(offsets + slopes[:, None] * ranks)
+    steps, measures = np.arange(len(entries)), np.bincount(bands, purchases * measures) / entries
+    slopes, offsets = np.zeros(len(held)), np.log(entries)
+    for _ in range(30):  # Newton's method for each item's lean to large bands, and scaling for each band's total
+        shares = np.exp(offsets + slopes[:, None] * steps)
         shares /= shares.sum(axis=1, keepdims=True)
-        means = shares @ ranks
-        slopes += np.clip((wanted - means) / (shares @ ranks**2 - means**2 + 0.01), -1, 1)
+        means = shares @ measures
+        covariances = shares @ (measures * steps) - means * (shares @ steps)
+        slopes += np.clip((wanted - means) / (np.abs(covariances) + 1e-3), -0.2, 0.2)
         offsets += np.log(entries / (held @ shares + 1e-9)).clip(-1, 1)
     return np.bincount(bands, purchases / sizes), held[:, None] * shares
 

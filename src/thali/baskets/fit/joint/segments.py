@@ -16,19 +16,19 @@ from thali.numerics.streams import generator
 from thali.numerics.threads import blocks
 
 # Chosen on validation baskets of the registries and of two shops.
-_SEGMENTS = (8, 48)  # the fewest that follow the sizes, and the most
+_SEGMENTS = (16, 48)  # the fewest that follow both sizes and themes, and the most
 _MOST_CELLS = 2**21  # items x segments
-_BASKETS_A_SEGMENT = 200
+_BASKETS_A_SEGMENT = 400
 _LEAST_BASKETS = 10  # a smaller segment would all but spell out its baskets, so it is dropped
-_SAMPLE = 300_000  # entries that the segments are learned from
-_SMALL_SAMPLE, _RUNS = 60_000, 4  # so few entries are segmented several times, which averages out EM's luck
+_SAMPLE = 600_000  # entries that the segments are learned from
+_SMALL_SAMPLE, _RUNS = 60_000, 6  # so few entries are segmented several times, which averages out EM's luck
 _MOST_COLUMNS = 2048  # items that tell segments apart; rarer ones count only towards the size
-_FOLLOWING, _LIKE_FREQUENCY = 0.6, 4  # a share of an item's baskets, and a ratio of two items' counts
+_FOLLOWING, _LIKE_FREQUENCY = 0.8, 4  # a share of an item's baskets, and a ratio of two items' counts
 _THEMES = 4  # in each band of sizes, at the start
 _FOLDS = 4
-_WORK, _PASSES = 1_200_000, (4, 12)  # entries that EM visits, and the limits on its passes
-_PRIOR = 0.4  # entries added to a segment in EM, for each column
-_SMOOTHING = 10  # baskets added to an item's, in segments like its own
+_WORK, _PASSES = 3_000_000, (5, 12)  # entries that EM visits, and the limits on its passes
+_PRIOR = 0.8  # entries added to a segment in EM, for each column
+_SMOOTHING = 0.4  # baskets added to an item's, in segments like its own, for each segment of one run
 _STRANGERS = 3  # baskets of any size that blur the sizes of an item's own
 _SIZE_BLUR = 0.4  # on a log scale
 _OUTSIZED, _USUAL = 10, 256  # a later basket is left out if so many times the largest segment's size, and over this
@@ -62,13 +62,14 @@ def count_segments(corpus: Corpus) -> Segments:
     found = [_learn(sample, follows, n_segments, generator(seed, 8, run)) for run in range(n_runs)]
     classifiers = executor.share(found)
     counts = summed(executor, _count, [(shard, corpus.largest, classifiers) for shard in corpus.shards])
-    return smoothed(counts[-1], counts[:-1])
+    return smoothed(counts[-1], counts[:-1], n_runs)
 
 
-def smoothed(baskets: Array, items: Array) -> Segments:
+def smoothed(baskets: Array, items: Array, n_runs: int = 1) -> Segments:
     """Make segments from raw counts. Items that no segment holds get a small count."""
     totals = without_zeros(items.sum(axis=1, dtype=np.float64).round())
-    return _bounded(baskets, _spread(items, np.maximum(items.sum(axis=0), baskets), baskets) * single(totals)[:, None])
+    shares = _spread(items, np.maximum(items.sum(axis=0), baskets), baskets, n_runs)
+    return _bounded(baskets, shares * single(totals)[:, None])
 
 
 def with_baskets(segments: Segments, baskets: Rows, n_items: int) -> Segments:
@@ -84,16 +85,16 @@ def with_baskets(segments: Segments, baskets: Rows, n_items: int) -> Segments:
     return _bounded(segments.baskets + counts[-1], items)
 
 
-def _spread(items: Array, entries: Array, baskets: Array) -> Array:
+def _spread(items: Array, entries: Array, baskets: Array, n_runs: int = 1) -> Array:
     """Return each item's shares of the segments, smoothed over those of like size so that its mean size stays."""
     mass, log_sizes = entries / entries.sum(dtype=np.float64), np.log(entries / baskets, dtype=np.float64)
     flows = np.exp(-(((log_sizes[:, None] - log_sizes) / _SIZE_BLUR) ** 2) / 2)
     for _ in range(50):  # until each segment gets as much as it gives
         scales = np.sqrt(mass / flows.sum(axis=1))
         flows *= np.outer(scales, scales)
-    own = items.sum(axis=1, keepdims=True)
+    own, added = items.sum(axis=1, keepdims=True), _SMOOTHING * len(baskets) / n_runs
     prior = (items @ single(flows / mass[:, None]) + single(_STRANGERS * mass)) / (own + _STRANGERS)
-    return (items + _SMOOTHING * prior) / (own + _SMOOTHING)
+    return (items + added * prior) / (own + added)
 
 
 def _bounded(baskets: Array, items: Array) -> Segments:
