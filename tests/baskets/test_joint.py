@@ -26,7 +26,7 @@ def baskets():
     baskets = [set(row[: rng.integers(1, rng.choice([8, 60]))].tolist()) for row in draws]
     for place in range(30 * N_KITS):  # each kit is in one basket in 200
         first = N_COMMON + place % N_KITS * KIT
-        baskets[place] = {*draws[place, :4].tolist(), *range(first, first + KIT)}
+        baskets[place] = {*draws[place, : place // N_KITS % 5].tolist(), *range(first, first + KIT)}
     return [sorted(basket) for basket in baskets]
 
 
