@@ -54,15 +54,7 @@ def updated_joint(joint: JointCounts, baskets: Rows, pairs: PairCounts) -> Joint
     segments = with_baskets(joint.segments, baskets, n_items)
     alone = np.pad(joint.alone, (0, n_items - n_old), "minimum")
     alone += np.bincount(baskets.indices[baskets.starts[:-1][baskets.sizes == 1]], minlength=n_items)
-    if pairs.n_baskets > len(baskets) + joint.segments.baskets.sum() - 1:
-        return with_parents(segments, alone, SharedBaskets.of(pairs, segments, alone))
-    # The pair counts lack the earlier baskets, so each item keeps its parents, and its share of baskets with each.
-    growth = single(segments.totals[:n_old] / joint.segments.totals)[:, None, None]
-    parents = np.pad(joint.parents, ((0, n_items - n_old), (0, 0)), constant_values=-1)
-    shared = np.pad(joint.shared * growth, ((0, n_items - n_old), (0, 0), (0, 0)))
-    return JointCounts(
-        alone, segments, np.append(joint.order, np.arange(n_old, n_items, dtype=np.int32)), parents, shared
-    )
+    return with_parents(segments, alone, SharedBaskets.of(pairs, segments, alone))
 
 
 def with_parents(segments: Segments, alone: Array, pairs: SharedBaskets) -> JointCounts:
