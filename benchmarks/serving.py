@@ -18,6 +18,7 @@ import numpy as np
 import thali
 from benchmarks.common import data_path, main, show
 
+HEADERS = "Host: localhost\r\nContent-Type: application/json\r\n"
 CONNECTIONS = 8
 SECONDS = 6  # of each load, and three times that while the file is being replaced
 
@@ -38,7 +39,7 @@ def serving(model, *flags):
 
 def request(route, body):
     content = json.dumps(body)
-    return f"POST /{route} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(content)}\r\n\r\n{content}".encode()
+    return f"POST /{route} HTTP/1.1\r\n{HEADERS}Content-Length: {len(content)}\r\n\r\n{content}".encode()
 
 
 def cases_of(route, bodies, models):

@@ -1,5 +1,6 @@
 """The real command, on loopback."""
 
+import contextlib
 import json
 import os
 import re
@@ -9,6 +10,7 @@ import sys
 import time
 
 import httpx
+import psutil
 
 PATIENCE = 120  # seconds, for what should happen at once
 
@@ -22,10 +24,14 @@ def eventually(condition):
 
 
 class Server:
-    def __init__(self, path, *flags, token=""):
+    def __init__(self, path, *flags, token="", events_token=""):
         self.path, self._out, self._err = path, path.with_suffix(".out"), path.with_suffix(".err")
         command = [sys.executable, "-m", "thali", "serve", path, "--port", "0", *flags]
-        environment = os.environ | {"THALI_TOKEN": token, "TMPDIR": str(path.parent)}
+        environment = os.environ | {
+            "THALI_TOKEN": token,
+            "THALI_EVENTS_TOKEN": events_token,
+            "TMPDIR": str(path.parent),
+        }
         with self._out.open("w") as out, self._err.open("w") as err:
             self.process = subprocess.Popen(command, stdout=out, stderr=err, env=environment)
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
@@ -43,6 +49,14 @@ class Server:
         self.process.terminate()
         self.process.wait(PATIENCE)
         assert "Traceback" not in self.said
+
+    def kill(self):
+        """End it and its own children as a power cut would."""
+        parent = psutil.Process(self.process.pid)
+        for process in [parent, *parent.children(recursive=True)]:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+        self.process.wait(PATIENCE)
 
     @property
     def said(self):

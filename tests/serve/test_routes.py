@@ -12,6 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 import thali
 from tests.contract.cases import fitted, item_table
 from thali import InputError
+from thali.data import samples
 from thali.serve import check_exposure
 from thali.serve.app import create_app
 from thali.serve.options import MOST_BODY_BYTES, Options
@@ -96,6 +97,9 @@ def test_only_an_unknown_item_gets_close_matches(club, friends):
         assert message(club, "/explain", user=near, item="Red Dust") == f"Unknown user {near!r}."
         assert message(friends, "/suggest", nodes=near) == f"Unknown node {near!r}."
         assert message(friends, "/explain", source="bob", target=near).endswith(f" {near!r}.")
+    namesakes = thali.read_links(samples.made_up_friendships(40), names={"ann": "Smith", "bob": "Smith"})
+    ambiguous = message(thali.LinkModel().fit(namesakes), "/suggest", nodes="Smith")
+    assert ambiguous == "The name 'Smith' fits 2 ids. Give the id instead."
 
 
 def test_a_history_is_a_list_of_items_or_of_events_and_never_a_file(write):

@@ -58,7 +58,8 @@ for _name, _help, _commands in fitting.GROUPS:
     app.add_typer(_group, name=_name)
 for _command in (
     *(demo.demo, tools.info, *lists.COMMANDS, *figures.COMMANDS),
-    *(updating.update, updating.forget, tools.embed, tools.summarize, tools.report, serving.serve),
+    *(updating.update, updating.forget, tools.embed, tools.summarize, tools.report),
+    *(serving.serve, serving.refit, serving.rollback, serving.experiment),
 ):
     app.command()(expanded(_command))
 

@@ -1,8 +1,13 @@
 """`thali demo`: fit four made-up data sets, and show what was found."""
 
-from typing import Any
+import tempfile
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
 
 import thali
+from thali.cli.terminal import note
 
 
 def _show(question: str, call: str, answer: Any) -> None:
@@ -12,8 +17,29 @@ def _show(question: str, call: str, answer: Any) -> None:
     print_table(answer)
 
 
-def demo() -> None:
+def demo(
+    serve: Annotated[bool, Option("--serve", help="Serve a made-up shop with simulated visitors instead.")] = False,
+    port: Annotated[int, Option(min=0, max=65535, help="The port of --serve; 0 takes a free one.")] = 8000,
+) -> None:
     """Fit four made-up data sets, and show what was found."""
+    if serve:
+        _serve_a_shop(port)
+    else:
+        _show_four_tasks()
+
+
+def _serve_a_shop(port: int) -> None:
+    from thali.live.demo import made_up_shop, visiting
+    from thali.serve import run_with_store
+    from thali.serve.options import Options, StoreOptions
+
+    note("Fitting a made-up shop. Its visitors are simulated, and nothing is kept when you stop it.")
+    with tempfile.TemporaryDirectory(prefix="thali-demo-", ignore_cleanup_errors=True) as folder:
+        store = StoreOptions(store=f"sqlite:///{Path(folder, 'shop.db')}", refit_every="2m")
+        run_with_store(made_up_shop(Path(folder)), Options(port=port), store, note, visiting)
+
+
+def _show_four_tasks() -> None:
     from thali.data import samples
 
     log = thali.read_events(samples.made_up_events())

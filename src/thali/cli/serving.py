@@ -1,15 +1,28 @@
-"""`thali serve`."""
+"""`thali serve`, and the commands that manage a model with a store: `refit`, `rollback` and `experiment`."""
 
 import os
 import re
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
-from typer import BadParameter, Option
+from typer import Argument, BadParameter, Exit, Option
 
-from thali.cli.options import ModelFile
+import thali
+from thali.cli.asking import emit
+from thali.cli.options import ModelFile, Output
 from thali.cli.terminal import note
-from thali.serve import run
-from thali.serve.options import BUDGET, Options
+from thali.cli.values import json_or_file, numbers, pairs
+from thali.errors import InputError
+from thali.serve import run, run_with_store
+from thali.serve.options import BUDGET, Options, StoreOptions
+
+DECLINED = 3  # the status of a refit whose model did not go live
+_STORE = "sqlite:///shop.db or postgresql://..."
+_Store = Annotated[str, Option(metavar="URL", help=_STORE)]
+_Force = Annotated[bool, Option("--force", help="Take the new model even if it is worse.")]
+_Challengers = Annotated[
+    list[str] | None, Option(metavar="NAME=FILE", help="A model that an experiment's variant may name. Repeat it.")
+]
 
 
 def _origins(given: list[str] | None) -> list[str]:
@@ -30,8 +43,18 @@ def _secret(name: str) -> str | None:
     return os.environ.get(name, "").strip() or None
 
 
+def _challengers(texts: list[str] | None) -> dict[str, Path]:
+    named = pairs(texts or [], "--challenger takes NAME=FILE, such as new=next.thali")
+    return {name: Path(file) for name, file in named.items()}
+
+
 def serve(
     model_file: ModelFile,
+    store: Annotated[str | None, Option(metavar="URL", help=f"Take events, and keep them here: {_STORE}")] = None,
+    refit_every: Annotated[str | None, Option(metavar="SPAN", help="How often to refit, such as 6h.")] = None,
+    retention: Annotated[str | None, Option(metavar="SPAN", help="How long to keep events. By default, 90d.")] = None,
+    challenger: _Challengers = None,
+    force: _Force = False,
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="The port; 0 takes a free one.")] = 8000,
     workers: Annotated[int, Option(min=1, max=256, metavar="N", help="Processes that answer.")] = 1,
@@ -57,10 +80,83 @@ def serve(
         port=port,
         workers=workers,
         token=_secret("THALI_TOKEN"),
+        events_token=_secret("THALI_EVENTS_TOKEN") if store else None,
         no_token=no_token,
         hosts=tuple(allow_host or ()),
         origins=tuple(allow_origin or ()),
         budget=budget,
         access_log=access_log,
     )
-    run(model_file, options, note)
+    if store is None:
+        if refit_every or retention or challenger or force:
+            raise InputError("--refit-every, --retention, --challenger and --force need --store.")
+        return run(model_file, options, note)
+    kept = StoreOptions(
+        store=store,
+        refit_every=refit_every,
+        retention=retention or StoreOptions.retention,
+        challengers=_challengers(challenger),
+        force=force,
+    )
+    return run_with_store(model_file, options, kept, note)
+
+
+def _open(path: Path, store: str, **more: Any) -> Any:
+    return thali.Live(path, store=store, background=False, **more)
+
+
+def refit(model_file: ModelFile, store: _Store, force: _Force = False) -> None:
+    """Fit a live model anew, and swap it in unless it is worse. A declined one exits with 3."""
+    with _open(model_file, store) as live:
+        state = live.refit(force=force)
+    status, reason = state["refit"]["status"], state["refit"]["reason"] or ""
+    if status == "failed":
+        raise InputError(f"The refit failed, and the old model stays. {reason}")
+    if status == "declined":
+        note(f"Declined the new model, and the old one stays. {reason} --force insists.")
+        raise Exit(DECLINED)
+    note(f"{model_file} is now generation {state['generation']}. {reason}".rstrip())
+
+
+def rollback(model_file: ModelFile, store: _Store) -> None:
+    """Return a live model to the one before, with all events since."""
+    with _open(model_file, store) as live:
+        state = live.rollback()
+    note(f"{model_file} is again the model that was fitted at {state['fitted_at']}.")
+
+
+def experiment(
+    model_file: ModelFile,
+    name: Annotated[str | None, Argument(metavar="[NAME]", help="With none, list the experiments.")] = None,
+    *,
+    store: _Store,
+    variants: Annotated[
+        str | None,
+        Option(
+            metavar="JSON", help="""Start it, from this or its file: '{"control": {}, "b": {"boost": "margin"}}'."""
+        ),
+    ] = None,
+    share: Annotated[
+        list[str] | None, Option(metavar="VARIANT=SHARE", help="A variant's share of users. By default, equal.")
+    ] = None,
+    challenger: _Challengers = None,
+    stop: Annotated[bool, Option("--stop", help="End it.")] = False,
+    output: Output = None,
+) -> None:
+    """Start an A/B test of a live model, show its results, or stop it."""
+    import polars as pl
+
+    if (variants and stop) or (share and not variants) or (name is None and (variants or stop)):
+        raise InputError("Give NAME with --variants and any --share to start, with --stop to end, or alone to look.")
+    with _open(model_file, store, challengers=_challengers(challenger)) as live:
+        if name is None:
+            columns = dict.fromkeys(("name", "status", "started_at", "stopped_at", "winner", "summary"), pl.String)
+            return emit(pl.from_dicts(live.experiments(), columns), output)
+        if variants:
+            shares = numbers(share, "--share takes VARIANT=SHARE, such as control=0.9") if share else None
+            started = live.start_experiment(name, json_or_file(variants, "--variants"), shares=shares)
+            split = ", ".join(f"{variant} {part:.0%}" for variant, part in started["shares"].items())
+            return note(f"Started {name}: {split}.")
+        shown = live.stop_experiment(name) if stop else live.experiment(name)
+    emit(pl.from_dicts(shown["results"]), output)
+    return note(shown["summary"])

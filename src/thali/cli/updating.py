@@ -1,10 +1,11 @@
 """The commands that change a model with no refit. Each holds the output's lock, so that two at once both count."""
 
+import inspect
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 from thali.cli.asking import Question, only_with
 from thali.cli.flags import READING
@@ -23,29 +24,47 @@ def _turn_to_write(path: Path) -> AbstractContextManager[None]:
 
 def update(
     model_file: ModelFile,
-    file: Annotated[str | None, Argument(metavar="[FILE]", help=f"New ratings, events or links. {DATA}")] = None,
+    file: Annotated[str | None, Argument(metavar="[FILE]", help=f"New data, read as the fit's was. {DATA}")] = None,
     *,
     output: Destination,
+    put_items: Annotated[
+        Path | None, Option(metavar="FILE", help="Rows to add to the item table, or to replace its own.")
+    ] = None,
+    put_users: Annotated[
+        Path | None, Option("--put-users", "--user-features", metavar="FILE", help="The same for the user table.")
+    ] = None,
     reader: Annotated[Given, Flags(*ANY_READER, "names", "name_column")],
-    tables: Annotated[Given, Flags("categorical", "user_features", *_ITEM_TABLES)],
+    tables: Annotated[Given, Flags("impressions", "categorical", *_ITEM_TABLES)],
 ) -> None:
-    """Take in new data, or today's item table, with no refit."""
+    """Take in new data or rows of side tables, or replace the whole item table, with no refit."""
     only_with(reader, file, "new data")
+    impressions, codes = tables.pop("impressions", None), tables.pop("categorical", ())
+    if len(tables) + bool(put_items) > 1 or not any([file, put_items, put_users, impressions, tables]):
+        raise InputError("Give any of a FILE of new data, --impressions, --put-users, and one table of the items.")
     with _turn_to_write(output):
-        question = Question(model_file, "with_items" if file is None else "updated")
+        question = Question(model_file, "with_items")
         model, task = question.model, question.task
-        question.checked(tables, ("categorical", *task.fit_options))
-        codes = {"categorical": tables.pop("categorical")} if "categorical" in tables else {}
-        with_data = {name: tables.pop(name) for name in list(tables) if question.takes(name)}
-        if len(tables) > 1 or tables.keys() - _ITEM_TABLES or (file is None and not tables):
-            raise InputError("Give a FILE of new data, or one table of the items or nodes that are listed, or both.")
+        question.checked(tables, task.fit_options)
+        data = None
         if file is not None:
-            reader = question.checked(reader, (*READING, *task.reader_options, "names", "name_column"))
-            data = model._read(file, **reader)
+            data = model._read(
+                file, **question.checked(reader, (*READING, *task.reader_options, "names", "name_column"))
+            )
             note_facts(data.reading.facts)
-            model = question(data, **with_data, **codes if with_data else {})
+        takes = inspect.signature(model.updated).parameters if hasattr(model, "updated") else {}
+        rows = {"item_features": put_items, "user_features": put_users, "impressions": impressions}
+        rows = {name: table for name, table in rows.items() if table is not None}
+        if put_items and "item_features" not in takes:
+            tables = {"items": model._put(rows.pop("item_features"), whole=True).to_frame()}
+        if spare := rows.keys() - takes.keys():
+            flag = "--impressions" if "impressions" in spare else "--put-users"
+            raise InputError(f"{flag} does not apply to a model of {task.name}.")
+        if data is not None and not takes:
+            raise InputError(f"{type(model).__name__} cannot take in new {task.name}. Fit it again.")
+        if data is not None or rows:
+            model = model.updated(data, **rows, **{"categorical": codes} if "categorical" in takes else {})
         for table in tables.values():
-            model = model.with_items(table, **codes)
+            model = model.with_items(table, categorical=codes)
         model.save(output)
     note(f"Wrote {output}")
 

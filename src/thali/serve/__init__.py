@@ -6,13 +6,14 @@ import socket
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from thali.errors import DataWarning, InputError, import_extra
-from thali.serve.options import Options, Say
+from thali.serve.options import Options, Say, StoreOptions
 
 
 def run(path: Path, options: Options, say: Say) -> None:
@@ -37,6 +38,38 @@ def run(path: Path, options: Options, say: Say) -> None:
                 time.sleep(POLL_SECONDS)
                 pool.replace_the_dead(shared.catch_up)
                 follower.refresh()
+
+
+def run_with_store(
+    path: Path,
+    options: Options,
+    store: StoreOptions,
+    say: Say,
+    beside: Callable[[Any], AbstractContextManager[Any]] = nullcontext,
+) -> None:
+    """Serve a live model until interrupted. With one worker, `beside(live)` is entered meanwhile."""
+    with _opening(path, options, say) as (listener, options, listen):
+        from thali.serve.server import Server
+        from thali.serve.stored import Stored
+        from thali.serve.watched import POLL_SECONDS
+        from thali.serve.workers import Pool, call
+
+        if options.workers == 1:
+            with closing(Stored()) as stored:
+                stored.open(path, store, say)
+                server = Server(stored, options)
+                listen()
+                with beside(stored.live):
+                    return server.answer_on(listener)
+        unforced = replace(store, force=False)  # --force speaks only of the file that is there at the start
+        with Pool(Stored, listener, options, say) as pool:
+            call(pool.workers[:1], "open", path, store, say)
+            call(pool.workers[1:], "open", path, unforced, say)
+            call(pool.workers, "start")
+            listen()
+            while True:
+                time.sleep(POLL_SECONDS)
+                pool.replace_the_dead(lambda new: call(new, "open", path, unforced, say))
 
 
 @contextmanager

@@ -19,7 +19,7 @@ from thali.serve.routes import Logging, Query
 from thali.serve.source import Source
 from thali.serve.work import BusyError, Lane, Lanes, lane_for
 
-_HINTS = re.compile(r" (Close matches:|Known ones look like) .*", re.DOTALL)
+_HINTS = re.compile(r" (Close matches:|Known ones look like) .*|(?<=\d ids) \(.*\)(?=\. Give the id)", re.DOTALL)
 
 
 class Answer(BaseModel):
@@ -44,7 +44,7 @@ def endpoint(
         try:
             logging, query = Logging.taken_from(fields), body.model_validate(fields)
             lane = lane_for(name, query, len(text), len(source.model._listed_ids), budget)
-            if lane is Lane.AT_ONCE and source.may_wait:
+            if lane is Lane.AT_ONCE and source.live is not None:
                 lane = Lane.SHORT
             return await lanes.run(lane, lambda: _ask(source, name, query, logging), request.receive)
         except ValidationError as error:

@@ -40,7 +40,7 @@ def create_app(source: Source, options: Options, counts: Counts | None = None) -
     @app.get("/health")
     async def health() -> dict[str, Any]:
         """Say what is being served. `generation` counts the models taken up; `problem` is why the last was not."""
-        return await run_in_threadpool(_health, source) if source.may_wait else _health(source)
+        return await run_in_threadpool(_health, source) if source.live is not None else _health(source)
 
     @app.get("/metrics", response_class=Response, dependencies=secured)
     def show_metrics(request: Request) -> Response:
@@ -48,21 +48,41 @@ def create_app(source: Source, options: Options, counts: Counts | None = None) -
         return metrics.response(request.headers.get("accept", ""))
 
     app.include_router(browsing_routes(source), dependencies=secured)
-    reading = {*OPEN_PATHS, *app.openapi()["paths"]}
-    metrics.name_routes(reading)
-    guarded: ASGIApp = Guards(app, options.token, OPEN_PATHS)
+    reading = _paths(app)
+    sending: tuple[str, ...] = ()
+    if source.live is not None:
+        from thali.serve.intake import EVENT_PATHS, add_event_routes
+        from thali.serve.managing import managing_routes
+
+        add_event_routes(app, source.live, options)
+        app.include_router(managing_routes(source.live, options), dependencies=secured)
+        sending = EVENT_PATHS
+    metrics.name_routes({*_paths(app), *sending})
+    return Metered(_guarded(app, options, reading, sending), metrics)
+
+
+def _paths(app: FastAPI) -> set[str]:
+    app.openapi_schema = None
+    return {*OPEN_PATHS, *app.openapi()["paths"]}
+
+
+def _guarded(app: ASGIApp, options: Options, reading: set[str], sending: tuple[str, ...]) -> ASGIApp:
+    """The routes for `sending` events check their own tokens. No other write is ever open to another site's pages."""
+    app = Guards(app, options.token, {*OPEN_PATHS, *sending})
     if options.origins:
-        guarded = Origins(guarded, reading, options.origins)
-    if options.hosts or not options.token:
-        guarded = Hosts(guarded, options.hosts)
-    return Metered(guarded, metrics)
+        app = Origins(app, reading if options.events_token else {*reading, *sending}, options.origins)
+    if options.events_token:  # which is public, so any site may use it unless some are named
+        anywhere = not options.origins or "*" in options.origins
+        origins, pattern = ((), ".*") if anywhere else (options.origins, None)
+        app = Origins(app, sending, origins, allow_origin_regex=pattern, allow_credentials=True)  # for sendBeacon
+    return Hosts(app, options.hosts) if options.hosts or not options.token else app
 
 
 def _add_queries(app: FastAPI, source: Source, options: Options, secured: list[Any]) -> None:
     lanes = Lanes()
     for name, body in routes(task_of(source.model)).items():
         schema = body.model_json_schema()
-        if source.may_wait:
+        if source.live is not None:
             schema["properties"] |= Logging.model_json_schema()["properties"]
         app.post(
             f"/{name}",
@@ -95,8 +115,11 @@ async def _refused(_: Request, error: RefusalError) -> Response:
     return error.response
 
 
-async def _no_such_route(_: Request, error: HTTPException) -> Response:
-    response = refusal(error.status_code, ["path"], f"{error.detail}. /docs lists the routes and their methods.")
+async def _no_such_route(request: Request, error: HTTPException) -> Response:
+    remedy = "/docs lists the routes and their methods."
+    if error.status_code == 404 and "/events" not in request.app.openapi()["paths"]:
+        remedy += " The server takes events and other writes only if it is started with --store."
+    response = refusal(error.status_code, ["path"], f"{error.detail}. {remedy}")
     response.headers.update(error.headers or {})
     return response
 

@@ -50,12 +50,12 @@ def browsing_routes(source: Source) -> APIRouter:
         model = source.model
         table = model._table()
         return {
-            "live": source.may_wait,
+            "live": source.live is not None,
             "queries": task_of(model).queries,
             "ids": {role: len(ids) for role, ids in model._ids.items()},
             "relations": list(map(str, getattr(model, "relations_", ()))),
             "liked": getattr(model, "liked_", None),
-            "columns": list(map(_described, table.columns if table else ())),
+            "columns": [_described(column) for column in (table.columns if table else ()) if column.kind != "vector"],
         }
 
     if hasattr(source.model, "relations_"):

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from pydantic import ConfigDict, Field, PlainValidator, TypeAdapter, ValidationError, WithJsonSchema
 
 from thali.errors import shown
-from thali.serve.options import MOST_IN_BATCH, MOST_N, MOST_PAGE_ROWS
+from thali.serve.options import MOST_IN_BATCH, MOST_N
 
 STRICT = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 COUNTS = ("n", "size")
@@ -115,6 +115,7 @@ _CONDITION: Any = _checked(
     *(_TEXT, _NUMBER, _ID_LIST, _OBJECT, {}),
 )
 _TIME: Any = _checked(lambda value: _is_id(value) or type(value) is float, "text or a number", _TEXT, _NUMBER)
+_PAGE_ROW: Any = arguments_and("title", "query")
 _SHARE = Annotated[float, Field(ge=0, le=1)]
 
 _FIELD_TYPES: dict[str, Any] = {
@@ -130,7 +131,7 @@ _FIELD_TYPES: dict[str, Any] = {
     "ratings": Annotated[dict[str, float], Field(max_length=MOST_IN_BATCH)],
     "history": _ids_or_rows('events such as {"item": "tea", "time": "2026-01-31"}'),
     "context": _checked(_is_wide_row, 'an object of values, such as {"device": "phone"}', _OBJECT),
-    "rows": Annotated[list[arguments_and("title", "query")], Field(max_length=MOST_PAGE_ROWS)],  # type: ignore[misc]
+    "rows": list[_PAGE_ROW],
     "where": dict[str, _CONDITION],
     "at_most": dict[str, Annotated[int, Field(ge=0)]],
     "boost": _checked(

@@ -10,7 +10,6 @@ MOST_BODY_BYTES = 1_000_000
 MOST_N = 1_000
 MOST_IN_BATCH = 10_000
 MOST_ROWS = 100_000
-MOST_PAGE_ROWS = 20
 BUDGET = 500.0  # millions of item scores: five to ten seconds of one core
 
 IDLE_SECONDS = 5  # between two requests on a connection

@@ -1,4 +1,4 @@
-"""What the application answers from: a model file (`watched.Served`), or one with a store (`live.Stored`)."""
+"""What the application answers from: a model file (`watched.Served`), or one with a store (`stored.Stored`)."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -8,9 +8,11 @@ from thali.model.base import Model
 if TYPE_CHECKING:
     from prometheus_client.core import Metric
 
+    from thali.live import Live
+
 
 class Source:
-    may_wait = False  # on a database, so that it must not be asked on the event loop
+    live: "Live | None" = None  # with one, `ask` and `state` may wait for a database, so they need a thread
 
     @property
     def model(self) -> Model[Any]:

@@ -10,6 +10,7 @@ from thali.serve.routes import routes
 from thali.tasks import task_of
 
 _TOO_SLOW = {"marginals", "features", "item_vectors"}  # and they have no kernels of their own
+_EXTRAS = {"diversity", "at_most", "explore", "history"}  # which take other paths, so ask with and without
 
 
 def warm_up(model: Model[Any]) -> None:
@@ -25,6 +26,7 @@ def example_queries(model: Model[Any]) -> Iterator[tuple[str, dict[str, Any]]]:
     """Yield a small question for each route, with the options that need kernels or indexes of their own."""
     subject, item, other = next(iter(model._ids.values())).ids[0], model._listed_ids.ids[-1], model._listed_ids.ids[0]
     relation, table = next(iter(getattr(model, "relations_", ())), None), model._table()
+    groups = [column.label for column in table.columns if column.kind != "vector"] if table else []
     values = {
         **dict.fromkeys(("user", "users", "source", "nodes"), subject),
         **dict.fromkeys(("item", "target"), item),
@@ -36,14 +38,13 @@ def example_queries(model: Model[Any]) -> Iterator[tuple[str, dict[str, Any]]]:
         "n": 2,
         "size": 1,
         "diversity": 0.5,
-        "at_most": {table.columns[0].label: 1} if table and table.columns else None,
+        "at_most": {groups[0]: 1} if groups else None,
+        "explore": 0.5,
     }
     for name, body in routes(task_of(model)).items():
         if name not in _TOO_SLOW:
             arguments = {field: values[field] for field in body.model_fields if values.get(field) is not None}
             yield name, arguments
-            if "diversity" in arguments:
-                yield (
-                    name,
-                    {field: value for field, value in arguments.items() if field not in ("diversity", "at_most")},
-                )
+            extras = {field for field in _EXTRAS & arguments.keys() if not body.model_fields[field].is_required()}
+            if extras:
+                yield name, {field: value for field, value in arguments.items() if field not in extras}

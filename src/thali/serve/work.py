@@ -71,7 +71,7 @@ def lane_for(name: str, query: Query, body_bytes: int, n_items: int, budget: flo
         return Lane.SIMULATION if scores > _SHORT_SCORES else Lane.SHORT
     if name in _WHOLE_TABLES:
         return Lane.BULK
-    if "diversity" not in fields:  # not a list query
+    if "diversity" not in fields or "rows" in fields:  # no list, or a page of several
         return Lane.SHORT
     subject, lists = next(iter(fields)), 1
     if subject in _BATCHES and not isinstance(fields[subject], str | int):
