@@ -82,11 +82,14 @@ _ROWS = (
         name="events",
         models=("EventModel",),
         main_query="recommend",
-        queries=("recommend", "recommend_for", "trending", "similar", "explain", "audience", "item_vectors"),
+        queries=(
+            *("recommend", "recommend_for", "trending", "rank", "page", "similar", "together", "substitutes"),
+            *("explain", "audience", "item_vectors"),
+        ),
         explains=("USER", "ITEM"),
         reader_options=("user", "item", "position", "basket", "event", "weight", "id", "context", "status", "ignore"),
-        fit_options=("item_features", "new_items"),
-        settings=("goal",),
+        fit_options=("item_features", "user_features", "impressions", "new_items"),
+        settings=("goal", "negative", "shown"),
     ),
 )
 TASKS = {task.name: task for task in _ROWS}

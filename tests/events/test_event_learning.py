@@ -82,7 +82,7 @@ def test_it_learns_what_each_kind_says_about_the_goal():
             if visit < 3:
                 rows.append((user, carted if rng.random() < 0.8 else viewed, day + 3, "buy"))
     log = pl.DataFrame(rows, ["user", "item", "time", "event"], orient="row")
-    model = thali.EventModel(goal="buy").fit(log)
+    model = thali.EventModel(goal="buy", negative=()).fit(log)
     last = log.filter(pl.col("time") >= 30, pl.col("event") == "cart")
     # Over seeds this is 0.85 with a deviation of 0.065. With the other kinds made one, it is 0.35.
     assert (firsts(model.recommend(model.users_))["item"] == last["item"]).mean() > 0.55

@@ -12,7 +12,7 @@ from thali.numerics.rows import Rows
 
 
 class Reason(NamedTuple):
-    text: str  # "{}" stands for the name of `item`
+    text: str  # "{}" stands for the name of `item`. Without a text, the score goes to another reason on that item
     item: int  # what it rests on, such as an item of the user's history; -1 if nothing
     score: float
 

@@ -12,7 +12,6 @@ from thali.data.containers import as_part_of
 from thali.data.ids import as_list, is_one
 from thali.data.pairs import read_subjects_and_items
 from thali.errors import InputError, option, shown, warn
-from thali.evaluation import _interim  # noqa: F401
 from thali.evaluation.base import Evaluation, evaluation_of, require_rows
 from thali.evaluation.metrics import Estimate, Scores
 from thali.evaluation.replay import Replay

@@ -21,6 +21,7 @@ _WIDTH = 48  # of the behaviour that is borrowed
 _WARM_FOUND, _COLD_FOUND = 24, 12
 _COLD_BELOW = 3
 _LEAST_SIMILAR, _MOST_REASONS = 0.1, 2
+_WORDING = "Like {}, which you had"
 _DAY, _LONGEST_AGE = 86_400, 3650
 
 
@@ -45,13 +46,14 @@ class Content(Family[Any]):
     items: ItemContent
     behaviour: Array  # float32: for the first items, a direction shrunk by its certainty
     counts: Array  # float32: how many users or baskets those had
-    wording: str = "Like {}, which you took"
+    wording: str = _WORDING
+    prior: float = 0.0  # log-odds for a cold item's full match, where the ranker was trained without this family
 
     @classmethod
-    def of(cls, items: ItemContent, directions: Array, counts: Array, **wording: str) -> Self:
+    def of(cls, items: ItemContent, directions: Array, counts: Array, wording: str = _WORDING) -> Self:
         """`directions` has a row for each item with `counts`, its leading dimensions first."""
         counts = single(counts[: len(directions)])
-        return cls(items, unit(directions[:, :_WIDTH]) * (counts / (counts + HALF_SURE))[:, None], counts, **wording)
+        return cls(items, unit(directions[:, :_WIDTH]) * (counts / (counts + HALF_SURE))[:, None], counts, wording)
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
@@ -61,7 +63,12 @@ class Content(Family[Any]):
             names += [f"{field.label}, {what}" for what in ("rank", "over usual", "from usual", "age", "unreleased")]
         return (*names, "borrowed popularity", "borrowed certainty")
 
-    def values(self, candidates: Candidates[ContentRequests]) -> Array:
+    def values(self, candidates: Candidates[Any]) -> Array:
+        """An item past the catalogue's end is one of which nothing is known."""
+        if not (is_known := candidates.items < len(self.items)).all():
+            out = np.zeros((len(is_known), len(self.columns)), np.float32)
+            out[is_known] = self.values(candidates.where(is_known))
+            return out
         (sources, dates), rows = candidates.requests.sources, candidates.rows
         sources = _of_unit_length(sources)
         matches = self.items.matches(sources, rows)
@@ -71,7 +78,20 @@ class Content(Family[Any]):
         parts += [_number_columns(field, sources, dates, candidates) for field in self._numbers]
         return np.hstack([*parts, priors[rows.indices]], dtype=np.float32)
 
-    def retrieve(self, candidates: Candidates[ContentRequests], wanted: Wanted) -> Candidates[ContentRequests]:
+    def adjusted(self, candidates: Candidates[Any], log_odds: Array) -> Array:
+        if not self.prior:
+            return log_odds
+        is_cold = np.append(self.counts, 0).take(candidates.items, mode="clip") == 0
+        log_odds = log_odds.copy()
+        log_odds[is_cold] += self.prior * self.affinities(candidates.where(is_cold))
+        return log_odds
+
+    def affinities(self, candidates: Candidates[Any]) -> Array:
+        """Return how well each candidate suits its request by content alone, from about -1 to 1."""
+        names = [f"{what}, {way}" for what in ("overall", "borrowed taste") for way in ("all", "recent", "cart")]
+        return np.tanh(self.values(candidates)[:, [self.columns.index(name) for name in names]].sum(axis=1) / 4)
+
+    def retrieve(self, candidates: Candidates[Any], wanted: Wanted) -> Candidates[Any]:
         """Find like items among the warm and the cold apart, or the many cold ones would crowd the others out."""
         for index, n in zip(self._indexes, (_WARM_FOUND, _COLD_FOUND), strict=True):
             if wanted.allowed is None or wanted.allowed[index.items].any():
@@ -95,8 +115,11 @@ class Content(Family[Any]):
         found = found.where(found.indices != items[found.owners()])
         return np.where(found.sizes > 0, np.append(found.indices, -1)[found.starts[:-1]], -1)
 
-    def reasons(self, candidate: Candidates[ContentRequests], row: Array) -> Iterator[Reason]:
+    def reasons(self, candidate: Candidates[Any], row: Array) -> Iterator[Reason]:
         sources, item = candidate.requests.sources.rows, int(candidate.items[0])
+        if item in sources.indices:  # it matches itself, which is the history's reason
+            yield Reason("", item, 1.0)
+            return
         similarities = self.items.similarities(item, sources.indices) * (sources.indices != item)
         scores = similarities * (similarities > _LEAST_SIMILAR) * (1 + sources.data[:, RECENT] + sources.data[:, CART])
         for at in np.argsort(-scores, kind="stable")[:_MOST_REASONS]:

@@ -33,6 +33,10 @@ def field_types(kind: type) -> dict[str, Any]:
     return {name: hints[name] for name in names}
 
 
+def is_record(kind: type) -> bool:
+    return dataclasses.is_dataclass(kind) or hasattr(kind, "_fields")
+
+
 def stored_name(kind: type) -> str:
     """Return a record class's name in files. One that was renamed keeps its old name as the class's `stored_name`."""
     return vars(kind).get("stored_name", kind.__name__)
@@ -44,8 +48,8 @@ def alternatives(hint: Any) -> tuple[Any, ...]:
 
 def flatten(value: Any) -> Any:
     """Turn a record into a tree. Arrays are shared, not copied."""
-    if names := field_types(type(value)):  # type: ignore[arg-type]
-        return {"$record": stored_name(type(value))} | {name: flatten(getattr(value, name)) for name in names}
+    if is_record(kind := type(value)):
+        return {"$record": stored_name(kind)} | {name: flatten(getattr(value, name)) for name in field_types(kind)}  # type: ignore[arg-type]
     if isinstance(value, dict):
         return {key: flatten(entry) for key, entry in value.items()}
     if isinstance(value, tuple | list):
@@ -63,8 +67,8 @@ def restore(tree: Any, hint: Any) -> Any:
             return tree
         if isinstance(tree, dict) and "$record" in tree:
             for record in _family(kind):
-                if stored_name(record) == tree["$record"] and (hints := field_types(record)):
-                    given = tree.keys() - {"$record"}
+                if stored_name(record) == tree["$record"] and is_record(record):
+                    hints, given = field_types(record), tree.keys() - {"$record"}
                     if later := given - hints.keys():
                         raise UnknownRecordError(f"the field {record.__name__}.{min(later)}")
                     return record(**{name: restore(tree[name], hints[name]) for name in given})

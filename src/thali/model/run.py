@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from thali.data.containers import Reading
+from thali.data.reading import Reading
 from thali.errors import warn
 from thali.model.checkpoint import Checkpoint
 from thali.model.progress import bar

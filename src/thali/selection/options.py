@@ -134,6 +134,9 @@ class ListOptions:
         is_free[above] = False
         return replace(self, allowed=_both(self.allowed, is_free), above=above)
 
+    def within(self, allowed: Array | None) -> Self:
+        return replace(self, allowed=_both(self.allowed, allowed))
+
     def take(self, subjects: Array) -> Self:
         """Return the options for some subjects of the batch."""
         return self if self.barred is None else replace(self, barred=self.barred.take(subjects))

@@ -43,6 +43,9 @@ class Variety:
         self.categories.check("item categories", n_items, 2**31 - 1, np.float32)
 
 
+NO_VARIETY = Variety(np.zeros((0, 1), np.float32), Rows.empty(0, np.float32))  # for lists with the dial at 0
+
+
 def _categories(features: Features, items: Vocabulary) -> Rows:
     """Return each item's categories and yes/no columns, without those that only one item has, or all."""
     rows = features.aligned(items)

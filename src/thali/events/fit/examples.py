@@ -1,62 +1,114 @@
-"""From questions with answers to the ranker's examples: a weighted sample of each question's candidates."""
+"""From requests with answers to the ranker's examples: a weighted sample of each request's candidates."""
+
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from thali.engine.examples import Examples
-from thali.events.fit.rewinds import Lessons, chances
-from thali.events.queries.evidence.candidates import DEPTH, OWN_DEPTH, Candidates
-from thali.events.record.evidence import Snapshot
-from thali.numerics.arrays import Array
-from thali.numerics.keys import find
+from thali.engine.candidates import Candidates, Wanted
+from thali.engine.examples import NEW, REPEAT, UNRANKED, Examples, chances_by_rank, chances_of_at_most, labels_of
+from thali.engine.family import feature_values, retrieve
+from thali.events.features.cooccurrence import Cooccurrence
+from thali.events.features.requests import Requests
+from thali.events.fit.families import Families
+from thali.events.fit.snapshots import Cases
+from thali.features.content import Content
+from thali.features.item_content import Index
+from thali.numerics.arrays import Array, joined, single
+from thali.numerics.keys import pack
+from thali.numerics.lookup import entries_in
 from thali.numerics.rows import Rows
-from thali.numerics.streams import generator
 
-_SURE_NEW, _SURE_OWN = 14, 10  # this many of the best claims are always kept, and the others ever less often
-_OUTSIDERS = 6  # negative samples from beyond the shortlist
+_DEPTH = 10
+_SURE_NEW, _SURE_OWN = 14, 10  # this many of the best retrieved are always kept, and the others ever less often
+_OUTSIDERS = 6  # negative samples from beyond the candidates
 _MOST_ANSWERS = 12
-_UNREACHED = 0.2  # how much of its sample a question keeps if its shortlist holds no answer
+_UNREACHED = 0.2  # how much of its sample a request keeps if its candidates hold no answer
+_COLD_SHARE = 0.2  # of people's first events: the items that get them stand for cold ones
+_COLD_FOUND, _COLD_DRAWN = 8, 12
+_ENOUGH_COLD = 20
 
 
-def examples_of(task: tuple[int, int], lessons: Lessons, evidence: Snapshot, key: int) -> Examples:
-    """Sample the candidates of a range of questions. Each row is weighted by one over its chance of being kept."""
-    rng, lessons = generator(key, task[0]), lessons.take(np.arange(*task))
-    count, popularity = len(lessons.next), evidence.activity.popularity
-    odds = np.sqrt(popularity, dtype=np.float64)
-    odds /= odds.sum()
-    draws = np.searchsorted(odds.cumsum()[:-1], rng.random(count * _OUTSIDERS)).astype(np.int32)
-    owners = [np.arange(count).repeat(_OUTSIDERS), lessons.next.owners(), lessons.soon.owners()]
-    given = Rows.from_pairs(
-        np.concatenate(owners), np.concatenate([draws, lessons.next.indices, lessons.soon.indices]), count
+class Sampler(NamedTuple):
+    """What the requests of one snapshot draw their negative samples from."""
+
+    odds: Array  # of each item
+    bounds: Array
+    rare: Index | None  # with content: the least popular items
+    has_cold: bool  # enough items have no events for the ordinary examples to teach their level
+
+    @classmethod
+    def of(cls, families: Families, n_items: int) -> Self:
+        fitted = families[-1]
+        assert isinstance(fitted, Cooccurrence)
+        odds = np.sqrt(fitted.popularity.take(np.arange(n_items), mode="clip"), dtype=np.float64)
+        counts, rare = np.pad(fitted.counts, (0, n_items - len(fitted.counts))), None
+        if content := _content(families):
+            ordered = np.sort(counts)
+            most = ordered[np.searchsorted(ordered.cumsum(), _COLD_SHARE * ordered.sum())]
+            rare = content.items.index(np.flatnonzero(counts <= most))
+        return cls(odds / odds.sum(), odds.cumsum()[:-1] / odds.sum(), rare, bool((counts == 0).sum() >= _ENOUGH_COLD))
+
+
+def examples_of(
+    families: Families, requests: Requests, cases: Cases, sampler: Sampler, rng: np.random.Generator
+) -> Examples:
+    """Sample the candidates of some requests. Each row is weighted by one over its chance of being kept."""
+    count = len(requests)
+    draws = np.searchsorted(sampler.bounds, rng.random(count * _OUTSIDERS))
+    keys = np.concatenate([pack(np.arange(count).repeat(_OUTSIDERS), draws), cases.next.keys(), cases.soon.keys()])
+    candidates = retrieve(
+        families, requests, Wanted(_DEPTH, barred=cases.carts), Rows.from_keys(np.unique(keys), count)
     )
-    carts = lessons.questions.carts
-    candidates = Candidates.of(evidence, lessons.questions, depths=(DEPTH, OWN_DEPTH), barred=carts, given=given)
 
-    rows, found = candidates.rows, candidates.found
-    owner, is_listed, is_own = rows.owners(), found.claims > 0, found.entries >= 0
-    labels = np.column_stack([chances(lessons.next, rows), chances(lessons.soon, rows)])
+    rows = candidates.rows
+    owner, is_found, is_own = rows.owners(), rows.data > 0, entries_in(requests.items, rows) >= 0
+    labels = np.column_stack([labels_of(cases.next, rows), labels_of(cases.soon, rows)])
     is_next, is_soon = labels.T > 0
-    sure = np.where(is_own, _SURE_OWN if is_next[is_own].any() or is_soon[is_own].any() else 0.5, _SURE_NEW)
-    kept = np.where(is_listed, np.minimum(sure / (1 + _ranks(owner * 2 + is_own, found.claims)), 1), 1.0)
-    is_reached = np.bincount(owner, (is_next | is_soon) & is_listed, count) > 0
-    kept *= np.where(is_reached[owner] | ~is_listed, 1, _UNREACHED)
-    for is_answer, most in ((is_next & is_listed, _MOST_ANSWERS), (is_soon & is_listed, _MOST_ANSWERS / 2)):
-        kept = np.maximum(kept, is_answer * np.minimum(most / np.bincount(owner, is_answer, count).clip(1), 1)[owner])
-    is_beyond = (is_next | is_soon) & ~is_listed
-    kept = np.where(is_beyond, np.minimum(3 / np.bincount(owner, is_beyond, count).clip(1), 1)[owner], kept)
-    keep = (rng.random(len(kept)) < kept) & (find(carts.keys(), rows.keys()) < 0)
-    kept = np.where(is_listed | is_beyond, kept, -np.expm1(_OUTSIDERS * np.log1p(-odds[found.items].clip(max=0.999))))
+    is_answer = is_next | is_soon
+    sure = np.where(is_own, _SURE_OWN if is_answer[is_own].any() else 0.5, _SURE_NEW)
+    is_reached = np.bincount(owner, is_answer & is_found, count) > 0
+    kept = chances_by_rank(owner * 2 + is_own, rows.data, sure) * np.where(is_reached[owner], 1, _UNREACHED)
+    for marked, most in ((is_next, _MOST_ANSWERS), (is_soon, _MOST_ANSWERS / 2)):
+        kept = np.maximum(kept, chances_of_at_most(owner, marked & is_found, most))
+    kept = np.where(is_found, kept, np.where(is_answer, chances_of_at_most(owner, is_answer & ~is_found, 3), 1))
+    keep = (rng.random(len(kept)) < kept) & (entries_in(cases.carts, rows) < 0)
+    drawn = -np.expm1(_OUTSIDERS * np.log1p(-sampler.odds[rows.indices].clip(max=0.999)))
+    weights = 1 / np.where(is_found | is_answer, kept, drawn)[keep]
 
-    groups = np.where(is_listed, 1 + candidates.had(), 0).astype(np.uint8)[keep]
+    groups = np.where(is_found, np.where(entries_in(requests.had, rows) >= 0, REPEAT, NEW), UNRANKED).astype(np.uint8)
     candidates = candidates.where(keep)
-    weights = (1 / kept[keep]).astype(np.float32)
+    columns = feature_values(families, candidates)
+    examples = Examples(
+        candidates.rows.sizes, columns, labels[keep], single(weights), groups[keep], single(cases.counts)
+    )
+    return examples if sampler.rare is None else joined([examples, _cold(families, requests, cases, sampler, rng)])
+
+
+def _cold(families: Families, requests: Requests, cases: Cases, sampler: Sampler, rng: np.random.Generator) -> Examples:
+    """Rank rare items with their pasts hidden, so that the ranker learns what content alone is worth."""
+    content, rare = _content(families), sampler.rare
+    assert content is not None and rare is not None
+    answers = Rows.from_keys(np.union1d(cases.next.keys(), cases.soon.keys()), len(requests))
+    answers = answers.where(np.isin(answers.indices, rare.items) & (entries_in(requests.items, answers) < 0))
+    asked = np.flatnonzero((answers.sizes > 0) & ~requests.is_blank)
+    share, requests, answers = len(asked) / len(requests), requests.take(asked), answers.take(asked)
+    draws = pack(np.arange(len(asked)).repeat(_COLD_DRAWN), rng.choice(rare.items, len(asked) * _COLD_DRAWN))
+    chances = chances_of_at_most(answers.owners(), np.ones(len(answers.indices), bool), 3)
+    given = Rows.from_keys(np.union1d(draws, answers.where(rng.random(len(chances)) < chances).keys()), len(asked))
+    candidates = Candidates.given(requests, given).adding(content.nearest(requests, rare, _COLD_FOUND, Wanted(0)))
+    candidates = candidates.where(entries_in(requests.items, candidates.rows) < 0)
+
+    rows = candidates.rows
+    unknown = Candidates.given(requests, Rows(rows.starts, np.full_like(rows.indices, requests.log.n_items)))
+    unknown.computed[content.name] = content.values(candidates)
+    is_answer = entries_in(answers, rows) >= 0
+    weights = np.where(is_answer | (rows.data > 0), 1, max(len(rare.items) / _COLD_DRAWN, 1))
+    labels, groups = np.tile(share * is_answer[:, None], 2), np.full(len(weights), REPEAT, np.uint8)
+    counts = np.full((len(asked), 2), 0.0 if sampler.has_cold else 0.3) * [1, cases.counts[:, 1].any()]
     return Examples(
-        candidates.rows.sizes, candidates.columns(), labels[keep], weights, groups, lessons.weights.astype(np.float32)
+        rows.sizes, feature_values(families, unknown), single(labels), single(weights), groups, single(counts)
     )
 
 
-def _ranks(groups: Array, claims: Array) -> Array:
-    """Return each row's place in its group by falling claim, from 0."""
-    order = np.argsort((groups.astype(np.int64) << 32) - claims.view(np.int32), kind="stable")
-    ranks = np.empty(len(order), np.int64)
-    ranks[order] = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
-    return ranks
+def _content(families: Families) -> Content | None:
+    return next((family for family in families if isinstance(family, Content)), None)

@@ -1,110 +1,175 @@
-"""The whole fit: rewind the log, learn a ranker from what came next, then gather the evidence as it stands."""
+"""The whole fit: choose the features, count the log as it stands, and learn rankers from snapshots of its past."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from thali.cluster.executors import Executor, executor_for
+from thali.data.items import SideTable
 from thali.engine.examples import Examples
+from thali.engine.explanations import importances
+from thali.engine.family import feature_names
+from thali.engine.pipeline import Engine
 from thali.engine.ranker import Ranker
-from thali.events.fit.examples import examples_of
-from thali.events.fit.rewinds import rewinds
-from thali.events.fit.tables import LogShape, Spread, tables_of
-from thali.events.queries.evidence.activity import activity_of
-from thali.events.record.columns import COLUMNS
-from thali.events.record.evidence import Clock, Snapshot, Tables
-from thali.events.record.fitted import SOON
-from thali.events.record.history import History
+from thali.events.features.context import latest_firsts
+from thali.events.features.groupings import telling_groupings
+from thali.events.features.popularity import Mixture, Popularity
+from thali.events.features.season import Season
+from thali.events.features.slate import Slate
+from thali.events.fit.examples import Sampler, examples_of
+from thali.events.fit.families import Recipe, families_of
+from thali.events.fit.slates import slate_ranker
+from thali.events.fit.snapshots import Cases, Replay, Snapshot, snapshots
+from thali.events.fit.source import Source
+from thali.events.fit.state import State
+from thali.events.fit.tables import Tables, tables_of
+from thali.events.log.history import UNSEEN, History
+from thali.events.log.impressions import attention_by_slot
+from thali.events.log.log import EventLog, ticks_of
+from thali.events.record import SOON, EventRecord, Learned
+from thali.features.item_content import ItemContent
 from thali.model.run import Run
-from thali.numerics.arrays import joined
+from thali.numerics.arrays import Array, joined
 from thali.numerics.streams import generator, key_of
 from thali.numerics.threads import blocks
 
 _TABLE_EVENTS = 2_500_000  # the most events that earlier tables are built from, in all, unless one set takes more
-_BLOCK = 250  # questions
-_EVENT_BYTES, _PERSON_BYTES, _ITEM_BYTES = 90, 900, 9000  # at the peak of a fit
+_BLOCK = 250  # requests
+_SHARES_AT_STOP = 100
+_EVENT_BYTES, _PERSON_BYTES, _ITEM_BYTES = 110, 900, 9000  # at the peak of a fit
 
 
-class Learned(NamedTuple):
-    ranker: Ranker
-    knows_soon: bool
-
-
-class Rewound(NamedTuple):
+class Gathered(NamedTuple):
     examples: list[Examples]
-    tables: Tables | None  # the latest, which the next state may reuse
+    shares: list[Array]  # each trend's share of an item, just before an event on it
+    tables: Tables | None  # the latest, which the next snapshot may reuse
 
 
-def train(history: History, clock: Clock, shape: LogShape, run: Run, cluster: str | None) -> tuple[Snapshot, Learned]:
-    run.need(_EVENT_BYTES * len(history.item) + _PERSON_BYTES * history.n_people + _ITEM_BYTES * shape.n_items)
-    with _spreading(run, cluster) as spread:
-        learned = run.resume("ranker", Learned)
-        if learned is None:
-            examples = joined(past_examples(history, clock, shape, run, spread))
-            with run.stage("Learning what comes next"):
-                learned = learn(examples, run)
-            del examples
-            run.keep("ranker", learned, done=True)
-        tables = run.once(
-            "Finding what goes together",
-            Tables,
-            lambda: tables_of(history, shape, generator(run.seed, 1), run.workers, spread),
+class Fitting:
+    """One fit of a source. `tables` are the model's side tables."""
+
+    def __init__(self, source: Source, tables: dict[str, SideTable | None], run: Run, executor: Executor) -> None:
+        self.source, self.run, self.executor = source, run, executor
+        self.log, self.batch = source.log()
+        history = self.log.fitted
+        self.ticks = ticks_of(history, self.log.clock, self.log.limits.ordinary(history) & (history.role <= UNSEEN))
+        self.tables = run.once("Finding what goes together", Tables, lambda: self._tables(self.log))
+        users = np.bincount(self.batch.item, self.batch.is_first, source.shape.n_items)
+        content = ItemContent.learn(
+            source.inventory.items, tables.get("items"), self.tables.embeddings.directions, users
         )
-    return Snapshot(history, clock, tables, activity_of(history, clock, shape.n_items, run.workers)), learned
+        groupings = telling_groupings(self.log, self.batch, latest_firsts(self.batch), tables.get("users"))
+        attention = attention_by_slot(source.slates.rows)
+        self.recipe = Recipe(
+            source.shape, content, groupings, tables.get("users"), Season.shows_in(self.log), attention
+        )
+
+    def record(self) -> EventRecord:
+        families = families_of(self.log, self.batch, self.tables, self.recipe, self.run.workers)
+        names = feature_names(families)
+        ranker, learned = self.run.once(
+            "Learning what comes next", tuple[Ranker, Learned], lambda: self._learned(names)
+        )
+        if self.log.clock.period and len(self.source.slates.rows.item):
+            found = self.run.once("Learning from impressions", tuple[tuple[Slate, Ranker] | None], self._slate_ranker)[
+                0
+            ]
+            learned = learned if found is None else learned._replace(slate=found[0], slate_ranker=found[1])
+        return EventRecord(self.source.inventory, self.log, Engine(families, ranker), learned)
+
+    def _tables(self, log: EventLog) -> Tables:
+        return tables_of(log.interests, self.source.shape, generator(self.run.seed, 1), self.run.workers, self.executor)
+
+    def _state(self, keep: Array, tables: Tables | None, shown_before: float = -np.inf) -> tuple[State, Tables]:
+        log, shown = self.log, self.source.slates.rows
+        past, batch = EventLog.of(
+            log.users, log.coding, log.clock, log.fitted.where(keep), log.n_items, self.ticks[keep]
+        )
+        tables = tables or self._tables(past)
+        batch = batch._replace(shown=shown.take(slice(np.searchsorted(shown.time, shown_before))))
+        return State(past, families_of(past, batch, tables, self.recipe, self.run.workers)), tables
+
+    def _slate_ranker(self) -> tuple[tuple[Slate, Ranker] | None]:
+        history = self.log.fitted
+        return (
+            slate_ranker(history, self.source.slates, lambda at: self._state(history.time < at, None, at)[0], self.run),
+        )
+
+    def _learned(self, names: tuple[str, ...]) -> tuple[Ranker, Learned]:
+        run, history = self.run, self.log.fitted
+        parts, shares, _ = self._gathered()
+        examples = joined(parts)
+        parts.clear()
+        firsts = np.minimum(examples.sizes.cumsum() - examples.sizes, len(examples.columns) - 1)
+        sizes = examples.columns[firsts, names.index("history: user's step size")]
+        pointwise = 1 / np.sqrt(np.maximum(sizes, 1))
+        ranker, losses = Ranker.fit(examples, names, key_of(run.seed, 3), run.workers, pointwise=pointwise)
+        for epoch, loss in enumerate(losses):
+            run.trace("objective: listwise loss", epoch + 1, loss)
+        for family, share in importances(ranker, examples, names).items():
+            run.fact(f"importance of {family}", f"{share:.0%}")
+        step_size = max(int(self.batch.is_once.sum()) / max(int(history.opens[history.is_goal].sum()), 1), 1)
+        mixture = Mixture.fit(np.concatenate(shares), step_size) if self.log.clock.period else None
+        return ranker, Learned(bool(examples.counts[:, SOON].any()), mixture)
+
+    def _gathered(self) -> Gathered:
+        """Make the examples of every snapshot. In an ordered log, several may share the tables of the earliest."""
+        run, most = self.run, max(_TABLE_EVENTS // len(self.log.fitted.item), 1)
+        states = snapshots(self.log, most, generator(run.seed, 0))
+        every = -(-len(states) // most) if self.log.clock.ordered else 1
+
+        def advance(done: Gathered, at: int) -> Gathered:
+            snapshot = states[at]
+            state, tables = self._state(snapshot.keep, done.tables)
+            parts = [
+                snapshot.cases.take(np.arange(block.start, block.stop))
+                for block in blocks(len(snapshot.cases.next), _BLOCK)
+            ]
+            tasks = list(enumerate([snapshot.replay, *parts] if snapshot.replay else parts))
+            sampler = Sampler.of(state.families, state.log.n_items)
+            found = self.executor.each(_examples, tasks, state, snapshot.history, sampler, key_of(run.seed, 2, at))
+            is_reused = (at + 1) % every and at + 1 < len(states)
+            examples, shares = zip(*found, strict=True)
+            return Gathered([*done.examples, *examples], [*done.shares, *shares], tables if is_reused else None)
+
+        run.fact("learned from", f"{sum(map(_n_requests, states)):,} requests at {len(states)} snapshots")
+        return run.iterate("Replaying the log's past", Gathered, lambda: Gathered([], [], None), advance, len(states))
 
 
-@contextmanager
-def _spreading(run: Run, cluster: str | None) -> Iterator[Spread]:
-    def in_threads(function: Callable[..., Any], tasks: list[Any], *shared: Any) -> list[Any]:
-        return run.workers.map(lambda task: function(task, *shared), tasks)
-
-    if cluster is None:
-        yield in_threads
-        return
-    from thali.cluster.connection import connect
-
-    with connect(cluster) as connection:
-
-        def on_cluster(function: Callable[..., Any], tasks: list[Any], *shared: Any) -> list[Any]:
-            groups = [tasks[block] for block in blocks(len(tasks), -(-len(tasks) // connection.cores))]
-            return [result for group in connection.map(_each, groups, function, *shared) for result in group]
-
-        yield on_cluster
+def train(source: Source, tables: dict[str, SideTable | None], run: Run, cluster: str | None) -> EventRecord:
+    history = source.history
+    run.need(_EVENT_BYTES * len(history.item) + _PERSON_BYTES * history.n_people + _ITEM_BYTES * source.shape.n_items)
+    for name, fact in source.facts().items():
+        run.fact(name, fact)
+    with executor_for(cluster, run.workers) as executor:
+        fitting = Fitting(source, tables, run, executor)
+        if content := fitting.recipe.content:
+            run.fact("content used", ", ".join(f"{field.label} ({field.kind})" for field in content.fields))
+        if groupings := fitting.recipe.groupings:
+            run.fact("context used", ", ".join(grouping.label for grouping in groupings))
+        return fitting.record()
 
 
-def _each(tasks: list[Any], function: Callable[..., Any], *shared: Any) -> list[Any]:
-    return [function(task, *shared) for task in tasks]
+def _n_requests(snapshot: Snapshot) -> int:
+    return len(snapshot.cases.next) + (len(snapshot.replay.stops) if snapshot.replay else 0)
 
 
-def past_examples(history: History, clock: Clock, shape: LogShape, run: Run, spread: Spread) -> list[Examples]:
-    """Gather evidence at earlier states of the log. In an ordered log, several states may share earlier tables."""
-    most = max(_TABLE_EVENTS // len(history.item), 1)
-    states = rewinds(history, clock, shape.has_baskets, most, generator(run.seed, 0))
-    every = -(-len(states) // most) if clock.ordered else 1
-
-    def advance(done: Rewound, at: int) -> Rewound:
-        keep, now, lessons = states[at]
-        past, then, tables = history.where(keep), clock._replace(now=now), done.tables
-        if tables is None:
-            tables = tables_of(past, shape, generator(run.seed, 1), run.workers, spread)
-        evidence = Snapshot(past, then, tables, activity_of(past, then, shape.n_items, run.workers))
-        tasks = [(block.start, block.stop) for block in blocks(len(lessons.next), _BLOCK)]
-        examples = spread(examples_of, tasks, lessons, evidence, key_of(run.seed, 2, at))
-        return Rewound(done.examples + examples, tables if (at + 1) % every and at + 1 < len(states) else None)
-
-    run.fact(
-        "learned from", f"{sum(len(state.lessons.next) for state in states):,} lists at {len(states)} earlier states"
-    )
-    return run.iterate("Rewinding the log", Rewound, lambda: Rewound([], None), advance, len(states)).examples
+def _examples(
+    task: tuple[int, Cases | Replay], state: State, history: History, sampler: Sampler, key: int
+) -> tuple[Examples, Array]:
+    """Return the examples of some cases, or of a replay, and for a replay the trends' shares of some answers."""
+    rng, work = generator(key, task[0]), task[1]
+    shares = [_popularity(state).shares(np.zeros(0, np.int32))]
+    if isinstance(work, Cases):
+        return examples_of(state.families, work.requests(state.log, history), work, sampler, rng), shares[0]
+    owners, found, done = np.searchsorted(history.starts, work.events, "right").astype(np.int32) - 1, [], 0
+    for stop, end in enumerate(work.ends.tolist()):
+        state, done = state.after(history, work.events[done:end], owners[done:end]), end
+        if len((cases := work.cases.take(np.flatnonzero(work.stops == stop))).next):
+            found.append(examples_of(state.families, cases.requests(state.log, history), cases, sampler, rng))
+            shares.append(_popularity(state).shares(rng.permutation(cases.next.indices)[:_SHARES_AT_STOP]))
+    return joined(found), np.concatenate(shares)
 
 
-def learn(examples: Examples, run: Run) -> Learned:
-    firsts = np.minimum(examples.sizes.cumsum() - examples.sizes, len(examples.columns) - 1)
-    sizes = examples.columns[firsts, COLUMNS.index("person: step size")]
-    ranker, losses = Ranker.fit(
-        examples, COLUMNS, key_of(run.seed, 3), run.workers, pointwise=1 / np.sqrt(np.maximum(sizes, 1))
-    )
-    for epoch, loss in enumerate(losses):
-        run.trace("objective: listwise loss", epoch + 1, loss)
-    return Learned(ranker, bool(examples.counts[:, SOON].any()))
+def _popularity(state: State) -> Popularity:
+    return next(family for family in state.families if isinstance(family, Popularity))

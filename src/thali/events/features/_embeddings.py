@@ -1,0 +1,48 @@
+"""How well an item's vector matches a weighted sum of a person's."""
+
+import numpy as np
+
+from thali.numerics.arrays import Array
+from thali.numerics.kernel import kernel
+from thali.numerics.simd import LANES, load, prefetch, splat, store, total
+
+
+@kernel
+def match_vectors(vectors: Array, sources: Array, scales: Array, starts: Array, items: Array, weights: Array,
+                  row_starts: Array, targets: Array, column: int, out: Array, sums: Array) -> None:  # fmt: skip
+    """Write three columns of `out` for each column of `weights`: each target's product with its request's unit sum.
+
+    They are over the leading eighth of the dimensions, the leading half, and all. Items past the last vector count as
+    zeros. `sums` is a buffer with a vector for each column of `weights`.
+    """
+    count, width = vectors.shape
+    n_sums = weights.shape[1]
+    ends = (-(-width // (8 * LANES)) * LANES, -(-width // (2 * LANES)) * LANES, width)
+    for request in range(len(starts) - 1):
+        for at in range(0, n_sums * width, LANES):
+            store(sums, at, 0.0)
+        for entry in range(starts[request], starts[request + 1]):
+            item = items[entry]
+            for way in range(n_sums):
+                if item < count and weights[entry, way] > 1e-4:
+                    weight = splat(weights[entry, way] * scales[item])
+                    for at in range(0, width, LANES):
+                        added = weight * load(sources, item * width + at)
+                        store(sums, way * width + at, load(sums, way * width + at) + added)
+        for way in range(n_sums):
+            square = splat(1e-20)
+            for at in range(way * width, (way + 1) * width, LANES):
+                square += load(sums, at) * load(sums, at)
+            scale = splat(1 / np.sqrt(total(square)))
+            for at in range(way * width, (way + 1) * width, LANES):
+                store(sums, at, load(sums, at) * scale)
+        for row in range(row_starts[request], row_starts[request + 1]):
+            for at in range(0, width, 2 * LANES):
+                prefetch(vectors, targets[min(row + 3, len(targets) - 1)] * width + at)
+            item = targets[row]
+            for way in range(n_sums):
+                product, first = splat(0), 0
+                for band in range(3):
+                    for at in range(first, ends[band] * (item < count), LANES):
+                        product += load(sums, way * width + at) * load(vectors, item * width + at)
+                    out[row, column + way * 3 + band], first = total(product), ends[band]

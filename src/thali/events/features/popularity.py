@@ -1,0 +1,217 @@
+"""Popularity at time scales from a few events to the whole log, an item's age, and its share of negative events."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar, Self
+
+import numpy as np
+
+from thali.engine.candidates import Candidates, Wanted
+from thali.engine.family import Family, Reason
+from thali.events.features._history import AWAY
+from thali.events.features.requests import Requests
+from thali.events.log.clock import Clock
+from thali.events.log.history import NEGATIVE
+from thali.events.log.log import Batch
+from thali.features.fading import FadingCounts
+from thali.numerics.arrays import Array, expect, expect_array, single
+from thali.numerics.keyed import KeyedTable, numbered
+from thali.numerics.lookup import entries_in
+from thali.numerics.rows import Rows
+
+GOALS, USERS = range(2)  # kinds of count: goal events, and people's first events on an item
+SCALES, SLOW, WHOLE = 8, 6, 7
+_RECENT = 5
+_PRIOR_EVENTS = single(
+    [[4, 10, 20, 20, 20, 20, 0, 0], [2, 4, 6, 10, 20, 20, 20, 0]]
+)  # spread as the SLOW goal count is
+_RETRIEVAL = single([[0.5, 0.5, 0.5, 0.5, 2, 2, 0.5, 0.5], [0.3, 0.5, 0.5, 0.5, 0.3, 0.3, 0.3, 0.1]])
+_FOUND, _FOUND_FOR_NEWCOMERS = 40, 100
+_ALWAYS_SORTED = 2000  # items; a larger catalogue is sorted again only when a twentieth of it has changed
+_OLDEST = 4  # periods: past that, an age only tells how long the log is
+_RISING = 1.2
+_COLUMNS = (
+    *(f"{kind} {scale}" for kind in ("goals", "first users") for scale in range(SCALES)),
+    *("users", "age", "age in events", "idle", "age over absence", "negative share"),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Popularity(Family[Requests]):
+    name: ClassVar[str] = "popularity"
+
+    counts: FadingCounts  # by item, over ticks
+    negatives: FadingCounts
+    lives: KeyedTable  # the time and tick of an item's first event, and minus the time of its last
+    n_active: int
+    has_trends: bool
+
+    @classmethod
+    def empty(cls, clock: Clock) -> Self:
+        length = clock.ticks_in_period
+        if clock.period:
+            goals = np.maximum([40, 300, length / 200, length / 40, length / 10, length / 3, 1.5 * length], 20).tolist()
+            half_lives = [[*goals, np.inf], [12, 40, 150, 600, 2500, max(length / 16, 20), max(length / 2, 40), np.inf]]
+        else:  # in a person's steps
+            half_lives = [[0.3, 1, 2, 3, 5, 10, 40, np.inf], [0.3, 0.5, 1, 2, 4, 10, 40, np.inf]]
+        counts, negatives = (FadingCounts.empty(each, -1) for each in (half_lives, [[np.inf]]))
+        return cls(counts, negatives, KeyedTable.empty(np.zeros((0, 3))), 0, clock.ordered or clock.period > 0)
+
+    def updated(self, change: Batch) -> Self:
+        rows = np.flatnonzero(change.is_once | change.is_first)
+        items, ticks, negatives = change.item[rows], change.tick[rows], self.negatives
+        amounts = np.column_stack([change.is_once[rows], change.is_first[rows]])
+        if len(disliked := change.item[change.role == NEGATIVE]):
+            negatives = negatives.added(disliked, np.zeros(len(disliked)), np.ones((len(disliked), 1)), 0)
+        distinct, seats = numbered(items)
+        is_known, (lives,) = self.lives.get(distinct)
+        lives[~is_known] = np.inf
+        times = change.time[rows] if len(change.time) else 0 * ticks
+        for column, values in zip(lives.T, (times, ticks, -times), strict=True):
+            np.minimum.at(column, seats, values)
+        later = replace(
+            self,
+            counts=self.counts.added(items, ticks, amounts, change.clock.tick),
+            negatives=negatives,
+            lives=self.lives.put(distinct, lives),
+            n_active=self.n_active + int((~is_known).sum()),
+        )
+        if (known := vars(self).get("_sorted")) and len(known[0]) > max(
+            _ALWAYS_SORTED, 20 * (len(known[1]) + len(rows))
+        ):
+            vars(later)["_sorted"] = known[0], np.append(known[1], distinct)
+        return later
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return _COLUMNS
+
+    def shares(self, items: Array) -> Array:
+        """Return items x kinds x SCALES: each item's share of a count. A few made-up events steady the fast ones."""
+        counts, totals = self.counts.at(items), single(self.counts.totals)
+        slow = counts[:, GOALS, SLOW] / max(totals[GOALS, SLOW], 1e-20)
+        return (counts + _PRIOR_EVENTS * slow[:, None, None]) / np.maximum(totals + _PRIOR_EVENTS, 1e-20)
+
+    def users(self, items: Array) -> Array:
+        return self.counts.table.get(items)[1][1][:, USERS, WHOLE]
+
+    def values(self, candidates: Candidates[Requests]) -> Array:
+        """Counts become multiples of the average item's, so that they mean the same however long the log has grown."""
+        requests, clock = candidates.requests, candidates.requests.log.clock
+        items, seats = numbered(candidates.items)
+        shares = self.shares(items) * np.float32(self.n_active)
+        shares[:, :, :WHOLE] *= self.has_trends
+        is_known, (lives,) = self.lives.get(items)
+        times = np.column_stack([clock.now - lives[:, 0], clock.tick - lives[:, 1], clock.now + lives[:, 2]])
+        times *= is_known[:, None] / np.array(
+            [clock.period or np.inf, 1 if clock.period else np.inf, clock.period or np.inf]
+        )
+        times = np.minimum(times, [_OLDEST, _OLDEST * clock.ticks_in_period, np.inf])
+        columns = [
+            shares.reshape(len(items), 2 * SCALES),
+            self.users(items),
+            times,
+            0 * items,
+            self._negative_shares(items),
+        ]
+        out = np.column_stack(columns).astype(np.float32)[seats]
+        out[:, -2] = np.minimum(
+            out[:, _COLUMNS.index("age")] / candidates.repeated(requests.own.person[:, AWAY] + 1e-4), 30
+        )
+        return out
+
+    def adjusted(self, candidates: Candidates[Requests], log_odds: Array) -> Array:
+        if not len(self.negatives.table):
+            return log_odds
+        return log_odds + np.log1p(-self._negative_shares(candidates.items))
+
+    def retrieve(self, candidates: Candidates[Requests], wanted: Wanted) -> Candidates[Requests]:
+        """Add what is popular now. This source alone finds enough for a whole list, if the rules allow one."""
+        requests = candidates.requests
+        own, barred = requests.items, wanted.barred or Rows.empty(len(requests))
+        counts = np.where(own.sizes < 3, _FOUND_FOR_NEWCOMERS, _FOUND).clip(wanted.depth)
+        most = counts + own.sizes + barred.sizes
+        best = self.leaders(int(most.max(initial=0)), requests.log.n_items, wanted.allowed)
+        found = Rows(np.arange(len(requests) + 1) * len(best), np.tile(best, len(requests)))
+        found = found.where(entries_in(barred, found) < 0)
+        is_new = entries_in(own, found) < 0
+        before = np.append(0, is_new.cumsum())
+        places = before[:-1] - before[found.starts[:-1]].repeat(found.sizes)
+        keep = np.where(is_new, places < counts.repeat(found.sizes), found.places() < wanted.depth)
+        return candidates.adding(Rows(found.starts, found.indices, single(1 / (2 + places / 2))).where(keep))
+
+    def leaders(self, count: int, n_items: int, allowed: Array | None) -> Array:
+        """Return up to `count` items that the mask allows, most popular first."""
+        order, changed = self._sorted
+        order = np.append(order, np.arange(len(order), n_items)) if len(order) < n_items else order
+        if allowed is not None:
+            order, changed = order[allowed[order]], changed[allowed[changed]]
+        if not len(changed):
+            return order[:count].astype(np.int32)
+        pool = np.union1d(order[: 2 * count], changed)
+        return pool[np.argsort(-self.scores(pool), kind="stable")[:count]].astype(np.int32)
+
+    def neutral(self, row: Array) -> Array:
+        """An ordinary item's: a little below the average, and neither rising nor falling."""
+        return np.where(np.arange(len(row)) < 2 * SCALES, np.float32(0.5) * (row > 0), row)
+
+    def reasons(self, candidate: Candidates[Requests], row: Array) -> Iterator[Reason]:
+        usual, rise = row[WHOLE], row[_RECENT] / max(row[WHOLE], 1e-9)
+        if rise > _RISING and candidate.requests.log.clock.period:
+            yield Reason(f"It is rising: lately {rise:.1f} times its usual share", -1, float(np.log(rise)) * 2)
+        if usual > 1:
+            yield Reason("It is popular", -1, float(np.log(usual)))
+
+    def check(self, n_items: int) -> None:
+        self.counts.check("items' counts", (2, SCALES))
+        self.negatives.check("items' counts", (1, 1))
+        self.lives.check("items' ages", (np.float64, (3,)))
+        expect(not len(self.counts.table.keys_between(n_items, 2**62)), "items' counts")
+
+    def scores(self, items: Array) -> Array:
+        return np.einsum("ijk,jk->i", self.shares(items), _RETRIEVAL)
+
+    def _negative_shares(self, items: Array) -> Array:
+        if not len(self.negatives.table):
+            return np.zeros(len(items), np.float32)
+        negatives = self.negatives.at(items)[:, 0, 0]
+        return negatives / (negatives + self.users(items) + 3)
+
+    @cached_property
+    def _sorted(self) -> tuple[Array, Array]:
+        """The items up to the last that has a count, by falling score, and those that have changed since."""
+        count = max(int(run.keys[-1:].sum()) + 1 for run in (self.counts.table.settled, self.counts.table.recent))
+        return np.argsort(-self.scores(np.arange(count * bool(self.n_active))), kind="stable"), np.zeros(0, np.int64)
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    """How much each of the shares says about the next event of anyone: what `trending` ranks by."""
+
+    weights: Array  # float32, kinds x SCALES, adding up to 1
+    step_size: float  # goal events in a step
+
+    @classmethod
+    def fit(cls, shares: Array, step_size: float) -> Self:
+        """Maximise the likelihood of events whose items had these `shares` just before them, by EM.
+
+        Made-up events hold the weights near a usual mix, so that a craze counts even if the log had none before.
+        """
+        usual = _RETRIEVAL * single([[1], [0]]) * (np.arange(SCALES) >= 1)
+        weights = usual = (usual / usual.sum()).ravel()
+        shares = shares.reshape(len(shares), 2 * SCALES)
+        shares = shares[shares.sum(axis=1) > 0]
+        made_up, weights = 200 + 0.05 * len(shares), (weights + 1 / len(weights)) / 2
+        for _ in range(60):
+            weights = weights * (shares.T @ (1 / (shares @ weights + 1e-30))) + made_up * usual
+            weights = single(weights / weights.sum())
+        return cls(weights.reshape(2, SCALES), float(step_size))
+
+    def chances(self, shares: Array) -> Array:
+        """Return each item's chance of being in anyone's next step."""
+        return -np.expm1(np.einsum("ijk,jk->i", shares, self.weights) * np.float32(-self.step_size))
+
+    def check(self) -> None:
+        expect_array(self.weights, "the trends' weights", np.float32, (2, SCALES))
+        expect(self.weights.min() >= 0 and 0 < self.step_size < np.inf, "the trends' weights")

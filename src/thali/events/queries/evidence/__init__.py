@@ -1,1 +1,0 @@
-"""The evidence about a person and an item, which the fit and the queries compute alike."""
