@@ -62,7 +62,8 @@ def _id_column(table: Table, known: Vocabulary) -> int:
     words = headers.plain_row(table.labels)
     columns = [at for at in range(len(words)) if table.is_plain(at)] or [0]
     is_row_number = table.has_header and len(columns) > 1 and words[columns[0]] in headers.ROW_NUMBERS
-    named = [at for at in columns if words[at] in (*headers.ITEM_IDS, *headers.USER_IDS, "item", "user", "node", "id")]
+    named = [at for at in range(len(words)) if words[at] in (*headers.ITEM_IDS, *headers.USER_IDS, "item", "user", "node", "id")]
+    named.sort(key=lambda at: at not in columns)
     columns = columns[1:] if is_row_number and named else columns
     held = {}
     for at in columns:
@@ -243,7 +244,7 @@ def _vectors(column: pl.Series) -> Array | None:
     """Return lists of fractions, all of one length, as a matrix whose blank rows are NaN. Text may spell them."""
     if column.dtype == pl.String and column.drop_nulls().head(1).str.contains(r"^\[\s*-?\d*\.\d.*,.*\]$").all():
         column = column.str.strip_chars("[] ").replace("", None).str.split(",")
-    if column.dtype == pl.List(pl.String) and column.drop_nulls().head(5).list.join(" ").str.contains(r"\d\.\d").all():
+    if column.dtype == pl.List(pl.String) and column.head(_SAMPLE).list.join(" ").str.contains(r"\d\.\d").any():
         numbers = column.list.eval(pl.element().str.strip_chars().cast(pl.Float32, strict=False))
         column = numbers if numbers.list.drop_nulls().list.len().equals(column.list.len()) else column
     if not isinstance(column.dtype, pl.List) or not column.dtype.inner.is_float():
