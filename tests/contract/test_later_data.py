@@ -63,3 +63,20 @@ def test_forgetting_a_user_keeps_the_notes_that_only_count():
     with pytest.warns(thali.DataWarning, match="merged 12 ratings"):
         model = thali.RatingModel(effort="quick").fit(rows + rows[:12])
     assert model.without([1]).info()["value"].str.contains("merged 12 ratings").any()
+
+
+def test_an_item_table_s_titles_name_the_lists_unless_the_data_had_names():
+    orders, table = [["a", "b"], ["b", "c"]], pl.DataFrame({"sku": list("abc"), "Title": ["Mug", "Pot", "Tea"]})
+    model = thali.baskets.Modular().fit(orders).with_items(table)
+    assert model.complete(["Mug"])["name"].to_list() == ["Pot", "Tea"]
+    assert model.with_items(table.with_columns(Title="Big " + pl.col("Title"))).complete(["a"])["name"][0] == "Big Pot"
+    named = thali.baskets.Modular().fit(thali.read_baskets(orders, names={"b": "Kanne"})).with_items(table)
+    assert named.complete(["a"])["name"][0] == "Kanne"
+
+
+def test_an_update_refreshes_the_count_and_the_last_date():
+    model = thali.baskets.Modular().fit({"order": [1, 1], "item": ["a", "b"], "date": ["2026-01-05"] * 2})
+    for day, last in ("2026-01-09", "2026-01-09"), ("2026-01-01", "2026-01-05"):
+        batch = model._read([{"order": 2, "item": "a", "date": day}])
+        facts = dict(model._with_record(model._record, holds="2 baskets", latest=batch).info().rows())
+        assert (facts["read"], facts["last date"]) == ("2 baskets", last)

@@ -65,6 +65,16 @@ def test_postgresql_s_types_are_read_and_the_password_is_not_kept(postgres, tmp_
     assert b"kumquat" not in (tmp_path / "m.thali").read_bytes()
 
 
+@pytest.mark.parametrize("ending", ["", ";\n", " -- the last week", "; /* all */ -- of it\n"])
+def test_postgresql_s_odd_types_and_endings(postgres, ending):
+    url = postgres.format(":" + quote(PASSWORD, safe=""))
+    query = f"""select n::numeric(5, 2) as "user", '10.0.0.1'::inet as item, interval '2 minutes' as duration,
+        'infinity'::timestamp as "valid ""until" , 'infinity'::date as d from generate_series(1, 2) as n{ending}"""
+    assert thali.read_events(url, query=query).to_frame().rows() == [(user, "10.0.0.1/32", 120) for user in "12"]
+    query = f"select 1 as basket, array_agg('{ANN}'::uuid) as items{ending}"
+    assert thali.read_baskets(url, query=query).to_lists() == [[ANN]]
+
+
 @pytest.mark.parametrize(
     ("login", "settings", "query", "message"),
     [

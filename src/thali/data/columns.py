@@ -26,7 +26,7 @@ _RIVALS = {  # the names of columns that may take a role from one with a better 
 _IDS = {"user": set(headers.USER_IDS) - set(headers.DEVICE), "item": set(headers.ITEM_IDS)}
 _MOST_BLANK = {"user": 0.8, "item": 0.02}  # the share of rows that may lack an id which another column has
 _NOBODY = SUSPECTS - CODES
-_RUNS, _RUN = 50, 1000  # a long table is judged on runs of rows from all over it
+_RUNS, _RUN = 20, 1000  # a long table is judged on runs of rows from all over it
 
 
 def open_table(sheet: Sheet, roles: Roles, header: bool | None) -> Table:
@@ -184,7 +184,7 @@ def _refine_time(table: Table) -> None:
         table.found["time"], usual = usual, table.found["time"]
     dates = [cell.removesuffix(" 00:00:00") for cell in table.sample(table.found["time"]) if cell]
     is_compact = all(re.fullmatch(r"(19|20)\d{6}", cell) for cell in dates)
-    if not (is_compact or looks_like_dates(dates)) or any(":" in cell for cell in dates):
+    if not dates or not (is_compact or looks_like_dates(dates)) or any(":" in cell for cell in dates):
         return
     clocks = [] if usual is None else list(filter(None, table.sample(usual)))
     if usual is not None and clocks and all(map(_TIME_OF_DAY.fullmatch, clocks)) and not is_compact:

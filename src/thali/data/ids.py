@@ -260,7 +260,7 @@ class Vocabulary:
         """Spell the ids of later data as these are: as integers or text, and in the same case if cases were merged."""
         texts = list(map(str, other.ids))
         found = self.positions(texts).tolist()
-        for entry in (entry for entry, at in enumerate(found) if at < 0):
+        for entry in [entry for entry, at in enumerate(found) if at < 0] if -1 in found else ():
             at = self._find(texts[entry])
             found[entry] = self._positions_in_any_case.get(texts[entry].casefold(), at) if merge_case else at
         ids = tuple(self.ids[at] if at >= 0 else self._own_kind(text) for text, at in zip(texts, found, strict=True))

@@ -53,6 +53,14 @@ class SideColumn:
             positions.setdefault(text.casefold(), []).append(position)
         return positions
 
+    @cached_property
+    def alignments(self) -> "WeakKeyDictionary[Vocabulary, SideColumn]":
+        """Its cells in the order of models' ids. A table whose other columns change keeps them."""
+        return WeakKeyDictionary()
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return SideColumn, (self.label, self.kind, self.cells, self.texts, self.numbers, self.vectors)
+
     def holders(self, chosen: Array) -> Array:
         """Mark the ids that have any of the values that the mask `chosen` marks."""
         found, (ids, values) = np.append(chosen, False).take(self.codes, mode="wrap"), self.further_tags
@@ -126,10 +134,12 @@ class SideTable:
 
     def aligned(self, ids: Vocabulary) -> "SideTable":
         """Return a row for each of a model's ids, blank where this table has none. It is built once."""
-        if (columns := self._alignments.get(ids)) is None:
-            rows = ids.positions_in(self.ids)
-            columns = self._alignments[ids] = tuple(column.take(rows) for column in self.columns)
-        return SideTable(ids, columns)
+        if (rows := self._rows.get(ids)) is None:
+            rows = self._rows[ids] = ids.positions_in(self.ids)
+        for column in self.columns:
+            if ids not in column.alignments:
+                column.alignments[ids] = column.take(rows)
+        return SideTable(ids, tuple(column.alignments[ids] for column in self.columns))
 
     def put(self, new: "SideTable", given: Mapping[str, Array] | None = None) -> "SideTable":
         """Add or replace another table's rows. With `given`, only the cells that it marks in each column change.
@@ -148,7 +158,10 @@ class SideTable:
             source = np.append(np.arange(count), np.full(len(ids) - count, -1))
             source[rows[changed]] = count + changed if label in changes else -1
             columns[label] = (column.above(changes[label]) if label in changes else column).take(source).compacted()
-        return SideTable(ids, tuple(columns.values()))
+        table = SideTable(ids, tuple(columns.values()))
+        if len(ids) == count:
+            table._rows.update(self._rows)
+        return table
 
     def to_frame(self, label: str = "id") -> pl.DataFrame:
         """Return the ids, under `label` unless a column has that, and then the columns."""
@@ -157,16 +170,18 @@ class SideTable:
         ids = self.ids.decode(np.arange(len(self.ids))).alias(label)
         return pl.DataFrame([ids, *(column.to_series() for column in self.columns)])
 
-    def names(self) -> dict[str, str]:
-        """Return the name of each id, spelled as text, from a column such as `name` or `title`."""
+    @property
+    def titles(self) -> SideColumn | None:
+        """The column that names the ids, such as `name` or `title`."""
         columns = {plain(column.label): column for column in reversed(self.columns) if column.kind == "text"}
-        if (
-            column := next((columns[name] for name in NAME if name in columns and "description" not in name), None)
-        ) is None:
+        return next((columns[name] for name in NAME if name in columns and name.endswith(("name", "title"))), None)
+
+    def names(self) -> dict[str, str]:
+        """Return the title of each id, spelled as text."""
+        if (column := self.titles) is None:
             return {}
-        return {
-            str(one): column.texts[at] for one, at in zip(self.ids, column.codes, strict=True) if at < column.n_values
-        }
+        codes = zip(self.ids, column.codes.tolist(), strict=True)
+        return {str(one): column.texts[at] for one, at in codes if at < len(column.texts)}
 
     def without(self, ids: Vocabulary) -> "SideTable":
         """Leave out some ids' rows, and the values that only they had."""
@@ -179,7 +194,7 @@ class SideTable:
             column.check(len(self.ids))
 
     @cached_property
-    def _alignments(self) -> WeakKeyDictionary[Vocabulary, tuple[SideColumn, ...]]:
+    def _rows(self) -> WeakKeyDictionary[Vocabulary, Array]:
         return WeakKeyDictionary()
 
     def __reduce__(self) -> tuple[type, tuple[Vocabulary, tuple[SideColumn, ...]]]:

@@ -3,11 +3,13 @@
 It has no rules of its own. Whatever `read_events` would clean, drop, fill in or warn of is left to that.
 """
 
-import re
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from functools import lru_cache
+from itertools import chain
+from types import NoneType
 from typing import Any
+from unicodedata import is_normalized
 
 import numpy as np
 import polars as pl
@@ -20,13 +22,12 @@ from thali.data.reading import Choice, Like, Reading, following
 from thali.data.tables.headers import plain
 from thali.data.tables.placeholders import SUSPECTS
 from thali.data.tables.roles import match_roles
-from thali.data.tables.times import as_moment
+from thali.data.tables.times import as_moment, unix_second
 from thali.numerics.arrays import Array
 
 _MOST_ROWS = 2000
 _ROLES = {"user", "item", "time", "basket", "event", "weight", "id", "context"}
 _UNUSED = {"value", "list", "slot", "price", "unitprice", "place", "line"}
-_CLEAN_ID = re.compile(r"[!-~]([ -~]*[!-~])?(?<!\.0)(?<!\.00)")
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
 
 
@@ -51,8 +52,8 @@ def _columns(data: Any) -> dict[str, Any]:
     _require(isinstance(data, list | pl.DataFrame) and 0 < len(data) <= _MOST_ROWS)
     if isinstance(data, pl.DataFrame):
         return {column.name: column if column.dtype == pl.Datetime else column.to_list() for column in data}
-    _require(all(type(row) is dict for row in data))
-    labels = dict.fromkeys(key for row in data for key in row)
+    _require(set(map(type, data)) == {dict})
+    labels = dict.fromkeys(chain.from_iterable(data))
     columns = {label: [row.get(label) for row in data] for label in labels}
     if "context" in columns and all(cell is None or type(cell) is dict for cell in columns["context"]):
         cells = [cell or {} for cell in columns.pop("context")]
@@ -92,7 +93,7 @@ def _read(columns: dict[str, Any], like: Like) -> Events:
     if "time" in cells:
         log["time"] = _times(cells["time"], like)
     if "weight" in cells:
-        _require(set(map(type, cells["weight"])) <= {int, float, type(None)})
+        _require(set(map(type, cells["weight"])) <= {int, float, NoneType})
         _require(all(0 < weight < 1e18 for weight in cells["weight"] if weight is not None))
         log["weight"] = np.array([weight or 1 for weight in cells["weight"]], np.float64)
     context = {}
@@ -102,35 +103,38 @@ def _read(columns: dict[str, Any], like: Like) -> Events:
         context[name] = (Vocabulary(tuple(map(str, values))), positions)
     events = Events(**log, context=context)
     if "id" in cells:
-        _require(
-            _are_clean({*cells["id"]} - {None}) if set(map(type, cells["id"])) <= {str, int, type(None)} else False
-        )
+        is_unique = len(_distinct(cells["id"])) == len(events) - cells["id"].count(None)
         texts = ["" if one is None else str(one) for one in cells["id"]]
-        _require(len(texts) == 1 or len(set(texts)) >= len(set(zip(texts, user.tolist(), strict=True))))
+        _require(is_unique or len(set(texts)) == len(set(zip(texts, user.tolist(), strict=True))))
         events = Events(**log, context=context, id=row_hashes(texts, events, labels["id"]))
-        _require(len(events) == 1 or not is_repeat(events).any())
+        _require(is_unique or not is_repeat(events).any())
     return in_order(events)
 
 
-def _are_clean(values: set[Any]) -> bool:
-    kinds = set(map(type, values))
-    return (kinds <= {int} and all(abs(one) < 2**63 for one in values)) or (
-        kinds == {str} and all(map(_CLEAN_ID.fullmatch, values))
-    )
+def _distinct(cells: Any) -> set[Any]:
+    """Return ids that are all integers, or all text that no cleaning would change."""
+    _require(isinstance(cells, list))
+    kinds = set(map(type, cells)) - {NoneType}
+    _require(kinds <= {int} or kinds == {str})
+    distinct = {*cells} - {None}
+    if kinds == {str}:
+        text = "\n".join(["", *distinct, ""])
+        _require(text.count("\n") == len(distinct) + 1 and text.replace("\n", "").isprintable())
+        _require(is_normalized("NFC", text) and not any(end in text for end in ("\n ", " \n", "\n\n", ".0\n", ".00")))
+    elif kinds:
+        _require(min(distinct) >= -(2**63) and max(distinct) < 2**63)
+    return distinct
 
 
 def _numbered(cells: Sequence[Any], known: Vocabulary | None) -> tuple[Vocabulary, Array]:
     """Number ids in the order that `factorize` gives them."""
-    _require(isinstance(cells, list) and set(map(type, cells)) <= {str, int, type(None)})
-    distinct = {*cells} - {None}
-    suspects = list(map(str, SUSPECTS.intersection(distinct)))
-    _require(_are_clean(distinct) and (not suspects or (known is not None and known.positions(suspects).min() >= 0)))
-    ids = sorted(distinct)
+    ids = sorted(_distinct(cells))
+    if suspects := list(map(str, SUSPECTS.intersection(ids))):
+        _require(known is not None and known.positions(suspects).min() >= 0)
     if all(type(one) is str and one.isdecimal() for one in ids):
         ids.sort(key=len)
-    places = dict(zip(ids, range(len(ids)), strict=True)) | {None: -1}
-    vocabulary = Vocabulary(tuple(ids))
-    positions = np.array([places[cell] for cell in cells], np.int32)
+    places, vocabulary = dict(zip(ids, range(len(ids)), strict=True)) | {None: -1}, Vocabulary(tuple(ids))
+    positions = np.fromiter(map(places.__getitem__, cells), np.int32, len(cells))
     return (vocabulary if known is None else known.adopted(vocabulary)), positions
 
 
@@ -141,6 +145,9 @@ def _times(cells: list[Any] | pl.Series, like: Like) -> pl.Series:
     if like.get("plain times"):
         _require(set(map(type, cells)) <= {int, float} and all(abs(cell) < 2**53 for cell in cells))
         return pl.Series(np.array(cells))
+    is_whole = set(map(type, cells)) == {int}
+    if is_whole and unix_second(min(cells)) == unix_second(max(cells)) == 1:
+        return pl.Series((np.array(cells) * 10**6).view("M8[us]"))
     moments: list[Any] = list(map(as_moment, cells))
     _require(None not in moments and min(moments).year >= 1980)  # earlier ones may be dates such as 202601311405
     return pl.Series(np.array([(moment - _EPOCH) // _MICROSECOND for moment in moments]).view("M8[us]"))

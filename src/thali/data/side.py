@@ -62,7 +62,11 @@ def _id_column(table: Table, known: Vocabulary) -> int:
     words = headers.plain_row(table.labels)
     columns = [at for at in range(len(words)) if table.is_plain(at)] or [0]
     is_row_number = table.has_header and len(columns) > 1 and words[columns[0]] in headers.ROW_NUMBERS
-    named = [at for at in range(len(words)) if words[at] in (*headers.ITEM_IDS, *headers.USER_IDS, "item", "user", "node", "id")]
+    named = [
+        at
+        for at in range(len(words))
+        if words[at] in (*headers.ITEM_IDS, *headers.USER_IDS, "item", "user", "node", "id")
+    ]
     named.sort(key=lambda at: at not in columns)
     columns = columns[1:] if is_row_number and named else columns
     held = {}

@@ -20,7 +20,7 @@ from thali.model.archive import digest, write_archive
 from thali.model.checkpoint import Checkpoint
 from thali.model.migrations import FORMAT_VERSION, upgraded
 from thali.model.progress import announcing_compilation, is_watched
-from thali.model.records import flatten, restore
+from thali.model.records import field_types, flatten, restore
 from thali.model.run import Account, Run
 from thali.model.settings import check_settings, setting
 from thali.numerics.threads import Workers, one_blas_thread
@@ -176,6 +176,7 @@ class Model(Generic[Record]):
         account = replace(run.account, reading=reading, notes=tuple(map(stored, notes)), fitted_at=now)
         kept = {side: _without_ignored(table, reading) for side, table in tables.items() if table is not None}
         self._fitted = Fitted(record, account, kept)
+        self._name_from(kept.get("items"), None)
         return self
 
     def _with_record(
@@ -197,7 +198,21 @@ class Model(Generic[Record]):
         account = replace(account, reading=reading, facts=account.facts | facts)
         model, new = replace(self), {side: table for side, table in (tables or {}).items() if table is not None}
         model._fitted = Fitted(record, account, old | new)
+        model._name_from(new.get("items"), old.get("items"))
         return model
+
+    def _name_from(self, table: SideTable | None, earlier: SideTable | None) -> None:
+        """Name the lists by an item table's titles, unless they have names that are not from its `earlier` version."""
+        if table is None or (titles := table.titles) is None or (earlier is not None and titles is earlier.titles):
+            return
+        field, ids = [*self._ids.items()][-1]
+        if field not in field_types(type(self._record)):  # it names its items in its own way
+            return
+        own = {str(one): name for one, name in zip(ids, ids.names or (), strict=False) if name}
+        before = {} if earlier is None else earlier.names()
+        if not own or (before and all(before.get(one, name) == name for one, name in own.items())):
+            record: Any = self._record
+            self._fitted = self._fitted._replace(record=replace(record, **{field: ids.named(own | table.names())}))
 
     def _record_with(self, table: SideTable) -> Record:
         """Return the record that goes with a new item table, for `with_items`."""

@@ -37,6 +37,7 @@ def open_database(url: object, query: str | None) -> Sheet:
         raise InputError(f"Say what to select from the database with {option('query')}.", argument="query")
     try:
         with closing(_connect(system, match["rest"])) as connection:
+            query = _in_plain_types(connection, query) if system == "PostgreSQL" else query
             return FrameSheet(pl.read_database(query, connection, infer_schema_length=None), "The query", system)
     except (InputError, MissingExtraError):
         raise
@@ -56,6 +57,29 @@ def _connect(system: str, rest: str) -> Any:
     if not rest.startswith("/") or not file.is_file():
         raise InputError("The SQLite URL names no file. sqlite:///a.db is relative, and sqlite:////data/a.db absolute.")
     return sqlite3.connect(f"{file.resolve().as_uri()}?mode=ro", uri=True)
+
+
+def _in_plain_types(connection: Any, query: str) -> str:
+    """Have PostgreSQL convert what its driver would send as bytes, or as values that Polars cannot hold."""
+    rows = "(" + re.sub(r";(\s|--.*|/\*(?s:.*?)\*/)*\Z", "", query) + "\n)"
+    # An outer join to none of the rows gives one row of nulls, which have the columns' names and types.
+    nulls = f"(select) as one left join (select * from {rows} as q limit 0) as q on true"
+    keys = f"select json_object_keys(to_json(r)) from (select q.* from {nulls}) as r"
+    names = ['"' + name.replace('"', '""') + '"' for name in pl.read_database(keys, connection).to_series()]
+    types = ", ".join(f"pg_typeof(q.{name})::text as {name}" for name in names)
+    kinds = pl.read_database(f"select {types} from {nulls}", connection).row(0)
+    columns = [f"{_conversion(kind).format(name)} as {name}" for name, kind in zip(names, kinds, strict=True)]
+    return f"select {', '.join(columns)} from {rows} as q"
+
+
+def _conversion(kind: str) -> str:
+    if re.fullmatch(r"((small|big)int|integer|real|double precision|boolean|text)(\[\])?|bytea", kind):
+        return "{0}"
+    if re.fullmatch(r"date|timestamp.*zone", kind):
+        return "case when isfinite({0}) then {0} end"
+    if kind == "interval":
+        return "extract(epoch from {0})::float8"
+    return "{0}::text[]" if kind.endswith("[]") else "{0}::text"
 
 
 def _without_password(message: str, rest: str) -> str:

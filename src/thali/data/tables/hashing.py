@@ -36,13 +36,13 @@ def numbered(column: pl.Series) -> tuple[pl.Series, Array]:
     codes = np.empty(len(column), np.int32)
     with Workers(None) as workers:
         parts = blocks(len(column), -(-len(column) // workers.count))
-        found = workers.map(lambda part: _distinct(column[part], codes[part]), parts)
+        found = workers.map(lambda part: hashed_distinct(column[part], codes[part]), parts)
     for part, first in zip(parts, starts_of(list(map(len, found))), strict=False):
         codes[part] += first
     return pl.concat(found), codes
 
 
-def _distinct(column: pl.Series, codes: Array) -> pl.Series:
+def hashed_distinct(column: pl.Series, codes: Array) -> pl.Series:
     """Return the distinct values, null included, as they first appear. `codes` gets each cell's position among them.
 
     Values count as equal if two 64-bit hashes of them are: with a billion values, chance would do that once in 10^21.

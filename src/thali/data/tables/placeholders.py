@@ -1,6 +1,6 @@
 """Ids that mean nobody or nothing: `NULL`, `(not set)`, a guest's 0."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 
 import numpy as np
 
@@ -18,14 +18,15 @@ _PEOPLE = _cased("guest", "anonymous", "unknown", "walk-in", "guest user", "gues
 CODES = frozenset({0, "0", -1, "-1", "NA", "-", "?"})  # real ids, unless they are unlike the others
 SUSPECTS = NULL_WORDS | _BLANKS | _PEOPLE | CODES
 _PERSONS = ("user", "customer", "device")  # roles
+_SAMPLE = 1000  # of the other ids, which are in order
 _LEAST_ROWS = 20  # to judge a code by
 
 
-def placeholders(ids: Vocabulary, positions: Array, suspects: Iterable[Id], role: str) -> list[Id]:
+def placeholders(ids: Vocabulary, positions: Array, suspects: Collection[Id], role: str) -> list[Id]:
     """Return those of the `suspects`, which are among the `ids` of a role, that stand for no one thing."""
     counts = np.bincount(positions + 1, minlength=len(ids) + 1)[1:]
-    is_real = np.fromiter((one not in SUSPECTS for one in ids), bool, len(ids))
-    others, is_person = ids.take(np.flatnonzero(is_real)), role in _PERSONS
+    real_counts, is_person = np.delete(counts, list(map(ids.ids.index, suspects))), role in _PERSONS
+    others = [str(one) for one in ids.ids[:_SAMPLE] if one not in SUSPECTS]
 
     def is_placeholder(one: Id) -> bool:
         count = counts[ids.ids.index(one)]
@@ -34,19 +35,19 @@ def placeholders(ids: Vocabulary, positions: Array, suspects: Iterable[Id], role
         if not is_person and role != "item":
             return False
         if is_person and str(one) == "-1":
-            return not any(str(other).startswith("-") for other in others)
+            return not any(other.startswith("-") for other in others)
         if len(positions) < _LEAST_ROWS or len(others) < 3:
             return False
-        return _stands_apart(one, others) or (is_person and _is_a_crowd(count, counts[is_real]))
+        return _stands_apart(one, others) or (is_person and _is_a_crowd(count, real_counts))
 
     return sorted(filter(is_placeholder, suspects), key=str)
 
 
-def _stands_apart(code: Id, others: Vocabulary) -> bool:
+def _stands_apart(code: Id, others: list[str]) -> bool:
     """Tell a word among numbers, a number among words, or a 0 far below the rest."""
-    numbers = np.sort([float(one) for one in others if str(one).removeprefix("-").isdecimal()])
+    numbers = np.sort([float(one) for one in others if one.removeprefix("-").isdecimal()])
     if len(numbers) < len(others):
-        return code != "NA" and not len(numbers) and min(len(str(one)) for one in others) > 2
+        return code != "NA" and not len(numbers) and min(map(len, others)) > 2
     if code in ("NA", "-", "?"):
         return True
     return bool(numbers[0] > 50 * np.median(np.diff(numbers)))

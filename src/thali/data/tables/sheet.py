@@ -153,14 +153,6 @@ def _plain(column: pl.Series) -> pl.Series:
     return column.arr.to_list() if column.dtype == pl.Array else column
 
 
-def _first_cells(column: pl.Series) -> list[Any]:
-    """A date past the year 9999, such as a database's infinity, has no Python value."""
-    first = column[:HEAD]
-    if first.dtype in (pl.Date, pl.Datetime):
-        first = first.set(~(first.dt.epoch("d").abs() < 700_000).fill_null(False), None)
-    return first.to_list()
-
-
 class FrameSheet(Sheet):
     """A frame. Its column names are the header, unless it is a `grid` of bare cells."""
 
@@ -172,7 +164,7 @@ class FrameSheet(Sheet):
         if changed := [plain for column in frame if (plain := _plain(column)) is not column]:
             frame = frame.with_columns(changed)
         self.header = None if grid else [column.strip() for column in frame.columns]
-        self.head = [list(map(_text, row)) for row in zip(*map(_first_cells, frame), strict=True)]
+        self.head = [list(map(_text, row)) for row in zip(*(column[:HEAD].to_list() for column in frame), strict=True)]
         self.frame = frame
 
     def columns(self, first: int) -> list[pl.Series]:

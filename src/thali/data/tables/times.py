@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from typing import NamedTuple
 
@@ -13,6 +12,7 @@ from thali.data.tables.values import MISSING_WORDS, as_ids, distinct, parse_numb
 from thali.errors import option, shown
 
 _EPOCH = datetime(1970, 1, 1)
+_UTC_EPOCH = _EPOCH.replace(tzinfo=UTC)
 _SPREADSHEET_1970 = 25_569  # the number that spreadsheets give to 1 January 1970
 _UNIX_UNITS = (1, 10**3, 10**6, 10**9)
 _COMPACT = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}  # by the number of digits
@@ -64,16 +64,18 @@ def looks_like_unix_times(cells: Sequence[str]) -> bool:
 def as_moment(value: object) -> datetime | None:
     """Return a date, ISO text or a Unix time as a naive UTC datetime, and None for anything else."""
     if isinstance(value, str) and value[4:5] == value[7:8] == "-":
-        with suppress(ValueError):
+        try:
             value = datetime.fromisoformat(value)
+        except ValueError:
+            return None
     elif isinstance(value, str) and value.isascii() and value.replace(".", "", 1).isdigit() and len(value) < 30:
         value = int(value) if value.isdigit() else float(value)
     if isinstance(value, datetime):
-        with suppress(OverflowError):
-            return value if value.tzinfo is None else value.astimezone(UTC).replace(tzinfo=None)
-    elif isinstance(value, date):
+        is_convertible = value.tzinfo is not None and 1 < value.year < 9999
+        return _EPOCH + (value - _UTC_EPOCH) if is_convertible else value.replace(tzinfo=None)
+    if isinstance(value, date):
         return datetime(value.year, value.month, value.day)
-    elif isinstance(value, int | float) and 0 < value < 2**63 and (unit := unix_second(value)):
+    if isinstance(value, int | float) and 0 < value < 2**63 and (unit := unix_second(value)):
         microseconds = value * 10**6 // unit if isinstance(value, int) else round(value * (1e6 / unit))
         return _EPOCH + timedelta(microseconds=microseconds)
     return None

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from thali.data.ids import Id, Vocabulary, id_series
-from thali.data.tables.hashing import BLOCK, numbered
+from thali.data.tables.hashing import BLOCK, hashed_distinct, numbered
 from thali.errors import Remark, counted, examples, option, warn
 from thali.numerics.arrays import Array
 
@@ -54,7 +54,10 @@ def factorize(*columns: pl.Series) -> tuple[Vocabulary, Array]:
 
 
 def distinct(column: pl.Series) -> tuple[pl.Series, Array]:
-    """Return the distinct values of integers or text, then a null, and each cell's place among them."""
+    """Return the distinct values of integers or text, with a null, and each cell's place among them."""
+    if column.dtype == pl.String and len(column) > BLOCK:
+        places = np.empty(len(column), np.int32)
+        return hashed_distinct(column, places), places
     if column.dtype == pl.String:
         categories = pl.Categories.random()
         coded = column.cast(pl.Categorical(categories))
