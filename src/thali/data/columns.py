@@ -74,8 +74,8 @@ def _choose_ids(table: Table, role: str) -> None:
     if cause:
         text = f"{table.name}: took the {role}s from {label}, because {shown(table.labels[first])} {cause}"
         warn(Remark(text, remedy=f"To use it anyway, pass {option(role, table.labels[first])}."))
-        for other in [other for other, at in table.found.items() if at == best]:
-            table.decline(other)
+        for holder in [holder for holder, at in table.found.items() if at == best]:
+            table.decline(holder)
         table.found[role] = best
 
 

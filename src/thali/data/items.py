@@ -90,6 +90,7 @@ class SideColumn:
     def above(self, other: Self) -> Self:
         """Return these cells, then those of another column of the same kind."""
         ours = self.cells.indices
+        theirs: Array
         if self.kind == "text":
             known = set(other.texts).intersection(self.texts)
             joined = replace(self, texts=self.texts + tuple(text for text in other.texts if text not in known))

@@ -56,8 +56,8 @@ def read_links(
         kind = like.reading.facts.get("graph", "").partition(",")[0]
         directed, bipartite = kind == "directed", kind == "bipartite" or "user" in like.ids
     if directed and bipartite:
-        options = f"{option('directed')} and {option('bipartite')}"
-        raise InputError(f"A bipartite graph's links have no direction. Pass only one of {options}.")
+        both = f"{option('directed')} and {option('bipartite')}"
+        raise InputError(f"A bipartite graph's links have no direction. Pass only one of {both}.")
     with collect_notes() as notes:
         roles = {
             "source": Role(source, headers.SOURCE, required=True),

@@ -15,8 +15,8 @@ def _cased(*words: str) -> frozenset[str]:
 
 _BLANKS = _cased("null", "none", "NaN", "n/a")  # each could be a real id, until it stands in several rows
 _PEOPLE = _cased("guest", "anonymous", "unknown", "walk-in", "guest user", "guest customer")
-CODES = frozenset({0, "0", -1, "-1", "NA", "-", "?"})  # real ids, unless they are unlike the others
-SUSPECTS = NULL_WORDS | _BLANKS | _PEOPLE | CODES
+CODES: frozenset[Id] = frozenset({0, "0", -1, "-1", "NA", "-", "?"})  # real ids, unless they are unlike the others
+SUSPECTS: frozenset[Id] = NULL_WORDS | _BLANKS | _PEOPLE | CODES
 _PERSONS = ("user", "customer", "device")  # roles
 _SAMPLE = 1000  # of the other ids, which are in order
 _LEAST_ROWS = 20  # to judge a code by
