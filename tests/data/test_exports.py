@@ -64,6 +64,15 @@ EXPORTS = {
     "fields on the first line": export(
         order=order, customer=pl.when(first_line).then(user), date=pl.when(first_line).then(time), sku=item
     ),
+    "NULL on the other lines": export(
+        order=order,
+        sku=item,
+        **{
+            label: pl.when(first_line).then(pl.col(label).cast(str)).otherwise(pl.lit("NULL"))
+            for label in ("user", "time")
+        },
+    ),
+    "one account for all sessions": export(id_user=0, session=user, sku=item, date=time),
     "the order's id too": export(
         **{label: pl.when(first_line).then(label) for label in ("order", "user", "time")}, sku=item
     ),
@@ -95,9 +104,10 @@ def test_two_good_columns_that_disagree_are_refused():
         assert len(thali.read_events(export(user=user, product_id=item < "TS-3", sku=item)).items) == 2
 
 
-def test_a_time_is_no_user():
+@pytest.mark.parametrize("spelled", [time.dt.strftime("%F %R"), time.dt.strftime("%d %b %Y %R"), time.dt.epoch("s")])
+def test_a_time_is_no_user(spelled):
     with pytest.raises(InputError, match="no user column"):
-        thali.read_events(export(finished=time.dt.strftime("%F %R"), track=item))
+        thali.read_events(export(ended_at=spelled, track=item))
 
 
 @pytest.mark.parametrize("nobody", ["NULL", "null", "Guest", "(not set)", "\\N", "-1", "0", "NA"])

@@ -17,10 +17,9 @@ from thali.errors import InputError, Remark, examples, option, shown, warn
 from thali.numerics.arrays import Array
 from thali.numerics.keys import pack, unpack
 
-_ABOUT_TIME = re.compile(r".*(time|date|stamp).*|.*(at|dt|ts|day|when)")
 _TIME_OF_DAY = re.compile(r"\d\d?:\d\d(:[\d.]+)?( [AP]M)?")
 _RIVALS = {  # the names of columns that may take a role from one with a better name
-    "user": [name for name in headers.ACTOR if name not in headers.SESSION and not name.startswith("household")],
+    "user": [name for name in headers.ACTOR if not name.startswith("household")],
     "item": headers.OWN_ITEM,
 }
 _IDS = {"user": set(headers.USER_IDS) - set(headers.DEVICE), "item": set(headers.ITEM_IDS)}
@@ -59,7 +58,8 @@ def _choose_ids(table: Table, role: str) -> None:
         if found := flaw(best, other):
             best, cause = other, cause or found
     label = shown(table.labels[best])
-    if role == "user" and any(_zero_is_many(table, best, codes[best], codes[at]) for at in rivals if at != best):
+    witnesses = [at for at in rivals if at != best and words[at] not in (*headers.SESSION, *headers.DEVICE)]
+    if role == "user" and any(_zero_is_many(table, best, codes[best], codes[at]) for at in witnesses):
         table.sheet.choices["no user"] = ("0",)
     for other in (at for at in rivals if at != best and {words[at], words[best]} <= _IDS[role] and not flaw(at, best)):
         ours, theirs, pairs = _counts(codes[best], codes[other])
@@ -80,10 +80,10 @@ def _choose_ids(table: Table, role: str) -> None:
 
 
 def _zero_is_many(table: Table, at: int, ids: Array, other: Array) -> bool:
-    """Tell whether user 0 has far more emails, names or devices than any other user."""
+    """Tell whether user 0 has far more emails or names than any other user."""
     is_zero = _runs(table.columns[at]).cast(pl.String).str.contains(r"^\s*0(\.0+)?\s*$").fill_null(False).to_numpy()
     owners, _ = unpack(np.unique(pack(ids, other)[(ids >= 0) & (other >= 0) & ~is_zero]))
-    return len(np.unique(other[is_zero & (other >= 0)])) > 2 * np.bincount(owners).max(initial=1)
+    return len(np.unique(other[is_zero & (other >= 0)])) >= 2 * np.bincount(owners).max(initial=1)
 
 
 def _runs(column: pl.Series) -> pl.Series:
@@ -108,11 +108,14 @@ def _flaw(role: str, ids: Array, other: Array, other_name: str, order: Array | N
     """Say why a column of ids is worse than another, if it is."""
     n_rows, is_device = int(((ids >= 0) & (other >= 0)).sum()), other_name in headers.DEVICE
     lacking, spare = ((ids < 0) & (other >= 0)).mean(), ((ids >= 0) & (other < 0)).mean()
-    if lacking > max(_MOST_BLANK[role], spare) and not is_device:  # a device only fills in for an account
+    is_visit = other_name in headers.SESSION
+    if lacking > max(_MOST_BLANK[role], spare) and not (is_device or is_visit):  # which only fill in for an account
         return f"is blank in {lacking:.0%} of the rows"
     ours, theirs, pairs = _counts(ids, other)
-    if ours == 1 and theirs > 2 and n_rows >= 20 and not (is_device and lacking > 0.5):
-        return "holds one value"
+    if len(np.unique(ids[ids >= 0])) <= 1 and len(ids) >= 20 and (theirs > 2 or (is_visit and lacking > 0.8)):
+        return "holds one value" if not (is_device and lacking > 0.5) else None
+    if is_visit:
+        return None
     if n_rows >= 10 and ours >= 0.98 * n_rows and 1 < theirs <= 0.7 * n_rows:
         return "never repeats"
     if role == "item":
@@ -148,9 +151,12 @@ def _timed(table: Table) -> list[int]:
         pairs = pl.DataFrame({"id": table.text(table.found[role]), "time": table.text(at)})
         return pairs.n_unique() == pairs["id"].n_unique() < len(pairs) / 2
 
-    named = [at for at in table.spare() if _ABOUT_TIME.fullmatch(headers.plain(table.labels[at]))]
+    named = [at for at in table.spare() if headers.ABOUT_TIME.fullmatch(headers.plain(table.labels[at]))]
     timed = [at for at in named if table.is_plain(at) and all(cells := table.sample(at)) and looks_like_times(cells)]
-    return [at for at in timed if not any(describes(at, role) for role in ("user", "item") if role in table)]
+    roles = [role for role in ("user", "item") if role in table]
+    if timed and "user" in table and "basket" in table and table["user"].n_unique() == table["basket"].n_unique():
+        roles.remove("user")  # each has one order, whose time is theirs too
+    return [at for at in timed if not any(describes(at, role) for role in roles)]
 
 
 def _first_times(table: Table, at: int) -> pl.Series | None:

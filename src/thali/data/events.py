@@ -171,8 +171,9 @@ def _from_table(table: Table, day_first: bool | None, status: Columns) -> Events
     table.note_outcomes("weight")
     log = replace(log, id=event_ids(table, log))
     table.leave_out(np.flatnonzero(keep & (repeats := is_repeat(log))), "whose event's id came before", [])
-    if table.sheet.is_file and len(users) == len(table) >= 20 and not table.like:
-        text = f"{table.name}: every user has one event, which shows nothing of what goes together"
+    if table.sheet.is_file and len(users) in (1, len(table)) and len(table) >= 20 and not table.like:
+        cause = "it has one user" if len(users) == 1 else "every user has one event"
+        text = f"{table.name}: {cause}, which shows nothing of what goes together"
         warn(Remark(text, remedy=f"If the column of users is another, name it with {option('user')}."))
     if time is None and position is None and table.roles["position"].given is None:
         log = with_basket_numbers(log, table)

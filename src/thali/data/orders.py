@@ -10,7 +10,7 @@ from thali.data.tables import headers
 from thali.data.tables.roles import Columns
 from thali.data.tables.table import Table
 from thali.data.tables.times import looks_like_times
-from thali.data.tables.values import factorize, parse_number
+from thali.data.tables.values import NULL_WORDS, factorize, parse_number
 from thali.errors import Tally, option, warn
 from thali.numerics.arrays import Array
 from thali.numerics.sorting import sort_keys
@@ -24,7 +24,9 @@ _FLAG = re.compile(r"(is|was|order)?(cancell?ed|cancel(lation)?|void(ed)?|refund
 
 
 def _is_blank(column: pl.Series) -> Array:
-    return (column.fill_null("") == "" if column.dtype == pl.String else column.is_null()).to_numpy()
+    return (
+        column.fill_null("").is_in(["", "null", *NULL_WORDS]) if column.dtype == pl.String else column.is_null()
+    ).to_numpy()
 
 
 def _orders(table: Table) -> Array | None:

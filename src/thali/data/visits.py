@@ -21,9 +21,6 @@ def users_or_devices(table: Table) -> tuple[Vocabulary, Array]:
     if "user" not in table:
         return Vocabulary(()), np.full(len(table), -1, np.int32)
     users, user = table.ids("user")
-    if not len(users) and "device" not in table and not table.like and (at := table.spare_named(headers.SESSION)):
-        table.found["user"] = at
-        users, user = table.ids("user")
     if "device" not in table or user.min() >= 0:
         table.found.pop("device", None)
         return users, user

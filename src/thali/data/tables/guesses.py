@@ -10,7 +10,7 @@ from thali.errors import InputError, option
 
 Cells = Sequence[str]  # a column's first cells, with "" for a blank
 
-_DATE = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}([ T].*)?")
+_DATE = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}([ T].*)?|.*\d{4},? .*\d:\d\d.*")
 _MEASURE = re.compile(r"-?(\d+[.,]\d{1,2}|\d{1,2}[.,]\d+)")  # such as a price, and unlike arXiv's 1501.00123
 _MOST_LEVELS = 21  # of a rating scale
 

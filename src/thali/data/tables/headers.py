@@ -42,7 +42,8 @@ def labelled(labels: Sequence[str], wanted: str) -> int | None:
 def _ids(nouns: str) -> tuple[str, ...]:
     """Spell each noun as a column of ids; the bare nouns come last, since beside an id they hold names."""
     suffixes = ("id", "no", "nr", "number", "num", "code", "key", "uniqueid", "uuid")
-    return (*(noun + suffix for noun in nouns.split() for suffix in suffixes), *nouns.split())
+    spellings = [*(f"{{}}{suffix}" for suffix in suffixes), "id{}"]
+    return (*(spelling.format(noun) for noun in nouns.split() for spelling in spellings), *nouns.split())
 
 
 def _names(nouns: str) -> tuple[str, ...]:
@@ -79,7 +80,7 @@ ACTOR = (*USER, "personid", "person", *DEVICE, *SESSION)
 BASKET = (*_ids("basket order invoice transaction receipt cart bill ticket session playlist"), "tid", *USER)
 QUANTITY = (
     *("quantity", "qty", "lineitemquantity", "quantityordered", "qtyordered", "orderquantity", "quantitypurchased"),
-    *("quantitysold", "units"),
+    *("quantitysold", "units", "productquantity", "productqty", "itemquantity"),
 )
 COUNT = ("count", "counts", "plays", "playcount", "listencount", "listens", "views", "clicks", "purchases")
 WEIGHT = (*QUANTITY, "weight", *COUNT, "duration", "watchtime", "playtime", "dwelltime", "msplayed")
@@ -113,6 +114,7 @@ OUTCOME = ("label", "target", "click", "clicked", "purchased", "bought", "like",
 STATUS = re.compile(
     r"(order|financial|payment|transaction|(line)?item|line|fulfill?ment|invoice|purchase|sale|booking)?(status|state)"
 )
+ABOUT_TIME = re.compile(r".*(time|date|stamp).*|.*(at|dt|ts|day|when)|ts.*")
 COMMENTS = ("comment", "comments", "review", "reviewtext", "text", "note", "notes", "summary")
 IS_ID = re.compile(r"(?<=[a-z])I[Dd]$|[\W_](?i:id)$")  # on a label as it is typed: placeID, place_id
 NUMBERED = re.compile(r"(item|product|column|col|v)?\d+")

@@ -16,6 +16,7 @@ from thali.data.tables.times import (
     TimeError,
     looks_like_dates,
     looks_like_times,
+    looks_like_unix_times,
     numbered_dates,
     read_times,
     unix_dates,
@@ -193,6 +194,8 @@ class Table:
         is_open_ended = len(required) == len(self.roles)  # a table of pairs, with any number of columns about them
         is_partly_named = any(name in self and type(self.roles[name].given) is not int for name in required)
         free = {at: self.sample(at) for at in (self._likeliest(missing) if is_partly_named else self.spare())}
+        dating = [at for at in free if headers.ABOUT_TIME.fullmatch(headers.plain(self.labels[at]))]
+        free = {at: cells for at, cells in free.items() if at not in dating or not looks_like_unix_times(cells)}
         guess = guess_columns(self.name, missing, free, len(free) if is_open_ended else int(not is_partly_named))
         free = free if guess else {at: cells for at, cells in free.items() if not looks_like_dates(cells)}
         row = examples(self.labels if self.has_header else self.sheet.head[self._first], 12)
