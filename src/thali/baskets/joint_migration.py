@@ -10,7 +10,7 @@ import numpy as np
 from thali.baskets.fit.joint.counting import SharedBaskets, with_parents
 from thali.baskets.fit.joint.segments import smoothed
 from thali.baskets.record.joint import JointCounts, Segments
-from thali.features.relations.pair_counts import PairCounts, shared_baskets
+from thali.features.relations.pair_counts import BASKETS, PairCounts
 from thali.model.records import flatten, restore
 from thali.numerics.arrays import Array, single, starts_of
 from thali.numerics.rows import Rows
@@ -66,7 +66,7 @@ def _size_targets(purchases: Array, held: Array, rank_sums: Array, pairs: PairCo
         others, met = np.arange(len(purchases)) - 1.0, np.zeros(len(held))
         for block in balanced_blocks(starts_of(pairs.sizes + 1), 1_000_000):
             rows = pairs.partners(np.arange(block.start, block.stop))
-            met[block] = np.bincount(rows.owners(), shared_baskets(rows.data), len(rows))
+            met[block] = np.bincount(rows.owners(), rows.data[:, BASKETS], len(rows))
         if abs(met.sum() - purchases @ others) < 0.2 * met.sum():
             return others, (met + 0.1 * met.sum() / held.sum()) / (held + 0.1)
     return (2 * purchases.cumsum() - purchases) / (purchases.sum() + 1e-9) - 1, rank_sums / (held + 0.1)
