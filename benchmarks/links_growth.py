@@ -7,9 +7,9 @@ import polars as pl
 
 import thali
 from benchmarks.common import clock, data_path, main, show
+from thali.evaluation.links import LinkEvaluation
+from thali.evaluation.splits import SplitPlan
 from thali.links import LFRM, LinkModel, MedLFRM
-from thali.links.review.trial import LinkTrial
-from thali.review.splits import SplitPlan
 
 DATED = {"CollegeMsg": "collegemsg", "Bitcoin Alpha": "bitcoin-alpha", "MathOverflow": "mathoverflow"}
 
@@ -30,11 +30,11 @@ def fit(frame, seed=0):
 
 
 def mrr(model, train, test):
-    return LinkTrial.of(None, train, test, 10, np.random.default_rng(0)).measure(model)["mrr@10"]
+    return LinkEvaluation.of(None, train, test, 10, np.random.default_rng(0)).measure(model)["mrr@10"]
 
 
 def latest_tenth(links):
-    return next(LinkTrial.parts(links, SplitPlan("time", test_size=0.1), np.random.default_rng(0)))
+    return next(LinkEvaluation.parts(links, SplitPlan("time", test_size=0.1), np.random.default_rng(0)))
 
 
 def forward():
@@ -48,7 +48,7 @@ def forward():
         ratios.append(ours.value / undated)
         share = dict(model.info().rows())["share of time in the scores"]
         show(f"{name}: MRR@10", dated=ours.value, error=ours[1], undated=undated, ratio=ratios[-1], share=share)
-        for label, scores in islice(LinkTrial.of(None, train, test, 10, np.random.default_rng(0)).baselines(), 4):
+        for label, scores in islice(LinkEvaluation.of(None, train, test, 10, np.random.default_rng(0)).baselines(), 4):
             show(f"  {label}", mrr=scores["mrr@10"].value)
     show("Geometric mean", ratio=float(np.exp(np.log(ratios).mean())))
 

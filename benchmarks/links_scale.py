@@ -5,21 +5,19 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from threadpoolctl import threadpool_limits
 
 import thali
 from benchmarks.common import clock, main, run_python, show
 from benchmarks.links import as_rows, graph_of, hide_tenth, reciprocal_ranks
 from thali.data.links import read_links
-from thali.learning import _dense
-from thali.links.fit.neighbourhood import _communities
-from thali.links.fit.neighbourhood.communities import find_communities
-from thali.links.queries._paths import HUB
-from thali.links.queries._shortlist import FRONTIER
+from thali.links.features import _communities
+from thali.links.features._factors import WIDE
+from thali.links.features._paths import HUB
+from thali.links.features._walks import FRONTIER
+from thali.links.features.communities import Communities
+from thali.links.features.paths import Paths, path_sums
 from thali.links.queries.formulas import formula_lists
-from thali.links.queries.paths import path_sums
-from thali.links.queries.search import PartnerSearch, candidates
-from thali.links.record.evidence import Evidence, by_popularity
+from thali.links.queries.search import PartnerSearch
 from thali.links.record.graph import OUT, Graph
 from thali.numerics.arrays import aligned_zeros, starts_of
 from thali.numerics.linear import sum_rows
@@ -108,18 +106,16 @@ def roofline():
     """A graph kernel reads scattered cache lines for each link. The limit is the rate at which one core streams."""
     rng, n_nodes = np.random.default_rng(0), 1_000_000
     graph = Graph.of(*made_up_graph(n_nodes, 10 * n_nodes).to_numpy().T, n_nodes)
-    communities = find_communities(graph, Workers(1))
-    streamed, square = np.ones(1 << 27, np.float32), rng.random((1024, 1024), np.float32)
-    with threadpool_limits(1):
-        lines = streamed.nbytes / 64 / clock(streamed.max, 3)[1]
-        flops = 2 * 1024**3 / clock(lambda: square @ square, 5)[1]
-    show("One core", read_gigabytes_a_second=64 * lines / 1e9, sgemm_gflops=flops / 1e9)
+    communities = Communities.fit(graph, Workers(1))
+    streamed = np.ones(1 << 27, np.float32)
+    lines = streamed.nbytes / 64 / clock(streamed.max, 3)[1]
+    show("One core", read_gigabytes_a_second=64 * lines / 1e9)
 
     def walk(name, function, n_links, lines_each):
         seconds = clock(function, 2)[1]
         show(name, nanoseconds_a_link=1e9 * seconds / n_links, share_of_limit=n_links * lines_each / seconds / lines)
 
-    adjacency, every, width = graph.adjacency, np.arange(n_nodes, dtype=np.int32), _dense.WIDE
+    adjacency, every, width = graph.adjacency, np.arange(n_nodes, dtype=np.int32), WIDE
     n_links, labels = len(adjacency.nodes), communities.labels[:, 0].copy()
     rows, sums = aligned_zeros((n_nodes, width)), aligned_zeros((n_nodes, width))
     rows += 1
@@ -131,18 +127,13 @@ def roofline():
     parts = np.zeros_like(shares.shares)
     walk("update_shares", lambda: _communities.update_shares(adjacency, 0, n_nodes, shares, parts), n_links, 2)
 
-    nodes, evidence = rng.choice(every, 2000), Evidence(communities, by_popularity(graph))
+    nodes, sources = rng.choice(every, 2000), [Paths(graph.kind)]
     search = PartnerSearch.of(graph, graph.neighbours, nodes, OUT, 0, ListOptions(10))
-    found, (second, third) = candidates(evidence, graph, search), walked_links(graph, nodes)
-    walk("find_shortlists", lambda: candidates(evidence, graph, search), second + third, 2)
+    found, (second, third) = search.candidates(sources, graph).rows, walked_links(graph, nodes)
+    walk("find_reached", lambda: search.candidates(sources, graph), second + third, 2)
     degrees = graph.degrees(found.indices)
     last = np.ceil(degrees / np.maximum(np.ceil(degrees / HUB), 1)).sum()
     walk("weigh_paths", lambda: path_sums(graph, nodes[found.owners()], found.indices), second + last, 2)
-
-    inputs, hidden = rng.random((16_384, 22), np.float32), rng.random((22, width), np.float32)
-    layers = (hidden, hidden[0], hidden[:, 0].copy(), np.empty(len(inputs), np.float32))
-    rate = 2 * inputs.size * (width + 1) / clock(lambda: _dense.apply_network(inputs, *layers), 20)[1]
-    show("apply_network", gflops=rate / 1e9, share_of_limit=rate / flops)
 
 
 if __name__ == "__main__":

@@ -56,3 +56,15 @@ def test_the_networks_learn_what_the_prior_misses():
     ranker, _ = Ranker.fit(lists, NAMES, 0, Workers(1), prior={"a": 2})
     slopes = np.linalg.lstsq(np.column_stack([columns, ones]), ranker.log_odds(columns, NAMES))[0]
     assert slopes[:3] == pytest.approx([2, 1, 0], abs=0.3)
+
+
+def test_a_mixed_ranker_lies_between_two_of_any_size_and_features():
+    rng = np.random.default_rng(0)
+    columns, names, ones = rng.lognormal(size=(400, 3)).astype(np.float32), ("a", "b", "c"), np.ones(400, np.float32)
+    labels = (columns[:, :1] > columns[:, 2:]).astype(np.float32)
+    examples = Examples(np.full(40, 10), columns, labels, ones, ones.astype(np.uint8), ones[:40, None])
+    one, _ = Ranker.fit(examples._replace(columns=columns[:, :2]), names[:2], 0, Workers(1), members=1, units=(32, 16))
+    other, _ = Ranker.fit(examples, names, 0, Workers(1))
+    (mixed := one.mixed(other, 0.25)).check(1)
+    expected = 0.75 * one.log_odds(columns, names) + 0.25 * other.log_odds(columns, names)
+    np.testing.assert_allclose(mixed.log_odds(columns, names), expected, atol=1e-4)

@@ -10,8 +10,8 @@ from polars.testing import assert_frame_equal
 import thali
 from thali import DataWarning, InputError, LinkModel, UnknownIdError, read_links
 from thali.links import LFRM, MedLFRM
-from thali.links.fit.neighbourhood.spectral import spectral_factors
-from thali.links.queries.growth import _projected
+from thali.links.features.factors import SpectralFactors
+from thali.links.record.change import GraphChange, Renumbering
 from thali.links.record.graph import Graph
 from thali.numerics.threads import Workers
 
@@ -125,9 +125,9 @@ def test_projecting_a_nodes_links_gives_back_its_spectral_factors(kind):
         else np.where(rng.random(70) < 0.5, (sources, targets), (targets, sources))
     )
     graph, pairs = Graph.of(*ends, 24, **kind), np.indices((24, 24)).reshape(2, -1)
-    factors = spectral_factors(graph, rng, Workers(1))
-    again = _projected(factors, graph, np.array([3, 15]), np.array([3]))
-    np.testing.assert_allclose(again.scores(*pairs), factors.scores(*pairs), atol=0.01)
+    fit = SpectralFactors.fit(graph, rng, Workers(1))
+    again = fit.updated(GraphChange(Renumbering.adding(graph, 0, 0), graph, np.array([3, 15]), np.array([3])))
+    np.testing.assert_allclose(again.factors.scores(*pairs), fit.factors.scores(*pairs), atol=0.01)
 
 
 def test_non_links_and_relations_in_an_update():

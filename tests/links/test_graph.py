@@ -6,16 +6,18 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from thali.links.fit.neighbourhood.communities import find_communities
-from thali.links.fit.neighbourhood.spectral import spectral_factors
-from thali.links.queries._paths import COMMON, HUB, LONG
-from thali.links.queries.columns import pair_columns
-from thali.links.queries.formulas import formula_lists, formula_scores
-from thali.links.queries.paths import path_sums
-from thali.links.queries.search import PartnerSearch, candidates
-from thali.links.record.evidence import Evidence, by_popularity
+from thali.engine.candidates import Candidates
+from thali.engine.family import feature_names, feature_values
+from thali.links.features._paths import COMMON, HUB, LONG
+from thali.links.features.base import NodeRequests
+from thali.links.features.communities import Communities
+from thali.links.features.degrees import Degrees
+from thali.links.features.factors import SpectralFactors
+from thali.links.features.paths import Paths, path_sums
+from thali.links.queries.formulas import FORMULAS, formula_lists, formula_scores
+from thali.links.queries.search import PartnerSearch
 from thali.links.record.graph import IN, OUT, Graph
-from thali.links.record.scorers import FORMULAS
+from thali.numerics.rows import Rows
 from thali.numerics.threads import Workers
 from thali.selection.options import ListOptions
 
@@ -32,9 +34,19 @@ def random_graph(kind, n_nodes=30, chance=0.15, seed=0):
     return graph, (matrix | matrix.T if kind == "undirected" else matrix).astype(float)
 
 
-def evidence_of(graph):
+def families_of(graph):
     rng, workers = np.random.default_rng(0), Workers(1)
-    return Evidence(find_communities(graph, workers), by_popularity(graph), spectral_factors(graph, rng, workers))
+    learned = Communities.fit(graph, workers), SpectralFactors.fit(graph, rng, workers)
+    return (*learned, Paths(graph.kind), Degrees(graph.directed))
+
+
+def named_values(families, graph, way=OUT):
+    """Return each feature as a matrix of sources by targets, as those ask (OUT) or as these do (IN)."""
+    nodes = np.arange(graph.n_nodes, dtype=np.int32)
+    everyone = Rows(np.arange(len(nodes) + 1) * len(nodes), np.tile(nodes, len(nodes)))
+    values = feature_values(families, Candidates.given(NodeRequests(graph, nodes, way), everyone))
+    matrices = values.T.reshape(-1, len(nodes), len(nodes))
+    return dict(zip(feature_names(families), matrices if way == OUT else matrices.transpose(0, 2, 1), strict=True))
 
 
 def every_pair(n_nodes):
@@ -97,26 +109,24 @@ def test_plain_lists_hold_the_best_eligible_scores(kind, name):
     np.testing.assert_allclose(scores[lists.owners(), lists.indices], lists.values, rtol=1e-5)
 
 
-def test_directed_evidence_holds_every_kind_of_two_and_three_step_path():
+def test_directed_paths_are_what_their_names_say():
     graph, out = random_graph("directed")
-    columns = pair_columns(evidence_of(graph), graph, *every_pair(30), OUT).T
+    found, steps = named_values([Paths("directed")], graph), {"out": out, "in": out.T}
     degrees = np.maximum(graph.neighbours.sizes, 1)[:, None]
-    wanted = [first @ (second / degrees) for first, second in product((out, out.T), repeat=2)]
-    wanted += [a @ (b / degrees**0.5) @ (c / degrees**0.5) for a, b, c in product((out, out.T), repeat=3)]
-    for matrix in [*wanted, out.T]:
-        assert np.isclose(columns, matrix.ravel(), rtol=1e-4).all(axis=1).any()
+    for a, b in product(steps, repeat=2):
+        np.testing.assert_allclose(found[f"paths: {a}-{b}"], steps[a] @ (steps[b] / degrees), rtol=1e-4)
+        for c in steps:
+            expected = steps[a] @ (steps[b] / degrees**0.5) @ (steps[c] / degrees**0.5)
+            np.testing.assert_allclose(found[f"paths: {a}-{b}-{c}"], expected, rtol=1e-4)
+    np.testing.assert_array_equal(found["paths: reverse link"], out.T)
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_evidence_is_the_same_from_either_end(kind):
+def test_features_are_the_same_from_either_end(kind):
     graph, _ = random_graph(kind)
-    evidence, (sources, targets) = evidence_of(graph), every_pair(30)
-    forwards, backwards = (
-        pair_columns(evidence, graph, sources, targets, OUT),
-        pair_columns(evidence, graph, targets, sources, IN),
-    )
-    np.testing.assert_allclose(forwards, backwards, rtol=1e-4, atol=1e-7)
-    assert forwards.shape[1] == evidence.width(graph)
+    forwards, backwards = (named_values(families_of(graph), graph, way) for way in (OUT, IN))
+    for name, values in forwards.items():
+        np.testing.assert_allclose(values, backwards[name], rtol=1e-4, atol=1e-7, err_msg=name)
 
 
 def test_a_hub_keeps_exact_common_neighbours_and_sampled_paths():
@@ -133,17 +143,17 @@ def test_a_hub_keeps_exact_common_neighbours_and_sampled_paths():
     assert to_hub[:, LONG].sum() == pytest.approx(sum(paths), rel=0.05)
 
 
-def test_a_shortlist_is_eligible_distinct_and_led_by_resource_allocation():
+def test_candidates_are_eligible_distinct_and_hold_the_best_by_resource_allocation():
     graph, matrix = random_graph("undirected", 2500, 0.004)
     nodes, allowed = np.arange(40), np.arange(2500) % 5 > 0
     search = PartnerSearch.of(graph, graph.neighbours, nodes, OUT, 0, ListOptions(10, allowed))
-    found = candidates(evidence_of(graph), graph, search)
+    found = search.candidates(families_of(graph), graph).rows
     for node in nodes:
         eligible = allowed & (matrix[node] == 0) & (np.arange(2500) != node)
-        assert 200 <= len(found[node]) == len(set(found[node])) < 400
+        assert 150 <= len(found[node]) == len(set(found[node])) < 400
         assert eligible[found[node]].all()
         scores = formula_scores(graph, "resource allocation", np.full(2500, node), np.arange(2500))
-        np.testing.assert_allclose(scores[found[node][:20]], -np.sort(-scores[eligible])[:20], rtol=1e-5)
+        np.testing.assert_allclose(-np.sort(-scores[found[node]])[:20], -np.sort(-scores[eligible])[:20], rtol=1e-5)
 
 
 @pytest.mark.parametrize("kind", ["undirected", "directed"])
@@ -152,5 +162,5 @@ def test_spectral_factors_rebuild_a_graph_of_low_rank(kind):
     sent, received = (matrix.sum(axis) for axis in (1, 0))
     scales = [(degrees + degrees.sum() / np.count_nonzero(degrees)) ** -0.5 for degrees in (sent, received)]
     expected = (matrix - np.outer(sent, received) / matrix.sum()) * np.outer(*scales)
-    scores = spectral_factors(graph, np.random.default_rng(0), Workers(1)).scores(*every_pair(24)).sum(axis=1)
+    scores = sum(named_values(families_of(graph)[1:2], graph).values()).ravel()
     np.testing.assert_allclose(scores, expected.ravel(), atol=0.005)

@@ -20,8 +20,7 @@ from benchmarks.links import (
 )
 from thali import DataWarning, InputError, LinkModel, read_links
 from thali.data.samples import made_up_friendships
-from thali.learning.ranker import Examples, Ranker
-from thali.links.fit.neighbourhood.communities import find_communities
+from thali.links.features.communities import Communities
 from thali.links.record.graph import Graph
 from thali.numerics import memory
 from thali.numerics.threads import Workers
@@ -59,10 +58,9 @@ def test_it_learns_that_opposites_attract():
     assert (found["source"] % 6 == (found["target"] % 6 ^ 1)).mean() > 0.98
 
 
-def test_latent_features_are_used_where_paths_are_too_few():
+def test_communities_and_factors_serve_where_paths_are_too_few():
     groups = np.arange(3000) % 4
     model = LinkModel().fit(drawn(np.where(groups[:, None] == groups, 0.01, 0.0002)))
-    assert dict(model.info().rows())["scores"] == "learned from paths and latent features"
     sources, targets = np.random.default_rng(1).choice(model.nodes_, (2, 2000))
     assert roc_auc_score(sources % 4 == targets % 4, model.predict(sources, targets)) > 0.95
 
@@ -76,15 +74,6 @@ def test_scores_are_log_odds_despite_the_biased_sampling():
     odds, inside = np.exp(model.predict(sources, targets)), sources % 4 == targets % 4
     assert odds[inside].mean() == pytest.approx(0.1 * 0.3 / 0.7, rel=0.25)
     assert odds[~inside].mean() == pytest.approx(0.1 * 0.01 / 0.99, rel=0.4)
-
-
-def test_the_ranker_recovers_a_known_curve():
-    rng = np.random.default_rng(0)
-    columns, offsets = rng.lognormal(size=(40_000, 2)).astype(np.float32), rng.normal(size=40_000).astype(np.float32)
-    truth = np.log1p(columns[:, 0]) * np.log1p(columns[:, 1]) - 1
-    linked = rng.logistic(size=40_000) < truth + offsets
-    ranker = Ranker.fit(Examples(columns, linked, offsets, np.zeros(40_000, int)), rng)
-    assert np.abs(ranker.scores(columns) - truth).mean() < 0.06
 
 
 def test_known_non_links_are_what_it_learns_to_tell_from_links():
@@ -135,7 +124,7 @@ def test_small_communities_of_a_large_graph_are_not_merged():
     near, far = sources // 20 * 20 + rng.integers(20, size=len(sources)), rng.integers(n_nodes, size=len(sources))
     targets = np.where(rng.random(len(sources)) < 0.8, near, far)
     graph = Graph.of(sources[sources != targets], targets[sources != targets], n_nodes)
-    assert adjusted_rand_score(np.arange(n_nodes) // 20, find_communities(graph, Workers(1)).labels[:, 0]) > 0.95
+    assert adjusted_rand_score(np.arange(n_nodes) // 20, Communities.fit(graph, Workers(1)).labels[:, 0]) > 0.95
 
 
 def test_a_node_with_no_links_is_placed_by_its_category():

@@ -6,14 +6,15 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import thali
+from tests.links.test_graph import named_values
 from thali import DataWarning, InputError, LinkModel, read_links
-from thali.links.queries import recency
-from thali.links.queries.recency import recency_columns
-from thali.links.record.evidence import n_dated
-from thali.links.record.graph import Graph
-from thali.links.record.timeline import COUNT, HALF_LIVES, SENT, ContactLog, Timeline
-from thali.links.review.trial import LinkTrial
-from thali.review.splits import SplitPlan
+from thali.evaluation.links import LinkEvaluation
+from thali.evaluation.splits import SplitPlan
+from thali.links.features import recency
+from thali.links.record.change import GraphChange, Renumbering
+from thali.links.record.contacts import ContactLog
+from thali.links.record.graph import IN, Graph
+from thali.links.record.timeline import COUNT, HALF_LIVES, SENT, Timeline
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(read as|already listed|self-loop):thali.DataWarning")
 
@@ -48,22 +49,25 @@ def test_a_timeline_sums_its_contacts_however_they_arrive(directed):
     for node, other, spans in zip(graph.neighbours.owners(), graph.neighbours.indices, whole.links, strict=True):
         own = ages[np.isin(log.sources, (node, other)) & np.isin(log.targets, (node, other))]
         assert spans == pytest.approx([own.max(), own.min(), len(own)], abs=1e-5)
-    stepwise = Timeline.of(graph, log.where(log.times < 6), 2.0).with_contacts(graph, log.where(log.times >= 6))
-    for part in "activity", "nodes", "links":
-        np.testing.assert_allclose(getattr(stepwise, part), getattr(whole, part), rtol=1e-4, atol=1e-5)
+    for is_later in log.times >= 6, log.sources % 2 == 0:
+        change = GraphChange(Renumbering.adding(graph, 0, 0), graph, [], [], contacts=log.where(is_later))
+        stepwise = Timeline.of(graph, log.where(~is_later), 2.0).updated(change)
+        for part in "activity", "nodes", "links":
+            np.testing.assert_allclose(getattr(stepwise, part), getattr(whole, part), rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize("directed", [False, True])
 def test_recent_paths_are_matrix_products_from_either_end(directed):
     graph, log = random_log(directed)
-    timeline, (sources, targets) = Timeline.of(graph, log, 2.0), np.indices((20, 20)).reshape(2, -1)
-    columns = recency_columns(timeline, graph, sources, targets, sources < 0)
-    assert len(columns) == n_dated(graph)
-    np.testing.assert_allclose(columns, recency_columns(timeline, graph, targets, sources, sources >= 0), rtol=1e-5)
-    for column, (age, span, steps, by_count) in zip(columns, recency._LANES, strict=False):
+    family = recency.LinkRecency(timeline := Timeline.of(graph, log, 2.0), directed)
+    found = named_values([family], graph)
+    np.testing.assert_allclose([*found.values()], [*named_values([family], graph, IN).values()], rtol=1e-5)
+    as_given = np.ones((20, 20), bool) if directed else graph.order_keys[:, None] < graph.order_keys
+    for name, (age, span, steps, by_count) in recency._LANES.items():
         weights = timeline.links[:, COUNT] ** (by_count / 2) / (1 + timeline.links[:, age] / span) ** 2
         near, far = (graph.neighbours.matrix(20, weights if step in steps else None).toarray() for step in (0, 1))
-        np.testing.assert_allclose(column, (near / np.sqrt(graph.neighbours.sizes) @ far).ravel(), rtol=1e-4)
+        expected = near / np.sqrt(graph.neighbours.sizes) @ far
+        np.testing.assert_allclose(found[f"recency: {name}"][as_given], expected[as_given], rtol=1e-4)
 
 
 def test_time_finds_the_next_links_that_the_graph_alone_cannot(dated):
@@ -121,12 +125,12 @@ def test_forgetting_keeps_each_link_with_its_times(dated):
 
 def test_a_split_by_time_sees_no_later_contact_and_has_a_baseline_for_it():
     links, rng = read_links(bursts()), np.random.default_rng(0)
-    ((train, test),) = LinkTrial.parts(links, SplitPlan("time", test_size=0.03), rng)
+    ((train, test),) = LinkEvaluation.parts(links, SplitPlan("time", test_size=0.03), rng)
     assert train.contacts.time.max() < test.time.min()
-    baselines = dict(LinkTrial.of(None, train, test, 10, rng).baselines())
+    baselines = dict(LinkEvaluation.of(None, train, test, 10, rng).baselines())
     assert baselines["recently active"]["auc"].value > 0.8 > 0.7 > baselines["degree product"]["auc"].value
     with pytest.warns(DataWarning, match="times were not used"):
-        assert next(LinkTrial.parts(links, SplitPlan(), rng))[0].contacts is None
+        assert next(LinkEvaluation.parts(links, SplitPlan(), rng))[0].contacts is None
 
 
 def test_a_stray_date_does_not_age_the_whole_graph(dated):

@@ -1,11 +1,13 @@
 """Requests, and the candidates that retrieval finds for them."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Generic, Protocol, Self, TypeVar
 
 import numpy as np
 
 from thali.numerics.arrays import Array
+from thali.numerics.keys import find
 from thali.numerics.rows import Rows
 
 
@@ -32,8 +34,13 @@ class Wanted:
         if self.allowed is not None:
             rows = rows.where(self.allowed[rows.indices])
         if self.barred is not None and len(self.barred.indices):
-            rows = rows.where(~np.isin(rows.keys(), self.barred.keys()))
+            rows = rows.where(find(self._barred_keys, rows.keys()) < 0)
         return rows
+
+    @cached_property
+    def _barred_keys(self) -> Array:
+        assert self.barred is not None
+        return np.sort(self.barred.keys())
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,11 +65,20 @@ class Candidates(Generic[Requests]):
         """Add a source's items, whose values are float32 scores above 0. An item keeps its highest score."""
         if not len(found.indices):
             return self
-        keys, scores = np.append(self.rows.keys(), found.keys()), np.append(self.rows.data, found.data)
-        order = np.argsort(keys)
-        firsts = np.flatnonzero(np.diff(keys[order], prepend=-1))
-        best = np.maximum.reduceat(scores[order], firsts)
-        return type(self)(self.requests, Rows.from_keys(keys[order[firsts]], len(found), best))
+        # One key holds request, item and score, since sorting is several times quicker than finding an order.
+        both = self.rows, found
+        item_bits = max(int(rows.indices.max(initial=0)) for rows in both).bit_length()
+        score_bits = min(63 - item_bits - len(found).bit_length(), 31)  # a huge block rounds its scores
+        keys = np.concatenate([(rows.owners().astype(np.int64) << item_bits) | rows.indices for rows in both])
+        keys <<= score_bits
+        keys |= np.concatenate([rows.data for rows in both], dtype=np.float32).view(np.int32) >> (31 - score_bits)
+        keys.sort()
+        cells = keys >> score_bits
+        is_best = np.append(cells[1:] != cells[:-1], True)
+        cells, scores = cells[is_best], (keys[is_best] & (2**score_bits - 1)).astype(np.int32) << (31 - score_bits)
+        starts = np.searchsorted(cells, np.arange(len(found) + 1) << item_bits)
+        items = (cells & (2**item_bits - 1)).astype(np.int32)
+        return type(self)(self.requests, Rows(starts, items, scores.view(np.float32)))
 
     def where(self, keep: Array) -> Self:
         computed = {family: values[keep] for family, values in self.computed.items()}

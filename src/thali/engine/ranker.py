@@ -14,7 +14,7 @@ from thali.numerics.simd import LANES, padded
 from thali.numerics.streams import generator
 from thali.numerics.threads import Workers, balanced_blocks, blocks
 
-_MEMBERS, _LOWER, _UPPER = 2, 64, 32
+_MEMBERS, _UNITS = 2, (64, 32)
 _BATCH, _LEAST_BATCHES = (96, 512), 400  # the least and most rows in a batch; small data gets small ones
 _EPOCHS, _LEAST_STEPS = 2, 150
 _RATE, _SHRINKING, _POINTWISE = 0.006, 0.1, 0.3
@@ -35,9 +35,9 @@ class Network(NamedTuple):
         return [(width, lower), (lower,), (lower, upper), (upper,), (heads, upper), (heads, width), (heads,)]
 
     @classmethod
-    def zeros(cls, width: int, heads: int) -> tuple[Array, "Network"]:
+    def zeros(cls, width: int, heads: int, units: tuple[int, int]) -> tuple[Array, "Network"]:
         """Return one flat array, and a network that views it."""
-        shapes = cls.shapes(width, heads, _LOWER, _UPPER)
+        shapes = cls.shapes(width, heads, *units)
         ends = np.cumsum([np.prod(shape) for shape in shapes])
         flat = np.zeros(ends[-1], np.float32)
         return flat, cls(*map(np.reshape, np.split(flat, ends[:-1]), shapes))
@@ -71,10 +71,13 @@ class Ranker:
         pointwise: Array | float = 1.0,
         epochs: int = _EPOCHS,
         prior: Mapping[str, float] | None = None,
+        members: int = _MEMBERS,
+        units: tuple[int, int] = _UNITS,
     ) -> tuple[Self, Array]:
         """Return the ranker, and its listwise loss in each epoch. `names` are those of the examples' columns.
 
         `pointwise` scales each request's logistic loss. It must not depend on the labels, or calibration would suffer.
+        `units` are the hidden layers' widths, each a multiple of 2 * LANES.
         """
         used, scaling = _scaling(examples.columns[:: len(examples.columns) // _SCALING_ROWS + 1])
         order, places = generator(key).permutation(len(examples.sizes)), _in_lanes(used)
@@ -88,7 +91,7 @@ class Ranker:
         shuffled = shuffled._replace(columns=inputs)
         offsets = cls.linear(prior).log_odds(examples.columns, names)[rows] if prior else None
         trained = workers.map(
-            lambda member: _train(shuffled, scales, offsets, epochs, generator(key, member)), range(_MEMBERS)
+            lambda member: _train(shuffled, scales, offsets, epochs, units, generator(key, member)), range(members)
         )
         networks, losses = zip(*trained, strict=True)
         return cls(tuple(names[at] for at in used), scaling, networks, dict(prior or {})), np.mean(losses, axis=0)
@@ -115,6 +118,25 @@ class Ranker:
         for name, weight in self.prior.items():
             odds += np.float32(weight) * columns[:, names.index(name)]
         return odds
+
+    def mixed(self, other: Self, share: float) -> Self:
+        """Return a ranker whose log-odds lie `share` of the way from this one's to the other's. Neither has a prior."""
+        features, count = self.features + other.features, len(self.networks) + len(other.networks)
+        scaling, networks = np.zeros((3, padded(max(len(features), 1))), np.float32), []
+        for ranker, first, part in (self, 0, 1 - share), (other, len(self.features), share):
+            used, weight = len(ranker.features), np.float32(part * count / len(ranker.networks))
+            around = (first, scaling.shape[1] - first - used)
+            scaling[:, first : first + used] = ranker.scaling[:, :used]
+            networks += [
+                network._replace(
+                    first=np.pad(network.first[:used], (around, (0, 0))),
+                    last=weight * network.last,
+                    direct=weight * np.pad(network.direct[:, :used], ((0, 0), around)),
+                    bias=weight * network.bias,
+                )
+                for network in ranker.networks
+            ]
+        return type(self)(features, scaling, tuple(networks))
 
     def check(self, heads: int) -> None:
         width = padded(max(len(self.features), 1))
@@ -154,13 +176,18 @@ def _scaling(sample: Array) -> tuple[Array, Array]:
 
 
 def _train(
-    examples: Examples, pointwise: Array, offsets: Array | None, epochs: int, rng: np.random.Generator
+    examples: Examples,
+    pointwise: Array,
+    offsets: Array | None,
+    epochs: int,
+    units: tuple[int, int],
+    rng: np.random.Generator,
 ) -> tuple[Network, Array]:
     """Minimise the loss by Adam, at a rate that falls to zero."""
     width, heads = examples.columns.shape[1], examples.labels.shape[1]
-    (weights, network), (gradient, slopes) = Network.zeros(width, heads), Network.zeros(width, heads)
+    (weights, network), (gradient, slopes) = (Network.zeros(width, heads, units) for _ in range(2))
     network.first[:] = rng.normal(0, width**-0.5, network.first.shape)
-    network.second[:] = rng.normal(0, _LOWER**-0.5, network.second.shape)
+    network.second[:] = rng.normal(0, units[0] ** -0.5, network.second.shape)
     network.last[:] = rng.normal(0, 0.05, network.last.shape)
     stood_for = examples.weights[:, None] * examples.counts.repeat(examples.sizes, axis=0)
     base = np.log(

@@ -14,13 +14,12 @@ from thali.evaluation.base import Evaluation, given_lists
 from thali.evaluation.metrics import Estimate, Scores
 from thali.evaluation.splits import SplitPlan
 from thali.links.base import LinkBase
+from thali.links.fit.forecast import DatedGraph
 from thali.links.fit.inputs import GraphData
-from thali.links.fit.neighbourhood.forecast import DatedGraph
-from thali.links.queries.formulas import formula_lists, formula_scores
+from thali.links.queries.formulas import FORMULAS, formula_lists, formula_scores
 from thali.links.queries.search import PartnerSearch, best_eligible, dense_blocks
+from thali.links.record.contacts import ContactLog
 from thali.links.record.graph import OUT, Graph
-from thali.links.record.scorers import FORMULAS
-from thali.links.record.timeline import ContactLog
 from thali.numerics.arrays import Array, starts_of
 from thali.numerics.rows import Rows
 from thali.numerics.streams import generator

@@ -75,7 +75,7 @@ class LinkBase(LinkQueries):
         Features come in order, each with its strongest members first. Memberships under 0.05 are left out.
         """
         record = self._record
-        held = record.scorer.memberships()
+        held = record.memberships()
         order = np.lexsort((-held.data, held.indices))
         nodes, ids = held.owners()[order], record.nodes
         sides = {}

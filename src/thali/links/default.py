@@ -5,17 +5,14 @@ from dataclasses import dataclass
 from thali.links.base import LinkBase
 from thali.links.fit.inputs import GraphData
 from thali.links.fit.latent.variational import MarginPlan, fit_latent
-from thali.links.fit.neighbourhood.training import LEAST_LINKS, learn, likeness
 from thali.links.fit.relational import fit_relations
+from thali.links.fit.training import LEAST_LINKS, learn, node_vectors
 from thali.links.latent import latent_scorer
 from thali.links.record.graph import Graph
-from thali.links.record.pair_table import PairTable
 from thali.links.record.scorers import Scorer
-from thali.links.record.timeline import ContactLog
 from thali.model.run import Run
 from thali.numerics.arrays import Array
 
-_MOST_PAIR_COLUMNS = 64
 _DENSE = 0.02  # with this share of the pairs linked, latent features alone serve several relations best
 
 
@@ -23,8 +20,8 @@ _DENSE = 0.02  # with this share of the pairs linked, latent features alone serv
 class LinkModel(LinkBase):
     """Suggests links in any graph, with nothing to tune.
 
-    It hides some links and learns which evidence finds them in this graph: short paths, degrees, side tables and,
-    where validation shows that they help, latent features. Given times, it also learns which links form next.
+    It hides some links and learns which features find them in this graph: short paths, degrees, communities, spectral
+    factors and side tables. Given times, it also learns which links form next.
     Several relations get binary latent features that they share. A graph that is too small to learn from gets a plain
     formula, and a warning.
 
@@ -36,9 +33,7 @@ class LinkModel(LinkBase):
         if by_relation and (inputs.links.value is not None or graph.n_links > _DENSE * graph.n_pairs):
             run.fact("scores", "latent features shared by the relations")
             return latent_scorer(fit_latent(inputs.cells(), run, MarginPlan()))
-        table = inputs.pair_features
-        pairs = None if table is None else PairTable.of(table, graph.n_nodes, graph.symmetric, _MOST_PAIR_COLUMNS)
-        scorer = learn(graph, inputs.graph(-1), inputs.node_features, pairs, ContactLog.of(inputs.links), run)
-        run.fact("communities", len(scorer.evidence.communities.volumes))
-        vectors = likeness(graph, scorer.evidence.communities, run)
+        scorer = learn(inputs, graph, run)
+        run.fact("communities", len(scorer.communities.volumes))
+        vectors = node_vectors(graph, scorer.communities, run)
         return fit_relations(scorer, graph, inputs.cells(), run) if by_relation else scorer, vectors

@@ -11,7 +11,7 @@ from thali.data.ids import Id, Ids, Unknown, Vocabulary, as_list, is_one
 from thali.errors import InputError, blaming, counted, examples, option
 from thali.links.queries.growth import with_newcomer
 from thali.links.queries.lists import pair_scores, suggestions
-from thali.links.queries.reasons import node_reasons, strongest
+from thali.links.queries.reasons import feature_reasons, node_reasons, strongest
 from thali.links.record.graph import IN, OUT
 from thali.links.record.model import LinkRecord
 from thali.links.record.sides import NodeRange, SideName
@@ -163,7 +163,7 @@ class LinkQueries(Model[LinkRecord]):
         options = self._options(side, arguments).shifted(side.first, record.graph.n_nodes)
         reasons, nodes, weights = node_reasons(record.graph, first, second)
         pair = sorted((first, second)) if record.graph.bipartite else (first, second)
-        features, support = record.scorer.feature_support(record.graph, pair[0], pair[1], kind)
+        features, support = feature_reasons(record, pair[0], pair[1], kind)
 
         scores = np.concatenate([weights, support * (arguments.get("candidates") is None)])
         best = strongest(scores, nodes, options, record.variety)[:n]

@@ -12,10 +12,10 @@ from thali.data.items import SideTable
 from thali.data.side import read_pair_features, read_side_tables
 from thali.errors import InputError, Remark, counted, examples, option, warn
 from thali.links.fit.latent.cells import Cells
+from thali.links.record.contacts import ContactLog
 from thali.links.record.graph import BOTH, IN, NON_LINK, OUT, RELATION, Graph
 from thali.links.record.latent import Attributes
 from thali.links.record.sides import Sides
-from thali.links.record.timeline import ContactLog
 from thali.numerics.arrays import Array, joined
 from thali.numerics.rows import Rows
 

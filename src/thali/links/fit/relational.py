@@ -7,12 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from thali.links.features.base import heaviest
 from thali.links.fit.latent.cells import Cells
 from thali.links.fit.latent.variational import MarginPlan, fit_latent
-from thali.links.fit.neighbourhood.training import HIDDEN_SHARE
-from thali.links.record.evidence import heaviest
+from thali.links.fit.training import HIDDEN_SHARE
 from thali.links.record.graph import Graph
-from thali.links.record.scorers import NeighbourhoodScorer, RelationalScorer
+from thali.links.record.scorers import EngineScorer, RelationalScorer
 from thali.model.run import Run
 from thali.numerics.keys import pack, unpack
 from thali.numerics.streams import generator
@@ -22,7 +22,7 @@ _USUAL = 100
 _LEAST_REPEATS = 0.05
 
 
-def fit_relations(any_link: NeighbourhoodScorer, graph: Graph, cells: Cells, run: Run) -> RelationalScorer:
+def fit_relations(any_link: EngineScorer, graph: Graph, cells: Cells, run: Run) -> RelationalScorer:
     repeats = max(cells.n_links / graph.n_links - 1, _LEAST_REPEATS)
     ends = np.concatenate([cells.targets, cells.sources])
     rows = np.concatenate([cells.relations, cells.relations + cells.n_relations * (not cells.symmetric)])

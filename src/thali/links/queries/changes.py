@@ -8,11 +8,12 @@ from thali.data.containers import Links
 from thali.data.ids import Vocabulary
 from thali.data.items import SideColumn, SideTable
 from thali.errors import InputError, counted, examples, option
-from thali.links.queries.growth import NewCells, as_candidates, with_cells
-from thali.links.queries.renumbering import Renumbering, renumbered
+from thali.links.queries.growth import NewCells, with_cells, with_fewer
+from thali.links.record.change import Renumbering
+from thali.links.record.contacts import ContactLog
 from thali.links.record.graph import NON_LINK, OUT, RELATION
 from thali.links.record.model import LinkRecord
-from thali.links.record.timeline import ContactLog
+from thali.links.record.timeline import note_strays
 from thali.numerics.arrays import Array
 
 
@@ -33,7 +34,6 @@ def with_links(record: LinkRecord, links: Links) -> LinkRecord:
         nodes = record.nodes.joined_by(links.nodes if links.bipartite else links.nodes.take(np.unique(links.source)))
         targets = record.targets.joined_by(links.targets or links.nodes.take(np.unique(links.target)))
     change = Renumbering.adding(graph, len(nodes) - len(record.nodes), len(targets or ()) - len(record.targets or ()))
-    record = replace(renumbered(record, change), nodes=nodes, targets=targets)
 
     of_sources = nodes.encode(links.nodes.ids)
     of_targets = (targets or nodes).encode((links.targets or links.nodes).ids) + np.int32(change.n_sources or 0)
@@ -41,20 +41,20 @@ def with_links(record: LinkRecord, links: Links) -> LinkRecord:
     links = replace(links, source=ends[0], target=ends[1])
     links = links._subset(rows := np.flatnonzero(ends[0] != ends[1]))  # read as two sides, an id may be on both
     is_link = np.ones(len(links), bool) if links.value is None else links.value > 0
-    cells = NewCells(links.source, links.target, relations[rows], is_link, _log(record, links))
-    _refuse_unlinking(record, cells)
-    return as_candidates(with_cells(record, cells))
+    cells = NewCells(links.source, links.target, relations[rows], is_link, _unseen(record, change, links))
+    _refuse_unlinking(record, change, cells)
+    record = replace(with_cells(record, change, cells), nodes=nodes, targets=targets)
+    if cells.log is not None and record.timeline is not None:
+        note_strays(cells.log, record.timeline.now, record.timeline.period)
+    return record
 
 
 def without_nodes(record: LinkRecord, nodes: Array) -> LinkRecord:
     change, count = Renumbering.removing(record.graph, nodes), len(record.nodes)
-    targets = None if record.targets is None else record.targets.take(change.old[change.old >= count] - count)
-    record = replace(
-        renumbered(record, change), nodes=record.nodes.take(change.old[change.old < count]), targets=targets
-    )
-    if not record.graph.n_links:
+    if not len(change.graph(record.graph).neighbours.indices):
         raise InputError("Without these nodes the graph has no link. Delete the model instead.")
-    return record
+    targets = None if record.targets is None else record.targets.take(change.old[change.old >= count] - count)
+    return replace(with_fewer(record, change), nodes=record.nodes.take(change.old[change.old < count]), targets=targets)
 
 
 def table_without(table: SideTable, gone: Vocabulary, every: Vocabulary) -> SideTable:
@@ -82,24 +82,26 @@ def _relations(record: LinkRecord, links: Links) -> Array:
     return relations
 
 
-def _log(record: LinkRecord, links: Links) -> ContactLog | None:
+def _unseen(record: LinkRecord, change: Renumbering, links: Links) -> ContactLog | None:
+    """Return the contacts that a dated model has not counted yet."""
     timeline, log = record.timeline, ContactLog.of(links)
     if timeline is None or log is None:
         return None
-    if log.has_dates != timeline.has_dates:
-        raise InputError(
-            f"The new links' times must be {'dates' if timeline.has_dates else 'numbers'}, as the graph's are."
-        )
-    return log.without_strays(timeline.period, timeline.now)
+    if log.has_dates != timeline.contacts.has_dates:
+        kind = "numbers" if log.has_dates else "dates"
+        raise InputError(f"The new links' times must be {kind}, as the graph's are.")
+    return log.unseen_in(change.contacts(timeline.contacts))
 
 
-def _refuse_unlinking(record: LinkRecord, cells: NewCells) -> None:
+def _refuse_unlinking(record: LinkRecord, change: Renumbering, cells: NewCells) -> None:
     sources, targets, relations = (column[~cells.is_link] for column in cells[:3])
-    known = record.known_cells.take(sources)
+    if not len(sources):
+        return
+    known = change.both_ends(record.known_cells).take(sources)
     cell = known.owners()
     is_same = (known.indices == targets[cell]) & (known.data // RELATION == relations[cell])
     if len(clashes := cell[is_same & (known.data & (OUT | NON_LINK) == OUT)]):
-        first = record.nodes.label(sources[clashes[0]])
+        first = record.nodes.label(change.old[sources[clashes[0]]])
         raise InputError(
             f"The new data denies {counted(len(clashes), 'link')} that the model has (the first is from {first}). "
             "Removing a link needs a new fit."

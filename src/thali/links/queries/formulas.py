@@ -1,4 +1,4 @@
-"""The textbook scores, which need no fit: the baselines of an evaluation, and the fallback on a tiny graph.
+"""The textbook scores, which need no fit, as the baselines of an evaluation.
 
 Paths ignore direction, and the degree product is the source's links out times the target's links in. L3 leaves out
 the paths through nodes of more than 2,048 neighbours, without which one node could cost the whole graph.
@@ -6,8 +6,8 @@ the paths through nodes of more than 2,048 neighbours, without which one node co
 
 import numpy as np
 
-from thali.links.queries._paths import ADAMIC_ADAR, ALLOCATION, COMMON, HUB, LONG
-from thali.links.queries.paths import L3_LANE, PAIRS_IN_BLOCK, path_sums, walking_order
+from thali.links.features._paths import ADAMIC_ADAR, ALLOCATION, COMMON, HUB, LONG
+from thali.links.features.paths import L3_LANE, PAIRS_IN_BLOCK, path_sums, walking_order
 from thali.links.queries.search import PartnerSearch, best_eligible, dense_blocks
 from thali.links.record.graph import IN, OUT, Graph
 from thali.numerics.arrays import Array
@@ -21,6 +21,7 @@ _COLUMNS = {
     "resource allocation": ALLOCATION,
     "L3": LONG + L3_LANE,
 }
+FORMULAS = (*_COLUMNS, "degree product")
 
 
 def formula_scores(graph: Graph, name: str, sources: Array, targets: Array) -> Array:

@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from thali.data.ids import Vocabulary
-from thali.links.queries.columns import pair_columns
-from thali.links.queries.formulas import formula_scores
-from thali.links.queries.paths import NODES_IN_BLOCK, PAIRS_IN_BLOCK, walking_order
-from thali.links.queries.search import PartnerSearch, best_eligible, candidates, dense_blocks
+from thali.engine.candidates import Candidates
+from thali.links.features.base import NodeRequests
+from thali.links.features.paths import NODES_IN_BLOCK, PAIRS_IN_BLOCK, walking_order
+from thali.links.queries.search import PartnerSearch, best_eligible, dense_blocks
 from thali.links.record.graph import IN, OUT, Graph
 from thali.links.record.model import LinkRecord
-from thali.links.record.scorers import LatentScorer, NeighbourhoodScorer, RelationalScorer, Scorer
+from thali.links.record.scorers import EngineScorer, LatentScorer, RelationalScorer, Scorer
 from thali.numerics.arrays import Array
 from thali.numerics.rows import Rows
 from thali.numerics.threads import Workers, blocks
@@ -99,7 +99,7 @@ def _block_lists(nodes: Array, options: ListOptions, record: LinkRecord, way: in
     def shortlist(places: Array, allowed: Array | None, depth: int) -> Rows:
         return _shortlists(record, nodes[places], way, relation, allowed, min(depth, record.graph.n_nodes))
 
-    is_formula = isinstance(record.scorer, NeighbourhoodScorer) and isinstance(record.scorer.ranker, str)
+    is_formula = isinstance(record.scorer, EngineScorer) and not record.scorer.engine.ranker.networks
     return pick_shortlisted(shortlist, len(nodes), options, record.variety, linear=is_formula)
 
 
@@ -113,7 +113,12 @@ def _known_scores(scorer: Scorer, graph: Graph, sources: Array, targets: Array, 
     order, backwards = walking_order(graph, sources, targets)
     origins, ends = np.where(backwards, (targets[order], sources[order]), (sources[order], targets[order]))
     scores = np.empty(len(order), np.float32)
-    scores[order] = _ranked(scorer, graph, origins, ends, np.where(backwards, IN, OUT))
+    ways = np.where(backwards & (not graph.symmetric), IN, OUT)
+    for way in np.unique(ways).tolist():
+        own = np.flatnonzero(ways == way)
+        requests = NodeRequests(graph, origins[own].astype(np.int32), way)
+        partners = Rows(np.arange(len(own) + 1), ends[own])
+        scores[order[own]] = scorer.engine.log_odds(Candidates.given(requests, partners))
     return scores
 
 
@@ -132,14 +137,8 @@ def _scored_candidates(scorer: Scorer, graph: Graph, search: PartnerSearch, alwa
         sources, targets = ends if search.way == OUT else ends[::-1]
         relations = np.full(len(sources), search.relation)
         return replace(found, values=_in_relation(scorer, graph, found.data, sources, targets, relations))
-    found = candidates(scorer.evidence, graph, search, always)
-    return replace(found, values=_ranked(scorer, graph, search.nodes[found.owners()], found.indices, search.way))
-
-
-def _ranked(scorer: NeighbourhoodScorer, graph: Graph, origins: Array, ends: Array, way: int | Array) -> Array:
-    if isinstance(scorer.ranker, str):
-        return formula_scores(graph, scorer.ranker, *np.where(way == OUT, (origins, ends), (ends, origins)))
-    return scorer.weighed(pair_columns(scorer.evidence, graph, origins, ends, way))
+    candidates = search.candidates(scorer.engine.families, graph, always)
+    return replace(candidates.rows, values=scorer.engine.log_odds(candidates))
 
 
 def _in_relation(

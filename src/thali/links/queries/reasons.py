@@ -1,9 +1,11 @@
-"""The nodes through which two nodes are joined, for `explain`."""
+"""The nodes and communities through which two nodes are joined, for `explain`."""
 
 import numpy as np
 
-from thali.links.queries._paths import HUB
+from thali.links.features._paths import HUB
 from thali.links.record.graph import Graph
+from thali.links.record.model import LinkRecord
+from thali.links.record.scorers import LatentScorer
 from thali.numerics.arrays import Array
 from thali.numerics.rows import Rows
 from thali.selection.lists import pick_among
@@ -20,6 +22,14 @@ def node_reasons(graph: Graph, source: int, target: int) -> tuple[list[str], Arr
     if graph.directed and graph.has_links(np.array([target]), np.array([source]))[0]:
         return ["reverse link", *kinds], np.append(target, nodes), np.append(1.0, weights)
     return kinds, nodes, weights
+
+
+def feature_reasons(record: LinkRecord, source: int, target: int, relation: int) -> tuple[Array, Array]:
+    """Return the source's communities, and the links that each leads one to expect between the pair."""
+    if isinstance(record.scorer, LatentScorer):
+        return record.scorer.feature_support(source, target, relation)
+    ends, communities = np.array([[source], [target]]), record.scorer.communities
+    return communities.labels[source], communities.affinity(*ends)[0] * record.graph.degrees(ends).prod()
 
 
 def strongest(scores: Array, nodes: Array, options: ListOptions, variety: Variety) -> Array:

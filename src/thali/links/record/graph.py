@@ -2,18 +2,20 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from thali.numerics.arrays import Array, expect, starts_of
-from thali.numerics.keys import run_starts
+from thali.numerics.keys import pack, run_starts
 from thali.numerics.rows import Rows
 
 # The ways in which a link joins a node to a neighbour. A link without direction goes both ways.
 OUT, IN, BOTH = 1, 2, 3
 # A known cell's code is its way, plus NON_LINK if it is one, plus RELATION times its relation.
 NON_LINK, RELATION = 4, 8
+
+GraphKind: TypeAlias = Literal["undirected", "directed", "bipartite"]
 
 
 class Adjacency(NamedTuple):
@@ -74,6 +76,10 @@ class Graph:
         return not self.directed and not self.bipartite
 
     @property
+    def kind(self) -> GraphKind:
+        return "directed" if self.directed else "bipartite" if self.bipartite else "undirected"
+
+    @property
     def adjacency(self) -> Adjacency:
         return Adjacency(self.neighbours.starts, self.neighbours.indices, self.neighbours.data)
 
@@ -97,6 +103,15 @@ class Graph:
     @cached_property
     def _directed_degrees(self) -> dict[int, Array]:
         return {way: np.diff(starts_of(self.adjacency.ways & way > 0)[self.neighbours.starts]) for way in (OUT, IN)}
+
+    @cached_property
+    def order_keys(self) -> Array:
+        """Each node's degree and number, packed."""
+        return pack(self.neighbours.sizes, np.arange(self.n_nodes))
+
+    @cached_property
+    def by_degree(self) -> Array:
+        return falling_order(self.neighbours.sizes)
 
     def partners(self, way: int, allowed: Array | None = None) -> Array:
         """Return the mask of the (allowed) nodes that a link can lead to (OUT) or come from (IN)."""
@@ -157,3 +172,8 @@ class Graph:
         ways = self.adjacency.ways
         expect(len(ways) and ways.min() >= OUT and ways.max() <= BOTH, "the links' directions")
         expect(self.n_sources is None or (0 < self.n_sources < self.n_nodes and not self.directed), "the two sides")
+
+
+def falling_order(merits: Array) -> Array:
+    """Return the nodes by falling merit, which is not negative. Sorting keys is far quicker than a stable argsort."""
+    return np.sort(pack(2**31 - 1 - merits.astype(np.float32).view(np.int32), np.arange(len(merits)))).astype(np.int32)

@@ -8,7 +8,7 @@ import numpy as np
 from thali.data.containers import Links
 from thali.data.ids import Vocabulary
 from thali.links.record.graph import NON_LINK, OUT, RELATION, Graph
-from thali.links.record.scorers import LatentScorer, RelationalScorer, Scorer
+from thali.links.record.scorers import EngineScorer, LatentScorer, RelationalScorer, Scorer
 from thali.links.record.sides import Sides
 from thali.links.record.timeline import Timeline
 from thali.numerics.arrays import expect, expect_array
@@ -38,7 +38,11 @@ class LinkRecord:
     @property
     def timeline(self) -> Timeline | None:
         scorer = self.scorer.any_link if isinstance(self.scorer, RelationalScorer) else self.scorer
-        return None if isinstance(scorer, LatentScorer) else scorer.evidence.timeline
+        return scorer.timeline if isinstance(scorer, EngineScorer) else None
+
+    def memberships(self) -> Rows:
+        """Return each node's communities or latent features, with its shares in them."""
+        return (self.scorer if isinstance(self.scorer, LatentScorer) else self.scorer.communities).memberships()
 
     def cells(self) -> Links:
         """Return the links and known non-links that the model was fitted to."""

@@ -1,58 +1,46 @@
-"""The three kinds of fitted link model. The graph that they were fitted to is stored beside them."""
+"""The kinds of fitted link model. The graph that they were fitted to is stored beside them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 
-from thali.learning.ranker import Ranker
-from thali.links.record.evidence import Evidence
+from thali.engine.pipeline import Engine
+from thali.links.features.base import NodeRequests
+from thali.links.features.communities import Communities
+from thali.links.features.degrees import Degrees
+from thali.links.features.recency import LinkRecency
 from thali.links.record.graph import Graph
 from thali.links.record.latent import LatentFeatures
+from thali.links.record.timeline import Timeline
 from thali.numerics.arrays import Array, expect, starts_of
 from thali.numerics.rows import Rows
 
-FORMULAS = ("common neighbours", "Adamic-Adar", "resource allocation", "L3", "degree product")
 _LEAST_MEMBERSHIP = 0.05
 
 
 @dataclass(frozen=True, eq=False)
-class NeighbourhoodScorer:
-    """A learned ranker of the evidence, or a plain formula in its place."""
+class EngineScorer:
+    """The two-stage recommender, on a graph's feature families. A ranker with no network is a plain formula."""
 
-    evidence: Evidence
-    ranker: Ranker | str  # or one of FORMULAS
-    forecaster: Ranker | None = None  # of a dated graph's next links; it alone reads the timeline's columns
-    time_share: float = 0.0  # the forecaster's part of a score
+    engine: Engine[NodeRequests]
 
-    def weighed(self, columns: Array) -> Array:
-        """Turn pairs' evidence into their log-odds."""
-        assert isinstance(self.ranker, Ranker)
-        scores = self.ranker.scores(columns[:, : len(self.ranker.floors)])
-        if self.forecaster is not None:
-            scores += np.float32(self.time_share) * (self.forecaster.scores(columns) - scores)
-        return scores
+    @property
+    def communities(self) -> Communities:
+        communities = self.engine.family(Communities)
+        assert communities is not None
+        return communities
 
-    def memberships(self) -> Rows:
-        return self.evidence.communities.memberships()
-
-    def feature_support(self, graph: Graph, source: int, target: int, relation: int) -> tuple[Array, Array]:
-        """Return the links that each shared community leads one to expect between the pair."""
-        ends, communities = np.array([[source], [target]]), self.evidence.communities
-        return communities.labels[source], communities.affinity(*ends)[0] * graph.degrees(ends).prod()
+    @property
+    def timeline(self) -> Timeline | None:
+        recency = self.engine.family(LinkRecency)
+        return None if recency is None else recency.timeline
 
     def check(self, graph: Graph, n_relations: int) -> None:
-        self.evidence.check(graph)
-        if isinstance(self.ranker, str):
-            expect(self.ranker in FORMULAS, "the formula")
-        else:
-            self.ranker.check(replace(self.evidence, timeline=None).width(graph))
-        expect(
-            (self.forecaster is None) == (self.evidence.timeline is None) and 0 <= self.time_share <= 1,
-            "the forecaster",
-        )
-        if self.forecaster is not None:
-            self.forecaster.check(self.evidence.width(graph))
+        expect(self.engine.family(Communities) and self.engine.family(Degrees), "the feature families")
+        self.engine.check(graph.n_nodes)
+        if self.timeline is not None:
+            self.timeline.check(graph)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +54,7 @@ class LatentScorer:
         held = chances >= _LEAST_MEMBERSHIP
         return Rows(starts_of(held.sum(axis=1)), np.nonzero(held)[1].astype(np.int32), chances[held])
 
-    def feature_support(self, graph: Graph, source: int, target: int, relation: int) -> tuple[Array, Array]:
+    def feature_support(self, source: int, target: int, relation: int) -> tuple[Array, Array]:
         """Return the source's features, and what each adds to the pair's score."""
         held = np.flatnonzero(self.latent.features[:, source].mean(axis=0) >= _LEAST_MEMBERSHIP)
         return held, self.latent.contributions(source, target, relation).sum(axis=1)[held]
@@ -79,16 +67,14 @@ class LatentScorer:
 class RelationalScorer:
     """A score is the log-odds of any link plus the log of the chance of this relation, given a link."""
 
-    any_link: NeighbourhoodScorer
+    any_link: EngineScorer
     kinds: LatentFeatures
     again: float  # the log-odds of a further relation, which replaces the first term for a pair that has a link
     usual: Rows  # the commonest targets of each relation, then its commonest sources
 
-    def memberships(self) -> Rows:
-        return self.any_link.memberships()
-
-    def feature_support(self, graph: Graph, source: int, target: int, relation: int) -> tuple[Array, Array]:
-        return self.any_link.feature_support(graph, source, target, relation)
+    @property
+    def communities(self) -> Communities:
+        return self.any_link.communities
 
     def check(self, graph: Graph, n_relations: int) -> None:
         self.any_link.check(graph, n_relations)
@@ -97,4 +83,4 @@ class RelationalScorer:
         self.usual.check("the relations' usual nodes", 2 * n_relations, graph.n_nodes)
 
 
-Scorer: TypeAlias = NeighbourhoodScorer | LatentScorer | RelationalScorer
+Scorer: TypeAlias = EngineScorer | LatentScorer | RelationalScorer

@@ -24,7 +24,7 @@ class LinkFindings(Findings):
         return self.model.suggest(subject, relation=relation, side="source", n=n, diversity=diversity)
 
     def dimensions(self) -> list[Card]:
-        held = self.model._record.scorer.memberships()
+        held = self.model._record.memberships()
         strongest = np.zeros(len(held))
         np.maximum.at(strongest, held.owners(), held.data)
         is_at_home = held.data >= strongest[held.owners()] / 2  # a hub is on the edge of many communities

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from thali.links.queries._paths import HUB, stride_of
+from thali.links.features._paths import HUB, stride_of
 from thali.links.record.graph import Adjacency
 from thali.links.record.timeline import COUNT, FIRST, LAST
 from thali.numerics.arrays import Array

@@ -1,11 +1,11 @@
-"""The kernel that finds, in bounded time, the few hundred nodes that are worth scoring for one node."""
+"""The kernel that retrieves, in bounded time, the nodes that short walks from one node reach most strongly."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from thali.links.queries._paths import HUB, stride_of
+from thali.links.features._paths import HUB, stride_of
 from thali.links.record.graph import Adjacency
 from thali.numerics.arrays import Array
 from thali.numerics.kernel import inline, kernel
@@ -14,16 +14,13 @@ from thali.numerics.simd import prefetch
 FRONTIER = 192  # the third step is taken from this many of the nodes that two steps reach most strongly
 
 
-class Request(NamedTuple):
-    """Whom to find partners for, and among whom. Barred and hinted nodes come as ragged rows, one for each node."""
+class Origins(NamedTuple):
+    """Whom to find partners for, and among whom. Barred nodes come as ragged rows, one for each node."""
 
     nodes: Array
     allowed: Array  # a mask over all nodes
     barred_starts: Array
     barred: Array
-    hint_starts: Array
-    hints: Array
-    reserves: Array  # allowed nodes, most popular first, that fill the list up
 
 
 class _Best(NamedTuple):
@@ -65,22 +62,20 @@ def _spread(graph: Adjacency, node: int, weight: float, flow: Array, reached: Ar
 
 
 @kernel
-def find_shortlists(graph: Adjacency, request: Request, reach: int, least: int, out: Array, ranks: Array) -> None:
-    """Fill a row of `out` for each node, leaving its end untouched, with distinct allowed nodes that are not barred.
+def find_reached(graph: Adjacency, request: Origins, out: Array) -> None:
+    """Fill `out`, which is origins x 2 x any reach, with the best eligible nodes by two steps and by three.
 
-    They are the `reach` best by two steps, the `reach` best by three, the hints, and reserves until there are `least`.
-    `ranks` gets each one's place among those found in the same way.
+    A node comes at most once for each origin. Places for which there is none stay as they were.
     """
     starts, nodes, _ = graph
-    n_nodes = len(starts) - 1
+    n_nodes, reach = len(starts) - 1, out.shape[2]
     flow = np.zeros(n_nodes, np.float32)
     reached = np.empty(n_nodes + 1, np.int32)
     taken = np.zeros(n_nodes, np.int32)  # the last row, counted from 1, that listed or barred each node
     best = _Best(np.zeros(reach, np.float32), np.zeros(reach, np.int32))
     frontier = _Best(np.zeros(FRONTIER, np.float32), np.zeros(FRONTIER, np.int32))
     for row in range(len(request.nodes)):
-        origin, stamp, size, count = request.nodes[row], row + 1, 0, 0
-        taken[origin] = stamp
+        origin, stamp, count = request.nodes[row], row + 1, 0
         for entry in range(request.barred_starts[row], request.barred_starts[row + 1]):
             taken[request.barred[entry]] = stamp
         for entry in range(starts[origin], starts[origin + 1], stride_of(starts[origin + 1] - starts[origin])):
@@ -99,11 +94,9 @@ def find_shortlists(graph: Adjacency, request: Request, reach: int, least: int, 
                     weight /= np.float32(math.sqrt(degree))
                     if weight > frontier.weights[0] and 0 < degree <= HUB:
                         _replace_worst(frontier, FRONTIER, weight, node)
-            first = size
             for rank in range(reach - 1, -1, -1):  # the heap empties worst first
                 if best.weights[0] > 0:
-                    out[row, first + rank], ranks[row, first + rank], taken[best.nodes[0]] = best.nodes[0], rank, stamp
-                    size += 1
+                    out[row, steps - 2, rank], taken[best.nodes[0]] = best.nodes[0], stamp
                 _replace_worst(best, rank, best.weights[rank], best.nodes[rank])
                 best.weights[rank] = 0
             count = 0
@@ -112,13 +105,3 @@ def find_shortlists(graph: Adjacency, request: Request, reach: int, least: int, 
                 if frontier.weights[place] > 0:
                     count = _spread(graph, frontier.nodes[place], frontier.weights[place], flow, reached, count)
                     frontier.weights[place] = 0
-
-        first = request.hint_starts[row]
-        n_hints = request.hint_starts[row + 1] - first
-        for place in range(n_hints + len(request.reserves)):
-            if place >= n_hints and size >= least:
-                break
-            extra = request.hints[first + place] if place < n_hints else request.reserves[place - n_hints]
-            if taken[extra] != stamp and request.allowed[extra]:
-                out[row, size], ranks[row, size], taken[extra] = extra, place, stamp
-                size += 1

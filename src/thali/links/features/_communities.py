@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thali.links.record.evidence import SLOTS
 from thali.links.record.graph import Adjacency
 from thali.numerics.arrays import Array
 from thali.numerics.kernel import inline, kernel
 from thali.numerics.simd import prefetch
+
+SLOTS = 4  # the most communities that one node belongs to
 
 _AHEAD = 16  # neighbours' labels fetched in advance
 
@@ -115,3 +116,16 @@ def update_shares(graph: Adjacency, first: int, last: int, now: Shares, out: Arr
                 whole += parts[slot]
             for slot in range(SLOTS):
                 out[node, slot] += parts[slot] / whole
+
+
+@kernel
+def weigh_affinities(state: Shares, sources: Array, targets: Array, out: Array) -> None:
+    """Set `out` to each pair's expected links for each unit of its degree product, by the source's slot."""
+    labels, shares, volumes = state
+    for pair in range(len(sources)):
+        source, target = np.uint32(sources[pair]), np.uint32(targets[pair])
+        for slot in range(SLOTS):
+            label, held = labels[source, slot], np.float32(0)
+            for place in range(SLOTS):
+                held += shares[target, place] * (labels[target, place] == label)
+            out[pair, slot] = shares[source, slot] * held / max(volumes[np.uint32(label)], np.float32(1))
