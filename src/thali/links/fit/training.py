@@ -11,11 +11,13 @@ from thali.engine.ranker import Ranker
 from thali.errors import counted, warn
 from thali.links.features._factors import WIDE
 from thali.links.features.communities import Communities
+from thali.links.features.content import NodeContent
 from thali.links.features.degrees import Degrees
 from thali.links.features.factors import SpectralFactors, neighbour_sums
 from thali.links.features.node_attributes import NodeAttributes
 from thali.links.features.pair_attributes import PairAttributes
 from thali.links.features.paths import Paths
+from thali.links.fit.content import learn_content
 from thali.links.fit.examples import Families, Fold, train
 from thali.links.fit.forecast import with_forecaster
 from thali.links.fit.inputs import GraphData
@@ -48,13 +50,16 @@ def learn(inputs: GraphData, graph: Graph, run: Run) -> EngineScorer:
         return formula_scorer(formula, Communities.fit(graph, run.workers), graph)
 
     pairs = None if inputs.pair_features is None else PairAttributes.fit(inputs.pair_features, graph)
+    contents = learn_content(inputs, graph)
 
     def describe(visible: Graph, number: int) -> Families:
         rng = generator(run.seed, _FAMILIES, number)
+        spectral = SpectralFactors.fit(visible, rng, run.workers)
         families = (
             Communities.fit(visible, run.workers),
-            SpectralFactors.fit(visible, rng, run.workers),
+            spectral,
             None if inputs.node_features is None else NodeAttributes.fit(inputs.node_features, visible, rng),
+            *(NodeContent.fit(items, way, visible, spectral.factors) for way, items in contents.items()),
             pairs,
             Paths(graph.kind),
             Degrees(graph.directed),
@@ -69,7 +74,7 @@ def learn(inputs: GraphData, graph: Graph, run: Run) -> EngineScorer:
     engine = Engine(families, ranker)
     if known is None and (log := ContactLog.of(inputs.links)):  # listed non-links ask which pairs are links, not when
         engine = with_forecaster(engine, graph, log, describe, run)
-    run.fact("scores", "learned from " + ", ".join(family.name for family in engine.families))
+    run.fact("scores", "learned from " + ", ".join(dict.fromkeys(family.name for family in engine.families)))
     return EngineScorer(engine)
 
 

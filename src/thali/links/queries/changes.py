@@ -61,11 +61,15 @@ def table_without(table: SideTable, gone: Vocabulary, every: Vocabulary) -> Side
     """Leave out some nodes' rows, and their ids in any column that mostly holds nodes' ids, such as a manager's."""
 
     def cleared(column: SideColumn) -> SideColumn:
-        if 2 * np.count_nonzero(every.positions(column.texts) >= 0) <= len(column.texts):
+        if not holds_ids(column, every):
             return column
         return replace(column, cells=column.cells.where((gone.positions(column.texts) < 0)[column.cells.indices]))
 
     return SideTable(table.ids, tuple(map(cleared, table.columns))).without(gone)
+
+
+def holds_ids(column: SideColumn, every: Vocabulary) -> bool:
+    return bool(2 * np.count_nonzero(every.positions(column.texts) >= 0) > len(column.texts))
 
 
 def _relations(record: LinkRecord, links: Links) -> Array:
