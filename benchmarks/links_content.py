@@ -6,7 +6,7 @@ import polars as pl
 import thali
 from benchmarks.common import data_path, main, show
 
-SPLITS = (0, 1)
+SPLITS = (10, 11, 12)
 
 
 def reviews(name, one_user_in):
@@ -35,7 +35,9 @@ def by_tf_idf(items, profiles, nodes, candidates):
     scores = (held @ vectors @ vectors[[place[item] for item in candidates]].T).toarray()
     best = np.argsort(-scores, axis=1, kind="stable")[:, :10].ravel()
     ranks = np.tile(np.arange(1, 11), len(nodes))
-    return pl.DataFrame({"source": nodes.gather(np.arange(len(nodes)).repeat(10)), "rank": ranks, "target": candidates[best]})
+    return pl.DataFrame(
+        {"source": nodes.gather(np.arange(len(nodes)).repeat(10)), "rank": ranks, "target": candidates[best]}
+    )
 
 
 def noise_for(items, rng):
@@ -59,7 +61,10 @@ def bipartite():
     for name, one_user_in in ("amazon-games", 5), ("steam-reviews", 1):
         (links, items), found = reviews(name, one_user_in), {}
         for seed in SPLITS:
-            cold, links = items["item"].shuffle(seed)[: len(items) // 10], links.sample(fraction=1, shuffle=True, seed=seed)
+            cold, links = (
+                items["item"].shuffle(seed)[: len(items) // 10],
+                links.sample(fraction=1, shuffle=True, seed=seed),
+            )
             of_cold, warm = links.filter(is_cold := pl.col("target").is_in(cold.implode())), links.filter(~is_cold)
             hidden, shown = warm[: len(warm) // 10], warm[len(warm) // 10 :]
             train = thali.read_links(shown, bipartite=True)
@@ -82,7 +87,9 @@ def one_side():
     counts = steps.group_by(source=pl.min_horizontal("a", "b"), target=pl.max_horizontal("a", "b")).len()
     links, found = counts.filter(pl.col("len") > 1).drop("len").sort("source", "target"), {}
     both = pl.concat([links, links.select(source="target", target="source")])
-    items = pl.read_parquet(data_path("amazon-games/items.parquet")).filter(pl.col("item").is_in(both["source"].implode()))
+    items = pl.read_parquet(data_path("amazon-games/items.parquet")).filter(
+        pl.col("item").is_in(both["source"].implode())
+    )
     for seed in SPLITS:
         cold = items["item"].shuffle(seed)[: len(items) // 10]
         shown = links.filter(~pl.any_horizontal(pl.all().is_in(cold.implode())))

@@ -38,7 +38,6 @@ def latest_tenth(links):
 
 
 def forward():
-    """Fitted without its times, the model is that of the first release."""
     ratios = []
     for name in DATED:
         train, test = latest_tenth(read(log := rows(name)))
@@ -85,7 +84,7 @@ def before_and_after(name):
 
 
 def updates(seeds=4):
-    """Two fits' MRRs can differ by more than the target allows, so each is a mean over seeds."""
+    """Two fits' MRRs can differ by more than an update changes them, so each is a mean over seeds."""
     for name in "GrQc", "CollegeMsg", "Bitcoin Alpha":
         old, new, train, test = before_and_after(name)
         pairs = [(fit(old, seed).updated(new), fit(pl.concat([old, new]), seed)) for seed in range(seeds)]

@@ -164,8 +164,60 @@ def test_forgotten_nodes_are_nowhere_in_the_file(case, tmp_path):
 def test_forgetting_on_sides_that_share_ids_and_its_refusals():
     model = LinkModel().fit(read_links([(1, 1), (1, 2), (2, 2), (2, 3)], bipartite=True))
     left = model.without([1, 3])
-    assert (left.nodes_, left.targets_) == ((2,), (1, 2))
+    assert (left.nodes_, left.targets_) == ((2,), (2,))
+    left = model.without(2, side="target")
+    assert (left.nodes_, left.targets_) == ((1, 2), (1, 3))
     with pytest.raises(UnknownIdError):
         model.without(9)
     with pytest.raises(InputError, match="no link"):
         model.without([1, 2])
+
+
+@pytest.mark.parametrize("make", [LinkModel, CASES["MedLFRM"][0], CASES["LFRM"][0]])
+def test_targets_that_only_a_forgotten_source_had_go_with_it(make, tmp_path):
+    own = [("ann", "only hers"), ("ann", "catalogued"), ("ann", "shared"), ("bob", "shared")]
+    links = read_links([*frame("bipartite").unique(maintain_order=True).rows(), *own], bipartite=True)
+    table = pl.DataFrame({"item": sorted(set(links.targets) - {"only hers"})}).with_columns(size=pl.int_range(pl.len()))
+    with pytest.warns(DataWarning, match="no row for"):
+        model = make().fit(links, target_features=table)
+    model.without("ann").save(path := tmp_path / "model.thali")
+    left = thali.load(path)
+    assert set(model.targets_) - set(left.targets_) == {"only hers"} and b"only hers" not in path.read_bytes()
+    assert dict(left.info().rows())["read"] == f"{len(links) - 3} links among {links.n_nodes - 2} nodes"
+    assert "bob" in model.without("shared").nodes_
+
+
+@pytest.mark.parametrize("case", ["undirected", "directed", "MedLFRM"])
+def test_a_node_that_is_left_with_no_link_shows_nothing_of_the_one_it_had(case):
+    model, _ = fitted(case)
+    left = model.updated([("a", name(1)), ("b", name(2))]).without([name(1), name(2)])
+    others = left.nodes_[:40]
+    np.testing.assert_allclose(left.predict("a", others), left.predict("b", others), atol=0.02)
+    assert not left._record.variety.vectors[-2:].any()
+
+
+def test_forgetting_takes_a_node_out_of_the_communities_counts():
+    model, _ = fitted("undirected")
+    record = model.without(model.nodes_[:10])._record
+    held = record.memberships()
+    expected = np.bincount(held.indices, held.data * record.graph.degrees(held.owners()))
+    np.testing.assert_allclose(record.scorer.communities.volumes[: len(expected)], expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_an_empty_day_and_a_day_sent_twice_change_nothing(case):
+    model, edges = fitted(case)
+    day = edges[:30].with_columns(source=pl.lit("new")).unique(maintain_order=True)
+    once = model.updated(day)
+    assert dict(once.info().rows())["read"].startswith(f"{len(model._record.cells()) + len(day):,} links")
+    for again in once.updated(day), once.updated(day[:0]), once.updated([]):
+        assert_frame_equal(again.suggest(once.nodes_, **asking(case)), once.suggest(once.nodes_, **asking(case)))
+        assert_frame_equal(again.info(), once.info())
+
+
+def test_an_update_keeps_the_type_of_ids():
+    model = LinkModel().fit([(1, 2), (2, 3)])
+    assert model.updated([("3", "4"), (4.0, 5.0)]).nodes_ == (1, 2, 3, 4, 5)
+    with pytest.raises(InputError, match="whole numbers"):
+        model.updated([("3", "x")])
+    assert LinkModel().fit([("1", "a"), ("a", "b")]).updated([(1, 2)]).nodes_ == ("1", "a", "b", "2")

@@ -168,6 +168,17 @@ def test_pair_features_find_links_that_no_path_would():
     assert len(found.join(wanted, on=["source", "target"])) > 0.9 * len(wanted)
 
 
+@pytest.mark.filterwarnings("ignore:.*(in the graph|repeat an id)")
+def test_a_table_of_little_but_links_does_not_give_the_answer_away():
+    groups = np.arange(300) % 10
+    links = drawn(0.2 * (groups[:, None] == groups))
+    met = pl.concat([links, edges([0, 1], [1, 2])]).with_columns(hours=pl.int_range(pl.len()) % 5)
+    found = LinkModel().fit(links, pair_features=met).suggest(range(300), n=3)
+    assert (found["source"] % 10 == found["target"] % 10).mean() > 0.95 and found["score"].median() > -5
+    with pytest.warns(DataWarning, match="lists only links"):
+        thali.links.MedLFRM(max_features=4, rounds=2).fit(links, pair_features=met[:-2])
+
+
 def test_a_star_has_nothing_to_learn():
     with pytest.warns(DataWarning, match="nothing to learn"):
         model = LinkModel().fit(read_links(edges(np.zeros(100_000, int), np.arange(1, 100_001)), bipartite=False))

@@ -109,20 +109,6 @@ def test_an_update_moves_the_clock(dated):
     assert dated.updated([(0, 500)])._record.timeline.now == dated._record.timeline.now
 
 
-def test_forgetting_keeps_each_link_with_its_times(dated):
-    def spans(model):
-        rows, ids = model._record.graph.neighbours, np.array(model.nodes_)
-        return dict(
-            zip(
-                zip(ids[rows.owners()], ids[rows.indices], strict=True),
-                model._record.timeline.links.tolist(),
-                strict=True,
-            )
-        )
-
-    assert spans(dated.without([3, 9])) == {pair: own for pair, own in spans(dated).items() if not {3, 9} & set(pair)}
-
-
 def test_a_split_by_time_sees_no_later_contact_and_has_a_baseline_for_it():
     links, rng = read_links(bursts()), np.random.default_rng(0)
     ((train, test),) = LinkEvaluation.parts(links, SplitPlan("time", test_size=0.03), rng)
@@ -138,3 +124,66 @@ def test_a_stray_date_does_not_age_the_whole_graph(dated):
         updated = dated.updated(pl.DataFrame({"source": [0, 1], "target": [2, 3], "time": [28.5, 2805.0]}))
     assert updated._record.timeline.now == 28.5
     assert set(dated.suggest_for([])["target"]) <= set(bursts()[2600:2800]["target"])
+
+
+def assert_same_timeline(found, expected):
+    assert found.now == expected.now
+    for part in "activity", "nodes", "links":
+        np.testing.assert_allclose(getattr(found, part), getattr(expected, part), rtol=1e-3, atol=1e-4)
+
+
+def shared_share(first, second):
+    """Return how much of their top tens two models have in common."""
+    lists = (model.suggest(first.nodes_[:100]) for model in (first, second))
+    return len(next(lists).join(next(lists), on=["source", "target"])) / 1000
+
+
+def test_a_contact_that_is_sent_again_counts_once(dated):
+    log = bursts()
+    overlapping = dated.updated(log[2750:2900]).updated(log[2850:2950]).updated(log[:100]).updated(log[2800:2950, :2])
+    assert_same_timeline(overlapping._record.timeline, dated.updated(log[2800:2950])._record.timeline)
+
+
+def test_contacts_with_only_a_date_always_count():
+    days = ContactLog(np.array([0, 0]), np.array([1, 1]), np.array([1, 2]) * 86_400.0, True)
+    assert len(days.unseen_in(days).times) == 2
+    assert len((moments := days._replace(times=days.times + 1)).unseen_in(moments.where([0])).times) == 1
+
+
+def test_forgetting_takes_a_nodes_contacts_out_of_every_count(dated):
+    log, gone = bursts()[:2800], bursts()["source"][2799]
+    log = log.filter(pl.col("source") != gone, pl.col("target") != gone, pl.col("source") != pl.col("target"))
+    record = dated.without(gone)._record
+    contacts = ContactLog(
+        *(record.nodes.encode(log[end]) for end in ("source", "target")), log["time"].to_numpy(), False
+    )
+    assert_same_timeline(record.timeline, Timeline.of(record.graph, contacts, record.timeline.period))
+
+
+@pytest.mark.filterwarnings("ignore:Found .* dated far later")
+def test_rows_from_the_future_do_not_move_the_others_lists(dated):
+    log = bursts()
+    strays = pl.DataFrame({"source": [7] * 20, "target": log["target"][:20], "time": np.arange(20) + 37.0})
+    later = dated.updated(strays).updated(log[2800:2900])
+    assert later._record.timeline.now == log["time"][2899]
+    assert shared_share(dated.updated(log[2800:2900]), later) > 0.85
+    assert LinkModel().fit(pl.concat([log[:2800], strays]))._record.timeline.now == log["time"][2799]
+
+
+@pytest.mark.filterwarnings("ignore:Found .* dated far later")
+def test_the_clock_crosses_a_silence_once_several_nodes_bear_it_out_and_the_trends_survive(dated):
+    model, clocks = dated, []
+    for node in range(3):
+        model = model.updated(pl.DataFrame({"source": node, "target": 9, "time": 500 + node / 10}))
+        clocks.append(model._record.timeline.now)
+    assert clocks == [dated._record.timeline.now] * 2 + [500.2]
+    assert set(model.suggest_for([])["target"]) <= {0, 1, 2, 9, *bursts()[2600:2800]["target"]}
+
+
+@pytest.mark.filterwarnings("ignore:Found .* dated far later")
+def test_info_gives_the_last_date_that_the_clock_believes():
+    log = bursts().with_columns(time=(1_600_000_000 + 86_400 * pl.col("time")).cast(pl.Int64))
+    stray = log[:1].with_columns(time=2_000_000_000)
+    model = LinkModel().fit(pl.concat([log[:2800], stray], how="vertical_relaxed"))
+    updated = model.updated(log[2800:].with_columns(pl.col("time") * 1000))
+    assert [dict(each.info().rows())["last date"] for each in (model, updated)] == ["2020-10-11", "2020-10-13"]

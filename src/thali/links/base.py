@@ -16,9 +16,10 @@ from thali.links.queries.changes import table_without, with_links, without_nodes
 from thali.links.record.graph import Graph
 from thali.links.record.model import LinkRecord
 from thali.links.record.scorers import Scorer
+from thali.links.record.sides import SideName
 from thali.links.suggestions import LinkQueries
 from thali.model.run import Run
-from thali.model.settings import check_settings
+from thali.model.settings import check_settings, check_value
 from thali.numerics.arrays import Array
 from thali.selection.variety import Variety
 
@@ -63,7 +64,9 @@ class LinkBase(LinkQueries):
             variety = Variety.of(vectors, features, None if features is None else features.ids)
             return LinkRecord(links.nodes, links.targets, links.relations, graph, inputs.known(), scorer, variety)
 
-        return self._fit(train, links.reading.noting(notes, *tables), inputs.fingerprint(), checkpoint, **inputs.tables)
+        self._fit(train, links.reading.noting(notes, *tables), inputs.fingerprint(), checkpoint, **inputs.tables)
+        self._fitted = self._with_record(self._record, latest=self._record.last_date)._fitted  # no stray date is last
+        return self
 
     def _learn(self, inputs: GraphData, graph: Graph, run: Run) -> tuple[Scorer, Array]:
         """Return the scorer, and vectors that point the same way for like nodes."""
@@ -95,32 +98,40 @@ class LinkBase(LinkQueries):
     def updated(self, new_links: Any) -> Self:
         """Return a new model that also holds these links and any new nodes, with no refit.
 
-        It takes what `fit` takes. The new links count at once, and in a dated graph they move its clock on.
+        It takes what `fit` takes. The new links count at once, and in a dated graph they move its clock on. A contact
+        that the model has, with the same ends and the same full timestamp, does not count again.
         """
         with blaming("new_links"):
-            record = with_links(self._record, self._read(new_links))
-        added = record.graph.n_links - self._record.graph.n_links + int(self._account.facts.get(_ADDED, 0))
-        return self._with_record(record, tables=None, forgotten=None, **{_ADDED: str(added)})
+            links = self._read(new_links)
+            record = with_links(self._record, links) if len(links) else self._record
+        added = record.n_links - self._record.n_links + int(self._account.facts.get(_ADDED, 0))
+        latest = links if record.last_date is None else record.last_date
+        facts: dict[str, Any] = {_ADDED: str(added)}
+        return self._with_record(record, holds=record.size, latest=latest, **facts)
 
-    def without(self, nodes: Ids) -> Self:
-        """Return a new model that has forgotten these nodes: their ids, names, links and rows of the side tables.
+    def without(self, nodes: Ids, *, side: SideName | None = None) -> Self:
+        """Return a new model that has forgotten these nodes: ids, names, links, contacts and rows of the side tables.
 
-        What it learned with their help stays until a refit. An id on both sides of a bipartite graph means the source.
+        In a bipartite graph, targets that only they had go too, unless the targets' table lists them. An id on both
+        sides means the source, unless `side="target"`. Weights learned with their help stay until a refit.
         """
+        check_value("side", side, SideName | None)
         record, tables = self._record, self._require_fit().tables
         every = reduce(Vocabulary.extended, [*self._ids.values(), *(table.ids for table in tables.values())])
+        known = every if side is None else record.sides.named(side).ids
         with blaming("nodes"):
-            found = every.resolve(nodes if is_one(nodes) else as_list(nodes), "node", "error", "nothing to forget")
-        gone = every.take(np.unique(found[found >= 0]))
-        numbers, targets = gone.positions_in(record.nodes), record.sides.named("target")
+            found = known.resolve(nodes if is_one(nodes) else as_list(nodes), "node", "error", "nothing to forget")
+        gone = known.take(np.unique(found[found >= 0]))
+        first, targets = record.sides.named(side or "source"), record.sides.named("target")
+        numbers = first.nodes(gone.positions_in(first.ids))
         numbers = np.where(numbers < 0, targets.nodes(gone.positions_in(targets.ids)), numbers)
-        left = without_nodes(record, numbers[numbers >= 0])
+        left = without_nodes(record, numbers[numbers >= 0], tables.get("items"))
         kept = {"sources": left.nodes, "items": left.targets or left.nodes}
         cleared = {
             name: table_without(table, gone.take(np.flatnonzero(gone.positions_in(kept[name]) < 0)), every)
             for name, table in tables.items()
         }
-        return self._with_record(left, tables=cleared, forgotten=gone)
+        return self._with_record(left, tables=cleared, holds=left.size, latest=left.last_date)
 
 
 def _one_after_another(first: Vocabulary, second: Vocabulary) -> Vocabulary:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from thali.data.containers import unix_second
+from thali.data.tables.times import unix_second
 from thali.engine.family import Family, feature_names
 from thali.engine.pipeline import Engine
 from thali.engine.ranker import Network, Ranker

@@ -140,7 +140,8 @@ class LinkQueries(Model[LinkRecord]):
         """Return what speaks for a link, strongest first: reason, node, feature, score.
 
         A reason is a shared "neighbour"; where there is none, a "path" of three steps that starts at the source's
-        neighbour `node`; a "reverse link" from the target; or a "feature", numbered as in `features()`.
+        neighbour `node`; a "reverse link" from the target; a `node`, the source or a neighbour of it, that is "similar"
+        to the target in content; or a "feature", numbered as in `features()`.
         A list as the `source` stands for a new node with those neighbours, as in `suggest_for`.
         `candidates` are the only nodes that may be reasons, and `diversity` reorders the nodes among the reasons.
         """
@@ -161,7 +162,7 @@ class LinkQueries(Model[LinkRecord]):
         if min(first, second) < 0:
             return self.explain(self.nodes_[0], self.targets_[-1], relation=relation, n=0)
         options = self._options(side, arguments).shifted(side.first, record.graph.n_nodes)
-        reasons, nodes, weights = node_reasons(record.graph, first, second)
+        reasons, nodes, weights = node_reasons(record, first, second)
         pair = sorted((first, second)) if record.graph.bipartite else (first, second)
         features, support = feature_reasons(record, pair[0], pair[1], kind)
 

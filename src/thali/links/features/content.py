@@ -1,12 +1,12 @@
 """Content features: how like the nodes that one end is linked to the other end is, by their table and their names."""
 
 from dataclasses import dataclass, replace
-from typing import ClassVar, NamedTuple, Self
+from typing import ClassVar, Self
 
 import numpy as np
 
 from thali.engine.candidates import Candidates, Wanted
-from thali.features.content import ALL, CART, RECENT, Content, Sources
+from thali.features.content import ALL, CART, RECENT, Content, ContentRequests, Sources
 from thali.features.item_content import ItemContent
 from thali.links.features.base import LinkFamily, NodePairs, Partners, ends_of, offering
 from thali.links.features.factors import PairFactors
@@ -22,10 +22,17 @@ _COLD_BELOW = 3  # links
 _LEAST_SIMILAR = 0.1
 
 
-class Profiles(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Profiles:
     """The requests that the shared content family takes."""
 
     rows: Rows
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, chosen: Array) -> Self:
+        return type(self)(self.rows.take(chosen))
 
     @property
     def sources(self) -> Sources:
@@ -69,7 +76,7 @@ class NodeContent(LinkFamily):
         requests, count = candidates.requests, len(self.content.items)
         if self.way & requests.way:
             assert wanted.allowed is not None
-            profiles = Candidates.given(self._profiles(requests.graph, requests.nodes, requests.way))
+            profiles = Candidates[ContentRequests].given(self._profiles(requests.graph, requests.nodes, requests.way))
             found = self.content.retrieve(profiles, Wanted(wanted.depth, wanted.allowed[self.first :][:count])).rows
             candidates = candidates.adding(wanted.eligible(replace(found, indices=found.indices + self.first)))
         places = self._places(requests.nodes)

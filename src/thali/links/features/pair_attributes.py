@@ -12,6 +12,7 @@ from thali.links.record.change import GraphChange
 from thali.links.record.graph import Graph
 from thali.links.record.pair_table import PairTable
 from thali.numerics.arrays import Array
+from thali.numerics.keys import pack, unpack
 
 _MOST_COLUMNS = 64
 
@@ -25,6 +26,19 @@ class PairAttributes(LinkFamily):
     @classmethod
     def fit(cls, features: PairFeatures, graph: Graph) -> Self:
         return cls(PairTable.of(features, graph.n_nodes, graph.symmetric, _MOST_COLUMNS))
+
+    def hiding(self, whole: Graph, visible: Graph, rng: np.random.Generator) -> Self:
+        """Leave out the rows of enough hidden links that no more are listed than the table has unlinked pairs.
+
+        A table of little but links would otherwise give every answer away in training, and none in a query.
+        """
+        table, ends = self.table, unpack(self.table.keys)
+        is_link = whole.has_links(*ends)
+        is_hidden = is_link & ~visible.has_links(*ends)
+        pairs = pack(np.minimum(*ends), np.maximum(*ends)) if whole.symmetric else table.keys
+        draws = rng.random(len(pairs))[np.searchsorted(table.keys, pairs)]
+        kept = ~is_hidden | (draws * is_hidden.sum() < (~is_link).sum())
+        return type(self)(replace(table, keys=table.keys[kept], values=table.values[kept]))
 
     @property
     def columns(self) -> tuple[str, ...]:

@@ -3,6 +3,7 @@
 The hidden links take no part in any feature, so nothing that describes a pair can give its label away.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self, TypeAlias
 
@@ -25,6 +26,7 @@ from thali.numerics.threads import Workers, blocks
 from thali.selection.options import ListOptions
 
 Families: TypeAlias = tuple[Family[NodeRequests], ...]
+Describe: TypeAlias = Callable[[Graph, int], Families]  # fits them to a graph, on a numbered random stream
 
 _MOST_LINKS = 12  # hidden links kept for one node, on average
 _MOST_NON_LINKS = 40  # likewise, where the data lists its non-links
@@ -42,7 +44,7 @@ class Fold:
     visible: Graph
     hidden: Graph
     non_links: Graph | None  # the known ones; None if every unlisted pair is one
-    present: Array | None = None  # a mask of the nodes that take part; None: all
+    present: Array | None = None  # a mask of the nodes that may be candidates; None: all
     activity: Array | None = None  # of each node, in a dated graph
 
     @classmethod
@@ -52,7 +54,14 @@ class Fold:
         visible, hidden = (graph.with_only(sources[part], targets[part]) for part in (~hide, hide))
         return cls(graph, visible, hidden, non_links)
 
-    def examples(self, families: Families, most_nodes: int, rng: np.random.Generator, workers: Workers) -> Examples:
+    def examples(
+        self,
+        families: Families,
+        most_nodes: int,
+        rng: np.random.Generator,
+        workers: Workers,
+        asking: Array | bool = True,
+    ) -> Examples:
         """Make a request of each of some nodes that lost a link, or that have known non-links."""
         every = np.arange(self.whole.n_nodes)
         has_lost = self.hidden.degrees(every, OUT) > 0
@@ -61,7 +70,7 @@ class Fold:
         else:
             has_lost |= self.non_links.degrees(every, OUT) > 0
             chances = np.ones(len(every))
-        nodes = np.flatnonzero(has_lost)
+        nodes = np.flatnonzero(has_lost & asking)
         nodes = np.sort(rng.choice(nodes, min(most_nodes, len(nodes)), replace=False)).astype(np.int32)
         sides = np.split(nodes, [np.searchsorted(nodes, self.whole.n_sources or len(every))])
         jobs = [

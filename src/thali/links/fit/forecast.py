@@ -1,6 +1,5 @@
 """Learning a dated graph's next links: describe it at earlier moments, and label pairs by what formed next."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -12,9 +11,8 @@ from thali.engine.pipeline import Engine
 from thali.engine.ranker import Ranker
 from thali.engine.snapshots import moments, period
 from thali.links.features.base import NodeRequests
-from thali.links.features.node_attributes import NodeAttributes
 from thali.links.features.recency import LinkRecency
-from thali.links.fit.examples import Families, Fold, train
+from thali.links.fit.examples import Describe, Fold, train
 from thali.links.record.contacts import ContactLog
 from thali.links.record.graph import Graph
 from thali.links.record.timeline import Timeline, clock, note_strays
@@ -45,21 +43,23 @@ class DatedGraph:
     log: ContactLog
     born: Array  # the time of each of `graph.links()`, or -inf if it has none
     period: float
+    has_table: bool  # without one, a node is unknown until its first link
 
     @classmethod
-    def of(cls, graph: Graph, log: ContactLog) -> Self:
+    def of(cls, graph: Graph, log: ContactLog, has_table: bool = False) -> Self:
         ends = (log.sources, log.targets)
         keys = pack(np.minimum(*ends), np.maximum(*ends)) if graph.symmetric else pack(*ends)
         born = np.full(graph.n_links, np.inf)
         np.minimum.at(born, np.searchsorted(pack(*graph.links()), keys), log.times)
         span = period(born[born < np.inf])
-        return cls(graph, log, np.where(born < np.inf, np.minimum(born, clock(log, span)), -np.inf), span)
+        born = np.where(born < np.inf, np.minimum(born, clock(log, span)), -np.inf)
+        return cls(graph, log, born, span, has_table)
 
     def timeline(self, graph: Graph, moment: float = np.inf) -> Timeline:
         """Return the timeline of the graph as it was before a moment."""
         return Timeline.of(graph, self.log.where(self.log.times < moment), self.period)
 
-    def snapshots(self, describe: Callable[[Graph, int], Families], run: Run) -> Past | None:
+    def snapshots(self, describe: Describe, run: Run) -> Past | None:
         """Gather examples at one moment after another, the latest first, until there are enough."""
         cuts = np.append(moments(self.born[self.born > -np.inf], _MOMENTS, _LATEST), [np.inf] * _AHEAD)
         (sources, targets), parts, n_nodes = self.graph.links(), list[Examples](), 0
@@ -68,8 +68,7 @@ class DatedGraph:
             visible = self.graph.with_only(sources[is_past], targets[is_past])
             recency = LinkRecency(self.timeline(visible, cuts[number]), visible.directed)
             families = (recency, *describe(visible, _STREAM + number))
-            # With no side table, a node that has no link yet is unknown, as it would have been to a query.
-            present = (visible.neighbours.sizes > 0) | any(isinstance(each, NodeAttributes) for each in families)
+            present = (visible.neighbours.sizes > 0) | self.has_table
             if not (is_next := is_known & ~is_past & present[sources] & present[targets]).any():
                 continue
             whole, hidden = (self.graph.with_only(sources[part], targets[part]) for part in (is_known, is_next))
@@ -82,12 +81,12 @@ class DatedGraph:
 
 
 def with_forecaster(
-    engine: Engine[NodeRequests], graph: Graph, log: ContactLog, describe: Callable[[Graph, int], Families], run: Run
+    engine: Engine[NodeRequests], history: DatedGraph, describe: Describe, run: Run
 ) -> Engine[NodeRequests]:
     """Mix a forecaster into the ranker of missing links, if the graph's own past shows that it helps."""
-    history = DatedGraph.of(graph, log)
+    graph = history.graph
     timeline = history.timeline(graph)
-    note_strays(log, timeline.now, timeline.period)
+    note_strays(history.log, timeline.now, timeline.period)
     families = (LinkRecency(timeline, graph.directed), *engine.families)
     names = feature_names(families)
 

@@ -51,6 +51,8 @@ class GraphData:
         if of_nodes is not None and joint and links.targets is not None:
             of_nodes, of_targets = _by_side(of_nodes, links.nodes, links.targets)
         links = _with_listed_nodes(links, of_nodes, of_targets)
+        named = None if links.targets is None else _named(links.targets, kept["items"])
+        links = replace(links, nodes=links.nodes if links.bipartite else _named(links.nodes, nodes), targets=named)
         pairs = None if pair_table is None else read_pair_features(pair_table, links, categorical)
         return cls(links, _numbered(links, of_nodes, of_targets), pairs, kept)
 
@@ -94,6 +96,13 @@ class GraphData:
         warn(f"With only {counted(count, 'known non-link')}, unlisted pairs stand in for non-links in the fit.")
         return replace(self, links=replace(self.links._subset(np.flatnonzero(value > 0)), value=None))
 
+    def _telling_pairs(self) -> PairFeatures | None:
+        pairs = self.pair_features
+        if pairs is None or not self.graph().has_links(pairs.source, pairs.target).all():
+            return pairs
+        warn("The table of pairs lists only links, so it was not used. List pairs that are not linked too.")
+        return None
+
     def cells(self) -> Cells:
         """Return the data as the latent feature trainers take it."""
         links = self.links
@@ -107,12 +116,17 @@ class GraphData:
             self._relations(),
             None if links.value is None else links.value > 0,
             symmetric,
-            Attributes.of(links.n_nodes, rows, self.pair_features, symmetric),
+            Attributes.of(links.n_nodes, rows, self._telling_pairs(), symmetric),
             self.n_sources,
         )
 
     def _relations(self) -> Array:
         return np.zeros(len(self.links), np.int32) if self.links.relation is None else self.links.relation
+
+
+def _named(ids: Vocabulary, table: SideTable | None) -> Vocabulary:
+    names = None if table is None or ids.names is not None else table.names()
+    return ids.named(names) if names else ids
 
 
 def _by_side(table: Features, sources: Vocabulary, targets: Vocabulary) -> tuple[Features | None, Features | None]:

@@ -1,9 +1,8 @@
 """LinkModel's fit of one relation: train a ranker to find hidden links, then describe the whole graph."""
 
-from collections.abc import Callable
-
 import numpy as np
 
+from thali.data.features import Features
 from thali.engine.examples import Examples
 from thali.engine.family import feature_names
 from thali.engine.pipeline import Engine
@@ -18,11 +17,11 @@ from thali.links.features.node_attributes import NodeAttributes
 from thali.links.features.pair_attributes import PairAttributes
 from thali.links.features.paths import Paths
 from thali.links.fit.content import learn_content
-from thali.links.fit.examples import Families, Fold, train
-from thali.links.fit.forecast import with_forecaster
+from thali.links.fit.examples import Describe, Families, Fold, train
+from thali.links.fit.forecast import DatedGraph, with_forecaster
 from thali.links.fit.inputs import GraphData
 from thali.links.record.contacts import ContactLog
-from thali.links.record.graph import Graph
+from thali.links.record.graph import IN, OUT, Graph
 from thali.links.record.scorers import EngineScorer
 from thali.model.run import Run
 from thali.numerics.arrays import Array, joined
@@ -32,12 +31,13 @@ LEAST_LINKS = 50  # fewer cannot teach the ranker more than a formula knows
 _FOLDS = 10
 HIDDEN_SHARE = 1 / _FOLDS  # a score is the log-odds that a pair is one of this share of the links, missing
 _NODES = 8000  # that give examples, over all folds
+_COLD_NODES = 1500  # that ask for cold partners, and cold ones that ask
 _FORMULAS = {
     "Adamic-Adar": "paths: Adamic-Adar",
     "L3": "paths: 3 steps, powers 0.5 and 0.5",
     "degree product": "degrees: product",
 }
-_SPLIT, _FAMILIES, _EXAMPLES, _RANKER, _VARIETY = range(5)  # labels of random streams
+_SPLIT, _FAMILIES, _EXAMPLES, _RANKER, _VARIETY, _COLD = range(6)  # labels of random streams
 
 
 def learn(inputs: GraphData, graph: Graph, run: Run) -> EngineScorer:
@@ -50,7 +50,7 @@ def learn(inputs: GraphData, graph: Graph, run: Run) -> EngineScorer:
         return formula_scorer(formula, Communities.fit(graph, run.workers), graph)
 
     pairs = None if inputs.pair_features is None else PairAttributes.fit(inputs.pair_features, graph)
-    contents = learn_content(inputs, graph)
+    attributes, contents = _of_both_ends(inputs.node_features, graph), learn_content(inputs, graph)
 
     def describe(visible: Graph, number: int) -> Families:
         rng = generator(run.seed, _FAMILIES, number)
@@ -58,9 +58,9 @@ def learn(inputs: GraphData, graph: Graph, run: Run) -> EngineScorer:
         families = (
             Communities.fit(visible, run.workers),
             spectral,
-            None if inputs.node_features is None else NodeAttributes.fit(inputs.node_features, visible, rng),
+            None if attributes is None else NodeAttributes.fit(attributes, visible, rng),
             *(NodeContent.fit(items, way, visible, spectral.factors) for way, items in contents.items()),
-            pairs,
+            None if pairs is None else pairs.hiding(graph, visible, rng),
             Paths(graph.kind),
             Degrees(graph.directed),
         )
@@ -69,11 +69,15 @@ def learn(inputs: GraphData, graph: Graph, run: Run) -> EngineScorer:
     non_links = inputs.graph(-1)
     known = non_links if non_links.n_links else None
     examples = run.once("Hiding links to learn from", Examples, lambda: _examples(graph, known, describe, run))
+    if contents and known is None:
+        examples = run.once(
+            "Hiding nodes to learn from", Examples, lambda: _with_cold(examples, graph, [*contents], describe, run)
+        )
     families = run.once("Finding communities", Families, lambda: describe(graph, _FOLDS))
     ranker = run.once("Training the ranker", Ranker, lambda: train(examples, feature_names(families), _RANKER, run))
     engine = Engine(families, ranker)
     if known is None and (log := ContactLog.of(inputs.links)):  # listed non-links ask which pairs are links, not when
-        engine = with_forecaster(engine, graph, log, describe, run)
+        engine = with_forecaster(engine, DatedGraph.of(graph, log, inputs.node_features is not None), describe, run)
     run.fact("scores", "learned from " + ", ".join(dict.fromkeys(family.name for family in engine.families)))
     return EngineScorer(engine)
 
@@ -94,6 +98,13 @@ def node_vectors(graph: Graph, communities: Communities, run: Run) -> Array:
     return sketches
 
 
+def _of_both_ends(features: Features | None, graph: Graph) -> Features | None:
+    """Attributes can attract each other only if both ends of a link have some."""
+    if features is None or not all(features.rows.sizes[graph.partners(way)].any() for way in (OUT, IN)):
+        return None
+    return features
+
+
 def _fallback(graph: Graph, has_tables: bool) -> tuple[str, str] | None:
     """Return why nothing can be learned and which formula to use, if so."""
     formula = "L3" if graph.bipartite else "Adamic-Adar"
@@ -108,7 +119,7 @@ def _fallback(graph: Graph, has_tables: bool) -> tuple[str, str] | None:
     return None
 
 
-def _examples(graph: Graph, non_links: Graph | None, describe: Callable[[Graph, int], Families], run: Run) -> Examples:
+def _examples(graph: Graph, non_links: Graph | None, describe: Describe, run: Run) -> Examples:
     """Hide one tenth of the links after another, until enough nodes have given examples."""
     tenths = generator(run.seed, _SPLIT).permutation(graph.n_links) % _FOLDS
     parts, n_nodes = [], 0
@@ -119,4 +130,25 @@ def _examples(graph: Graph, non_links: Graph | None, describe: Callable[[Graph, 
         n_nodes += len(parts[-1].sizes)
         if n_nodes >= 0.8 * _NODES:
             break
+    return joined(parts)
+
+
+def _with_cold(examples: Examples, graph: Graph, ways: list[int], describe: Describe, run: Run) -> Examples:
+    """Hide all the links of a tenth of the nodes with content, and look for those links from both ends.
+
+    These requests teach only an order, since they say nothing of how many links a node with none is missing.
+    """
+    rng, (sources, targets) = generator(run.seed, _COLD), graph.links()
+    is_cold = np.any([graph.partners(way) for way in ways], axis=0) & (rng.random(graph.n_nodes) < HIDDEN_SHARE)
+    is_hidden, is_across = is_cold[sources] | is_cold[targets], is_cold[sources] != is_cold[targets]
+    if not 0 < is_across.sum() <= is_hidden.sum() < graph.n_links / 2:
+        return examples
+    visible = graph.with_only(sources[~is_hidden], targets[~is_hidden])
+    families, parts = describe(visible, _FOLDS + 1), [examples]
+    for present in is_cold, ~is_cold:
+        is_found = is_across & (present[targets] | (not graph.directed))
+        if is_found.any():
+            fold = Fold(graph, visible, graph.with_only(sources[is_found], targets[is_found]), None, present)
+            cold = fold.examples(families, _COLD_NODES, rng, run.workers, asking=~present)
+            parts.append(cold._replace(counts=np.zeros_like(cold.counts)))
     return joined(parts)

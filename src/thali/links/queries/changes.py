@@ -49,12 +49,23 @@ def with_links(record: LinkRecord, links: Links) -> LinkRecord:
     return record
 
 
-def without_nodes(record: LinkRecord, nodes: Array) -> LinkRecord:
-    change, count = Renumbering.removing(record.graph, nodes), len(record.nodes)
+def without_nodes(record: LinkRecord, nodes: Array, listed: SideTable | None) -> LinkRecord:
+    """Remove some nodes and, unless their table has `listed` them, the targets that only those had."""
+    change = Renumbering.removing(record.graph, np.append(nodes, _only_theirs(record, nodes, listed)))
     if not len(change.graph(record.graph).neighbours.indices):
         raise InputError("Without these nodes the graph has no link. Delete the model instead.")
-    targets = None if record.targets is None else record.targets.take(change.old[change.old >= count] - count)
-    return replace(with_fewer(record, change), nodes=record.nodes.take(change.old[change.old < count]), targets=targets)
+    of_sources, of_targets = map(np.flatnonzero, np.split(change.new >= 0, [len(record.nodes)]))
+    targets = None if record.targets is None else record.targets.take(of_targets)
+    return replace(with_fewer(record, change), nodes=record.nodes.take(of_sources), targets=targets)
+
+
+def _only_theirs(record: LinkRecord, nodes: Array, listed: SideTable | None) -> Array:
+    if record.targets is None:
+        return nodes[:0]
+    known, first = record.known_cells, len(record.nodes)
+    targets, counts = np.unique(known.take(nodes[nodes < first]).indices, return_counts=True)
+    targets = targets[counts == known.sizes[targets]]
+    return targets if listed is None else targets[record.targets.take(targets - first).positions_in(listed.ids) < 0]
 
 
 def table_without(table: SideTable, gone: Vocabulary, every: Vocabulary) -> SideTable:
@@ -105,8 +116,8 @@ def _refuse_unlinking(record: LinkRecord, change: Renumbering, cells: NewCells) 
     cell = known.owners()
     is_same = (known.indices == targets[cell]) & (known.data // RELATION == relations[cell])
     if len(clashes := cell[is_same & (known.data & (OUT | NON_LINK) == OUT)]):
-        first = record.nodes.label(change.old[sources[clashes[0]]])
+        source = record.nodes.label(change.old[sources[clashes[0]]])
         raise InputError(
-            f"The new data denies {counted(len(clashes), 'link')} that the model has (the first is from {first}). "
+            f"The new data denies {counted(len(clashes), 'link')} that the model has (the first is from {source}). "
             "Removing a link needs a new fit."
         )

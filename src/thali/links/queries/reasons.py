@@ -3,7 +3,8 @@
 import numpy as np
 
 from thali.links.features._paths import HUB
-from thali.links.record.graph import Graph
+from thali.links.features.content import NodeContent
+from thali.links.record.graph import IN, OUT, Graph
 from thali.links.record.model import LinkRecord
 from thali.links.record.scorers import LatentScorer
 from thali.numerics.arrays import Array
@@ -13,12 +14,20 @@ from thali.selection.options import ListOptions
 from thali.selection.variety import Variety
 
 
-def node_reasons(graph: Graph, source: int, target: int) -> tuple[list[str], Array, Array]:
+def node_reasons(record: LinkRecord, source: int, target: int) -> tuple[list[str], Array, Array]:
     """Return the kind, node and weight of each reason. Longer paths count only where no neighbour is shared."""
+    graph = record.graph
     kind, (nodes, weights) = "neighbour", _shared_neighbours(graph, source, target)
     if not len(nodes):
         kind, (nodes, weights) = "path", _first_steps(graph, source, target)
     kinds = [kind] * len(nodes)
+    way = IN if source >= (graph.n_sources or graph.n_nodes) else OUT
+    for family in record.ranking.engine.families if record.ranking else ():
+        if isinstance(family, NodeContent) and family.way & way:
+            like, similarities = family.similar_to(graph, source, target, way)
+            is_new = ~np.isin(like, nodes)
+            kinds += ["similar"] * int(is_new.sum())
+            nodes, weights = np.append(nodes, like[is_new]), np.append(weights, similarities[is_new])
     if graph.directed and graph.has_links(np.array([target]), np.array([source]))[0]:
         return ["reverse link", *kinds], np.append(target, nodes), np.append(1.0, weights)
     return kinds, nodes, weights
@@ -64,4 +73,5 @@ def _first_steps(graph: Graph, source: int, target: int) -> tuple[Array, Array]:
     weights = np.zeros(graph.n_nodes)
     weights[fars] = 1 / np.maximum(graph.degrees(fars), 1)
     onward = graph.neighbours.take(nears)
-    return nears, np.bincount(onward.owners(), weights[onward.indices], len(nears)) / np.maximum(onward.sizes, 1)
+    weights = np.bincount(onward.owners(), weights[onward.indices], len(nears)) / np.maximum(onward.sizes, 1)
+    return nears[weights > 0], weights[weights > 0]

@@ -7,6 +7,7 @@ import numpy as np
 
 from thali.data.containers import Links
 from thali.data.ids import Vocabulary
+from thali.errors import counted
 from thali.links.record.graph import NON_LINK, OUT, RELATION, Graph
 from thali.links.record.scorers import EngineScorer, LatentScorer, RelationalScorer, Scorer
 from thali.links.record.sides import Sides
@@ -36,9 +37,28 @@ class LinkRecord:
         return self.graph.neighbours if self.known is None else self.known
 
     @property
-    def timeline(self) -> Timeline | None:
+    def ranking(self) -> EngineScorer | None:
         scorer = self.scorer.any_link if isinstance(self.scorer, RelationalScorer) else self.scorer
-        return scorer.timeline if isinstance(scorer, EngineScorer) else None
+        return scorer if isinstance(scorer, EngineScorer) else None
+
+    @property
+    def timeline(self) -> Timeline | None:
+        return None if self.ranking is None else self.ranking.timeline
+
+    @property
+    def n_links(self) -> int:
+        """Those of each relation count apart."""
+        return self.graph.n_links if self.known is None else int(np.count_nonzero(self.known.data & NON_LINK == 0)) // 2
+
+    @property
+    def size(self) -> str:
+        return f"{counted(self.n_links, 'link')} among {counted(self.graph.n_nodes, 'node')}"
+
+    @property
+    def last_date(self) -> float | None:
+        """The Unix time of a dated model's clock."""
+        timeline = self.timeline
+        return timeline.now if timeline and timeline.contacts.has_dates and len(timeline.contacts.times) else None
 
     def memberships(self) -> Rows:
         """Return each node's communities or latent features, with its shares in them."""
