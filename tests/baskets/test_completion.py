@@ -40,7 +40,7 @@ def test_features_are_what_their_names_say(baskets, model):
     shared = (held.T @ held)[np.ix_(cart, candidates.items)]
     gains = np.delete(model._flic.gains(Rows.one(cart))[0], cart)
     assert not {*cart} & {*candidates.items}
-    assert found["co-occurrence: most baskets"].tolist() == shared.max(axis=0).tolist()
+    assert found["co-occurrence: log most baskets"] == pytest.approx(np.log1p(shared.max(axis=0)))
     assert found["co-occurrence: items met"].tolist() == (shared > 0).sum(axis=0).tolist()
     assert found["FLIC: log probability"].max() == pytest.approx(gains.max() - np.logaddexp.reduce(gains), abs=1e-4)
 

@@ -14,7 +14,7 @@ from thali.baskets.record.flic import Flic
 from thali.data.containers import Baskets
 from thali.data.ids import Vocabulary
 from thali.data.items import SideTable
-from thali.engine.snapshots import as_numbers
+from thali.engine.snapshots import as_numbers, has_dates
 from thali.errors import InputError, Remark, counted, examples, warn
 from thali.features.content import Content
 from thali.features.item_content import ItemContent
@@ -57,7 +57,10 @@ class BasketModel(SetModel):
         with Workers(self.n_jobs) as workers:
             record = with_baskets(record, baskets, items, times, self._table(), workers)
         held = f"{counted(record.counts.pairs.n_baskets, 'basket')} of {counted(len(items), 'item')}"
-        return self._with_record(replace(record, seen=record.seen.adding(new)), updated=f"to {held}")
+        latest, trend = None, record.counts.trend
+        if trend is not None and len(trend.quantiles) and new.time is not None and has_dates(new.time):
+            latest = float(trend.quantiles[-1])  # the clock, which a stray date does not move
+        return self._with_record(replace(record, seen=record.seen.adding(new)), holds=held, latest=latest)
 
     def _unseen(self, new: Baskets) -> Baskets:
         """Leave out the baskets that were counted. A known id with other items is new only if its time is."""

@@ -1,5 +1,6 @@
 """The ways to read a column of the item table: as words, as categories or tags, as a number, a date or a vector."""
 
+import unicodedata
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -7,7 +8,6 @@ from functools import cached_property
 from typing import Literal, Self, TypeAlias
 
 import numpy as np
-import polars as pl
 
 from thali.data.ids import Vocabulary
 from thali.data.items import SideColumn, SideTable
@@ -19,8 +19,7 @@ from thali.numerics.rows import Rows
 FieldKind: TypeAlias = Literal["words", "categories", "number", "date", "vector"]
 
 NAMES = "item name"  # the label of the items' own names, where no column holds them
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"  # each character counts as a word
-_WORD = rf"[{_UNSPACED}]|[\w--[_{_UNSPACED}]]+"
+_UNSPACED = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR")  # each character counts as a word
 _MOST_CHARACTERS = 600  # of a long description
 _HASHES = 2**31 - 1
 _PAIR_WEIGHT = 0.6  # of two adjacent words, beside each alone
@@ -189,13 +188,27 @@ def _field(column: SideColumn, kind: FieldKind) -> Field:
     return Field(column.label, kind, _distinct(terms), np.zeros((len(cells), 0)))
 
 
+class _Spacing(dict[int, str]):
+    """A table for `str.translate` that puts spaces round words. Polars would hang in a forked child's query."""
+
+    def __missing__(self, code: int) -> str:
+        character = chr(code)
+        if unicodedata.category(character)[0] not in "LMN":
+            character = " "
+        elif unicodedata.name(character, "").startswith(_UNSPACED):
+            character = f" {character} "
+        return self.setdefault(code, character)
+
+
+_SPACING = _Spacing()
+
+
 def _words(texts: Sequence[str | None]) -> Rows:
     """Hash the words of each text, and its pairs of adjacent words. A final "s" does not count."""
-    column = pl.Series(texts, dtype=pl.String).fill_null("").str.slice(0, _MOST_CHARACTERS)
-    split = column.str.normalize("NFKC").str.to_lowercase().str.extract_all(_WORD)
-    sizes = split.list.len().to_numpy()
-    flat = split.filter(sizes > 0).explode().str.strip_suffix("s").to_list() if sizes.any() else []
-    words = Rows(starts_of(sizes), _hashes(flat) & ~1)
+    plain = (unicodedata.normalize("NFKC", (text or "")[:_MOST_CHARACTERS]).lower() for text in texts)
+    split = [text.translate(_SPACING).split() for text in plain]
+    flat = [word.removesuffix("s") for words in split for word in words]
+    words = Rows(starts_of(list(map(len, split))), _hashes(flat) & ~1)
     has_next = words.places() < words.sizes[words.owners()] - 1
     halves: Array = words.indices.astype(np.int64) >> 1
     pairs = (halves * 1_000_003 + np.roll(halves, -1)) << 1 & _HASHES | 1

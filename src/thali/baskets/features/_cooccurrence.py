@@ -6,7 +6,7 @@ from thali.numerics.arrays import Array
 from thali.numerics.kernel import inline, kernel
 from thali.numerics.rows import Ragged
 
-SHARES, PLAIN_SHARES, BEST_SHARE, COSINE, NEXT_COSINE, SQUARES, CONFIDENCE, REVERSE, MOST, MET = range(10)
+SHARES, PLAIN_SHARES, BEST_SHARE, COSINE, CONFIDENCE, MOST, NEXT_COSINE, SQUARES, REVERSE, MET = range(10)
 _ZERO, _ONE = np.float32(0), np.float32(1)
 
 

@@ -23,7 +23,9 @@ NEIGHBOURS = 100
 _RARITY = 0.25  # the power of a partner's sales that counts against it as a neighbour
 _DISCOUNT, _SHRINKAGE = np.float32(0.5), 4  # baskets taken off a pair's, and added to an item's
 _TRUST = 0.8  # in the counts against FLIC, for a cart of one item. It falls with the root of the size
-_PLAIN = ("cosine", "second cosine", "squared cosines", "confidence", "reverse confidence", "most baskets", "items met")
+_LOGGED = ("share", "plain share", "best share", "cosine", "confidence", "most baskets")
+_FLOORS = single([0.02, 0.02, 1])  # of the last three of those
+_PLAIN = ("second cosine", "squared cosines", "reverse confidence", "items met")
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +37,7 @@ class Cooccurrence(Family[Carts]):
 
     @property
     def columns(self) -> tuple[str, ...]:
-        logs = ("log share", "log plain share", "log best share")
+        logs = [f"log {name}" for name in _LOGGED]
         return (*logs, *(f"{name} over size" for name in logs[:2]), *_PLAIN)
 
     def values(self, candidates: Candidates[Carts]) -> Array:
@@ -46,8 +48,10 @@ class Cooccurrence(Family[Carts]):
         kernels.gather(Ragged.of(self.neighbours), self._scales, _DISCOUNT, held, found, places)
         smallness, sums = candidates.repeated(carts.smallness)[:, None], found.values
         sums[:, : kernels.BEST_SHARE] *= smallness
-        logs = np.log(sums[:, : kernels.COSINE] + self._floors[rows.indices, None])
-        return np.hstack([logs, logs[:, :2] * smallness, sums[:, kernels.COSINE :]])
+        sums[:, : kernels.COSINE] += self._floors[rows.indices, None]
+        sums[:, kernels.COSINE : len(_LOGGED)] += _FLOORS
+        logs = np.log(sums[:, : len(_LOGGED)])
+        return np.hstack([logs, logs[:, :2] * smallness, sums[:, len(_LOGGED) :]])
 
     def retrieve(self, candidates: Candidates[Carts], wanted: Wanted) -> Candidates[Carts]:
         best = top_n(candidates.requests.chances, 2 * wanted.depth)

@@ -19,19 +19,21 @@ from thali.numerics.rows import Rows
 
 _DEPTH = 20
 
-# Fitted on validation periods of five shops, between which the weights differ little.
+# Fitted on validation periods of six shops together.
 PRIOR = {
-    "FLIC: log probability": 0.53,
-    "FLIC: log probability over size": -0.32,
-    "popularity: log share": -0.46,
-    "popularity: log share over size": 0.24,
-    "popularity: leaning": 0.32,
-    "popularity: leaning over size": -0.8,
-    "popularity: leanings agree": 0.58,
-    "co-occurrence: log share": 0.2,
-    "co-occurrence: log plain share": 0.2,
-    "co-occurrence: log share over size": 0.31,
-    "co-occurrence: log best share": 0.43,
+    "FLIC: log probability": 0.38,
+    "FLIC: log probability over size": -0.21,
+    "popularity: log share": -0.2,
+    "popularity: log share over size": 0.3,
+    "popularity: leaning over size": -1.06,
+    "popularity: leanings agree": 0.19,
+    "co-occurrence: log share": 0.15,
+    "co-occurrence: log share over size": 0.15,
+    "co-occurrence: log plain share": 0.34,
+    "co-occurrence: log plain share over size": -0.18,
+    "co-occurrence: log cosine": 0.62,
+    "co-occurrence: log confidence": 0.37,
+    "co-occurrence: log most baskets": -0.22,
 }
 
 

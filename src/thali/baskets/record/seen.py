@@ -1,6 +1,5 @@
 """Digests of the baskets that a model has counted, so that one which comes again counts once."""
 
-import hashlib
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from thali.data.containers import Baskets
+from thali.data.event_ids import hashed
 from thali.data.ids import spelling
 from thali.engine.snapshots import as_numbers, has_dates
 from thali.numerics.arrays import Array, expect_array
@@ -47,26 +47,15 @@ class Seen:
 def _digests(baskets: Baskets) -> Array:
     """Return 0 for a basket that nothing identifies."""
     if baskets.ids is not None:
-        keys, is_known = _keys(baskets.ids), baskets.ids.is_not_null().to_numpy()
+        keys, is_known = _mixed(hashed(baskets.ids.cast(pl.String).fill_null(""))), baskets.ids.is_not_null().to_numpy()
     elif baskets.time is not None and has_dates(baskets.time):
         times = as_numbers(baskets.time)
         keys, is_known = _mixed(times.view(np.uint64)), times % _DAY > 0
     else:
         return np.zeros(len(baskets), np.uint64)
-    items = _keys(pl.Series(list(map(spelling, baskets.items.ids)), dtype=pl.String))
+    items = _mixed(hashed(list(map(spelling, baskets.items.ids))))
     sums = np.diff(np.append(np.uint64(0), items[baskets.sets.indices].cumsum())[baskets.sets.starts])
     return (keys >> _ITEM_BITS << _ITEM_BITS | sums >> np.uint64(64) - _ITEM_BITS) * is_known
-
-
-def _keys(ids: pl.Series) -> Array:
-    """Hash ids by their spelling, alike in every release, which Polars' own hash does not promise."""
-    texts = ids.cast(pl.String).fill_null("")
-    numbers = texts.cast(pl.Int64, strict=False)
-    keys = numbers.fill_null(0).to_numpy().view(np.uint64).copy()
-    is_text = (numbers.cast(pl.String) != texts).fill_null(True)
-    hashes = b"".join(hashlib.blake2s(text.encode(), digest_size=8).digest() for text in texts.filter(is_text))
-    keys[is_text.to_numpy()] = np.frombuffer(hashes, "<u8")
-    return _mixed(keys)
 
 
 def _mixed(keys: Array) -> Array:

@@ -22,10 +22,10 @@ from thali.numerics.rows import Rows
 from thali.numerics.streams import generator, key_of
 from thali.numerics.threads import blocks
 
-_HALF_TRUSTED = 8000  # held-out purchases, at which half of what the networks learn is kept
+_HALF_TRUSTED = 5000  # held-out purchases, at which half of what the networks learn is kept
 _LEAST_PURCHASES = 2000
-_CARTS_A_PURCHASE, _LEAST_CARTS = 0.5, 1200
-_SCORES_A_PURCHASE = 100  # carts times items, over all purchases: this keeps the ranker to a share of the fit
+_CARTS_A_PURCHASE, _LEAST_CARTS = 0.3, 1500
+_SCORES_A_PURCHASE = 40  # carts times items, over all purchases: this keeps the ranker to a share of the fit
 _BLOCK_SCORES = 1 << 19
 _SURE = 10  # candidates of a cart that are always examples
 _LEVEL = 0.1  # of the labels. At a low one, odds and chances are alike
