@@ -13,7 +13,7 @@ from thali.engine.snapshots import as_numbers, has_dates
 from thali.numerics.arrays import Array, expect_array
 from thali.numerics.keys import find
 
-_ITEM_BITS = np.uint64(20)
+_ITEM_BITS = np.uint64(8)  # enough to tell a changed basket, and too few to tell what a basket held
 _DAY = 86_400
 
 

@@ -22,10 +22,11 @@ from thali.numerics.rows import Rows
 from thali.numerics.streams import generator, key_of
 from thali.numerics.threads import blocks
 
-_HALF_TRUSTED = 5000  # held-out purchases, at which half of what the networks learn is kept
-_LEAST_PURCHASES = 2000
-_CARTS_A_PURCHASE, _LEAST_CARTS = 0.3, 1500
-_SCORES_A_PURCHASE = 40  # carts times items, over all purchases: this keeps the ranker to a share of the fit
+_HALF_TRUSTED = 4000  # carts, at which half of what the networks learn is kept
+_LEAST_CARTS = 1500  # with fewer, the prior does better alone
+_CARTS_A_BASKET = 6
+# The ranker gets a share of the fit's time. In items scored: for each pair that FLIC trained on, and for a cart besides.
+_WORK, _CART_WORK = 2, 15_000
 _BLOCK_SCORES = 1 << 19
 _SURE = 10  # candidates of a cart that are always examples
 _LEVEL = 0.1  # of the labels. At a low one, odds and chances are alike
@@ -58,12 +59,12 @@ class HeldOut:
         return counter_of(self.baskets, len(self.counts), self.counts.largest).count(slice(0, len(self.counts)))
 
 
-def fit_ranker(flic: Flic, neighbours: Rows, content: Content | None, held_out: HeldOut, run: Run) -> Ranker:
-    """Learn to predict the rest of a basket from a part of it. With few baskets, the prior does better."""
+def fit_ranker(flic: Flic, neighbours: Rows, content: Content | None, held_out: HeldOut, epochs: int, run: Run) -> Ranker:
+    """Learn to predict the rest of a basket from a part of it."""
     baskets, n_items = held_out.baskets, len(neighbours)
-    affordable = max(_SCORES_A_PURCHASE * held_out.counts.sums.baskets.mean(), _LEAST_CARTS)
-    n_carts = int(min(_CARTS_A_PURCHASE * len(baskets.indices), affordable))
-    if len(baskets.indices) < _LEAST_PURCHASES:
+    affordable = _WORK * epochs * held_out.counts.sums.others.sum() / (n_items + _CART_WORK)
+    n_carts = int(min(_CARTS_A_BASKET * len(baskets), affordable))
+    if n_carts < _LEAST_CARTS:
         return Ranker.linear(PRIOR)
     retrieval, rng = Retrieval(flic, *held_out.taken_from(neighbours), content), generator(run.seed, 7)
     sizes = rng.permutation(np.resize(CART_SIZES, n_carts))
@@ -78,8 +79,7 @@ def fit_ranker(flic: Flic, neighbours: Rows, content: Content | None, held_out: 
         return Ranker.linear(PRIOR)
     names, key = feature_names(retrieval.families), key_of(run.seed, 9)
     ranker, _ = Ranker.fit(examples, names, key, run.workers, pointwise=0.0, prior=PRIOR)
-    purchases = n_carts / _CARTS_A_PURCHASE
-    return ranker.shrunk(purchases / (purchases + _HALF_TRUSTED))
+    return ranker.shrunk(n_carts / (n_carts + _HALF_TRUSTED))
 
 
 def _examples(retrieval: Retrieval, carts: Rows, rests: Rows, rng: np.random.Generator) -> Examples:

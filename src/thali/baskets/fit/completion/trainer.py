@@ -47,10 +47,10 @@ from thali.numerics.threads import blocks
 
 _TERM_RIDGE = 0.2
 _WEIGHT_RIDGE = 5.0
-_HELD_OUT_SHARE = 0.05
-_MOST_HELD_OUT = 30_000  # entries
+_HELD_OUT_SHARES, _LONG_BASKET = (0.05, 0.15), 22  # the ranker has most to learn where baskets are long
+_MOST_HELD_OUT = 3000  # baskets
 _MOST_EPOCHS = 36
-_WORTHWHILE_GAIN = 0.05  # the fall in loss that pays for another epoch over a million entries or more
+_WORTHWHILE_GAIN = 0.3  # the fall in loss that pays for another epoch over a million entries or more
 _MOST_REPLICAS = 16
 _LEAST_STRETCH = 50_000  # entries
 _LEAST_ROUNDS = 4  # in an epoch
@@ -88,7 +88,8 @@ class _FlicTrainer:
         self.n_taken = 0  # rounds, in this process
         self.width = 32 if self.n_entries >= 20 * np.count_nonzero(counts) else 16
 
-        share = min(_HELD_OUT_SHARE, _MOST_HELD_OUT / self.n_entries)
+        n_baskets, (least, most) = max(corpus.census.sizes[2:].sum(), 1), _HELD_OUT_SHARES
+        share = min(max(most * self.n_entries / n_baskets / _LONG_BASKET, least), most, _MOST_HELD_OUT / n_baskets)
         self.lengths, heads = zip(*self.executor.map(_head, [(pieces, share) for pieces in corpus.pieces]), strict=True)
         self.n_held_out = [len(head) for head in heads]
         self.held_out = HeldOut(Rows.stacked(heads), corpus.pair_counts)
@@ -196,11 +197,12 @@ class _FlicTrainer:
         self.run.trace("validation loss", state.epoch, state.losses[-1])
         # The dearer an epoch is, the more it has to gain.
         span = 4 if self.n_entries < _SMALL else 1
-        worthwhile = span * _WORTHWHILE_GAIN * min(self.n_entries / 1_000_000, 1) ** 2
+        worthwhile = span * _WORTHWHILE_GAIN * min(self.n_entries / 1_000_000, 1) ** 4
         stalled = len(state.losses) > span and state.losses[-1 - span] - state.losses[-1] < worthwhile
         if stalled or state.epoch == _MOST_EPOCHS:
             state.last_epoch = state.epoch + max(1, state.epoch // 3)
-            state.ranker = fit_ranker(self._flic(state), self.neighbours, self.content, self.held_out, self.run)
+            flic = self._flic(state)
+            state.ranker = fit_ranker(flic, self.neighbours, self.content, self.held_out, state.epoch, self.run)
 
 
 def _head(pieces: Rows, share: float) -> tuple[int, Rows]:
