@@ -17,7 +17,7 @@ from benchmarks.common import clock, data_path, main, run_python, show
 from benchmarks.paper_features import nmae, weak_partition
 from thali.data.samples import made_up_ratings
 from thali.numerics.threads import usable_cores
-from thali.review.metrics import reliability
+from thali.evaluation.metrics import reliability
 
 LIKED = 4
 SHAPE = 6041, 3953
