@@ -2,8 +2,9 @@
 
 import re
 import tempfile
-from dataclasses import replace
+from collections import Counter, defaultdict
 from functools import cache
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -16,11 +17,25 @@ import thali
 from benchmarks.common import clock, data_path, main, run_python, show
 from benchmarks.paper_features import nmae, weak_partition
 from thali.data.samples import made_up_ratings
-from thali.numerics.threads import usable_cores
 from thali.evaluation.metrics import reliability
+from thali.numerics.threads import usable_cores
 
 LIKED = 4
 SHAPE = 6041, 3953
+SERIES = (
+    *(
+        r"^Alien(s| 3|:| \()",
+        "^Godfather",
+        "^Star Trek",
+        "^Batman",
+        "^Die Hard",
+        "^Terminator",
+        "^Jaws",
+        "^Scream[ 2]+\\(",
+    ),
+    *("^Star Wars|^Empire Strikes|^Return of the Jedi", "^Three Colors", "^Wrong Trousers|^Close Shave|^Grand Day"),
+    *("^Raiders of|^Indiana Jones", "Jurassic Park", "^Home Alone", "^Ace Ventura", "^Jean de Florette|^Manon of"),
+)
 DISCOUNTS = 1 / np.log2(np.arange(2, 12))
 
 
@@ -200,12 +215,14 @@ def top_ten_of(model):
 
 def thin():
     whole, test = split(movielens(), 0.2)
-    for per_user in (1, 2, 5, 10):
-        train = thinned(whole, per_user)
+    halves = pl.col("rating") - 0.5 * (pl.int_range(pl.len()) % 3 == 0)  # made up: a third are half a star lower
+    cases = [(f"{count} ratings a user", thinned(whole, count), test) for count in (1, 2, 5, 10)]
+    cases.append(("2, in half stars", *(part.with_columns(rating=halves) for part in (thinned(whole, 2), test))))
+    for name, train, held in cases:
         likes = np.bincount(train["item"], train["rating"] >= LIKED, SHAPE[1])
-        plain = ndcg(unseen_top_ten(np.broadcast_to(likes, SHAPE), train), test)
-        ours = ndcg(top_ten_of(thali.RatingModel().fit(train)), test)
-        show(f"{per_user} ratings a user", ndcg=ours, most_liked=plain, ratio=ours / plain)
+        plain = ndcg(unseen_top_ten(np.broadcast_to(likes, SHAPE), train), held)
+        ours = ndcg(top_ten_of(thali.RatingModel().fit(train)), held)
+        show(name, ndcg=ours, most_liked=plain, ratio=ours / plain)
 
 
 @cache
@@ -215,11 +232,53 @@ def list_model():
 
 def dislikes():
     model, test = list_model(), split(movielens(), 0.2)[1]
-    record = model._record
-    heedless = model._with_record(replace(record, scale=replace(record.scale, disliked=0)))
-    for name, each in (("choice times liking alone", heedless), ("RatingModel", model)):
-        found = each.recommend(each.users_).join(test.filter(pl.col("rating") <= 2), on=["user", "item"])
-        show(name, ndcg=ndcg(top_ten_of(each), test), held_out_dislikes=len(found))
+    found = model.recommend(model.users_).join(test.filter(pl.col("rating") <= 2), on=["user", "item"])
+    show("RatingModel", ndcg=ndcg(top_ten_of(model), test), held_out_dislikes=len(found))
+
+
+def series():
+    """One of a series' two most rated films is disliked, beside 1 to 6 likes of a real user. No titles are used."""
+    ratings, rng = movielens("100k"), np.random.default_rng(1)
+    model, lines = thali.RatingModel().fit(ratings), data_path("movielens-100k/u.item").read_text("latin-1")
+    titles = {int(line.split("|")[0]): line.split("|")[1] for line in lines.splitlines()}
+    counts = dict(ratings["item"].value_counts().rows())
+    fans = ratings.filter(rating=5).group_by("user").agg("item").filter(pl.col("item").list.len() >= 6).sort("user")
+    likes = [rng.choice(fans["item"][int(at)], 1 + at % 6, replace=False) for at in rng.permutation(len(fans))[:40]]
+    tally = Counter()
+    for pattern in SERIES:
+        films = sorted((item for item, title in titles.items() if re.search(pattern, title)), key=counts.get)
+        for disliked, liked in product(films[-2:], likes):
+            if not set(liked) & set(films):
+                fives = dict.fromkeys(liked.tolist(), 5)
+                lists = model.recommend_for(fives, exclude=[disliked]), model.recommend_for(fives | {disliked: 2})
+                before, after = ({item: at for at, item in enumerate(each["item"]) if item in films} for each in lists)
+                risen = any(at < before.get(item, 10) for item, at in after.items())
+                tally.update(lists=1, before=bool(before), after=bool(after), brought_in_or_raised=risen)
+    show(f"top tens that hold a film of one of {len(SERIES)} series, around a dislike", **tally)
+
+
+def strangers():
+    """Each fifth of the users in turn is known by age and sex alone. The figure is the share of ten that they liked."""
+    lines = data_path("movielens-1m/users.dat").read_text().splitlines()
+    people = pl.DataFrame([line.split("::")[:3] for line in lines], ["user", "sex", "age"], orient="row")
+    people = people.cast({"user": pl.Int64, "age": pl.Int64})
+    groups = np.append(0, people.select(pl.struct("sex", "age").rank("dense")).to_series())
+    liked, hits = matrix(movielens().filter(pl.col("rating") >= LIKED)).toarray(), defaultdict(list)
+    for fold in range(5):
+        is_new = np.arange(SHAPE[0]) % 5 == fold
+        new = np.flatnonzero(is_new & (groups > 0))
+        model = thali.RatingModel(effort="quick").fit(
+            movielens().filter(pl.col("user") % 5 != fold), user_features=people
+        )
+        by_group, overall = np.eye(groups.max() + 1)[groups[~is_new]].T @ liked[~is_new], liked[~is_new].mean(axis=0)
+        tops = {"RatingModel": top_ten_of(model)(new), "most liked": np.argsort(-overall)[None, :10]}
+        tops |= {
+            f"group-by, smoothed by {k}": np.argsort(-by_group - k * overall)[groups[new], :10] for k in (0, 50, 200)
+        }
+        for name, top in tops.items():
+            hits[name].append(np.take_along_axis(liked[new], top, axis=1).mean())
+    for name, shares in hits.items():
+        show(name, precision=float(np.mean(shares)))
 
 
 def vectors():
@@ -299,4 +358,4 @@ def unrated():
 
 
 if __name__ == "__main__":
-    main(accuracy, settings, speed, weak, small, bot, lists, dislikes, vectors, thin, unrated)
+    main(accuracy, settings, speed, weak, small, bot, lists, dislikes, series, strangers, vectors, thin, unrated)

@@ -34,8 +34,6 @@ RANKED = [
 @pytest.mark.parametrize("task", TASKS.values(), ids=TASKS)
 def test_every_list_query_shows_every_option(task):
     model = fitted(task.models[0])
-    if "n" in (parameters := inspect.signature(model.explain).parameters) and "where" not in parameters:
-        pytest.xfail("EventModel.explain takes no rules yet")
     for name in set(task.queries) - NOT_LISTS_OF_ITEMS:
         assert ListArguments.__annotations__.keys() <= inspect.signature(getattr(model, name)).parameters.keys(), name
 

@@ -41,3 +41,8 @@ def rmse():
         return np.sqrt(np.mean((model.predict(test["user"], test["item"]) - test["rating"].to_numpy()) ** 2))
 
     return error
+
+
+@pytest.fixture(scope="session", params=["RatingModel", "PMF", "IPM3F"])
+def any_model(request, planted, fitted):
+    return fitted if request.param == "RatingModel" else getattr(thali.ratings, request.param)().fit(planted.train)

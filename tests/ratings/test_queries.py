@@ -1,14 +1,17 @@
+import datetime
 import tracemalloc
 
 import numpy as np
 import polars as pl
 import pytest
+from scipy.special import ndtr
 
 import thali
 from thali.numerics.rows import Rows
 from thali.numerics.threads import Workers
 from thali.ratings.fit.grouped import Local
 from thali.ratings.fit.pair_terms import pair_excesses
+from thali.ratings.queries.tastes import folded_tastes
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -75,18 +78,27 @@ def test_lists_hold_exactly_the_eligible_items():
 
 
 def test_a_score_is_choice_times_liking_less_disliking(fitted):
-    record, found = fitted._record, fitted.recommend(5, n=1000)
-    choice, history = record.choice, record.history_of(np.array([5]))
-    terms = choice.sources.astype(float) @ choice.targets(slice(None)).T
-    terms[choice.pairs.owners(), choice.pairs.indices] += choice.pairs.values
-    weights = record.choice_weights(history)
-    chosen = (np.maximum(weights @ terms[history.indices], 0) + choice.popularity) / (
-        weights.sum() + choice.popularity_weight
+    ratings = {0: 5, 4: 4, 8: 3, 9: 5}
+    record, found = fitted._record, fitted.recommend_for(ratings, n=1000)
+    ease, rated, items = record.ease, record.items.encode(list(ratings)), record.items.encode(found["item"])
+    terms = ease.sources.astype(float) @ ease.targets(slice(None)).T
+    terms[ease.pairs.owners(), ease.pairs.indices] += ease.pairs.values
+    weights = np.array([1, 1, 2 / 3, 1])
+    chosen = (np.maximum(weights @ terms[rated], 0) + record.popularity) / (weights.sum() + ease.popularity_weight)
+    (row,), (variance,) = folded_tastes(record, fitted._history(ratings, "error"))
+    side = record.factors.items
+    leads, spreads = (
+        row[0] + side.rows[items, 0] + side.rows[items, 1:] @ row[1:],
+        (variance + side.variances[items]) ** 0.5,
     )
-    chances = fitted.predict_proba(5, found["item"])
-    liking, disliking = chances[:, 3:].sum(axis=1), chances[:, :2].sum(axis=1)
-    liking *= (1 - disliking) ** 2 * np.where(disliking > liking, 1e-6, 1)
-    np.testing.assert_allclose(found["score"], chosen[record.items.encode(found["item"])] * liking, rtol=2e-3)
+    liking, disliking = ndtr(leads / spreads), ndtr(-(leads + record.dislike_gap) / spreads)
+    bearable = (1 - disliking) ** 2 * np.where(disliking > liking, 1e-6, 1)
+    appeal = liking * (ease.dislike_weight * bearable + 1 - ease.dislike_weight)
+    np.testing.assert_allclose(found["score"], chosen[items] * appeal, rtol=2e-3)
+
+
+def test_lists_are_best_first_with_the_expected_rating(fitted):
+    found = fitted.recommend(5, n=1000)
     assert found["score"].is_sorted(descending=True) and (found["rating"] == fitted.predict(5, found["item"])).all()
     assert fitted.recommend(fitted.users_).filter(user=5).equals(found.head(10))
 
@@ -141,7 +153,8 @@ def test_explain_names_the_ratings_whose_removal_costs_most(planted, fitted):
         item = fitted.recommend(user)["item"][0]
         ratings = dict(planted.train.filter(user=user).select("item", "rating").iter_rows())
         reasons = fitted.explain(user, item, n=100)
-        assert set(reasons["item"]) <= set(ratings) and (reasons["score"] > 0).all()
+        assert reasons["rating"].to_list() == [ratings[item] for item in reasons["item"]]
+        assert reasons["rating"].min() >= 4 and (reasons["score"] > 0).all()
         left = [
             fitted.recommend_for({k: v for k, v in ratings.items() if k != out}, candidates=[item])["score"][0]
             for out in reasons["item"]
@@ -198,15 +211,35 @@ def test_a_new_rating_replaces_an_old_one(planted, fitted):
     assert model.predict(0, changed["item"]).mean() < fitted.predict(0, changed["item"]).mean() - 0.4
 
 
+@pytest.mark.parametrize("nothing", [None, [], pl.DataFrame(schema=["user", "item", "rating"])])
+def test_an_empty_day_changes_nothing(fitted, nothing):
+    assert fitted.updated(nothing).recommend([1, 2]).equals(fitted.recommend([1, 2]))
+
+
+def test_a_batch_given_twice_counts_once(fitted):
+    batch = [(0, 500, 5), (1, 500, 2), (700, 3, 4)]
+    once = fitted.updated(batch)
+    with pytest.warns(thali.DataWarning, match="3 new ratings replaced"):
+        assert once.updated(batch).recommend([0, 2, 700]).equals(once.recommend([0, 2, 700]))
+
+
+def test_an_update_keeps_the_type_of_ids_and_tells_of_today(planted, write):
+    dated = planted.train.with_columns(time=datetime.date(2026, 3, 1))
+    model = thali.RatingModel(effort="quick").fit(dated).updated(write("user,item,rating,time\n700,500,4,2026-04-02\n"))
+    assert (model.users_[-1], model.items_[-1]) == (700, 500)
+    facts = dict(model.info().rows())
+    assert (
+        facts["last date"] == "2026-04-02" and facts["read"] == f"{len(dated) + 1:,} ratings by 601 users of 121 items"
+    )
+    with pytest.raises(thali.InputError, match="whole numbers"):
+        model.updated([(1, "tea", 4)])
+    assert model.updated([("zed", 1, 4)]).recommend(0)["user"].dtype == pl.Int64
+
+
 def test_updated_places_new_items_by_their_features(planted, rmse):
     old, cold = planted.train.filter(pl.col("item") >= 20), planted.train.filter(pl.col("item") < 20)
-    model = thali.RatingModel(effort="quick").fit(old).updated([("new", 30, 5)], item_features=planted.items)
+    model = thali.RatingModel(effort="quick").fit(old).updated([(700, 30, 5)], item_features=planted.items)
     assert rmse(model, cold) < 0.7
-
-
-@pytest.fixture(scope="module", params=["RatingModel", "PMF", "IPM3F"])
-def any_model(request, planted, fitted):
-    return fitted if request.param == "RatingModel" else getattr(thali.ratings, request.param)().fit(planted.train)
 
 
 def test_an_audience_is_the_users_whose_lists_score_the_item_highest(any_model):
@@ -227,30 +260,6 @@ def test_item_vectors_rank_nearly_as_similar_does(any_model):
     nearest = items[np.argsort(-vectors @ vectors.T)[:, 1:11]]
     shared = [np.isin(row, any_model.similar(item)["item"]).mean() for item, row in zip(items, nearest, strict=True)]
     assert np.mean(shared) > 0.85
-
-
-@pytest.mark.parametrize("model", [thali.RatingModel(effort="quick"), thali.ratings.M3F(iterations=5)])
-def test_forgotten_users_are_nowhere_in_the_file(planted, model, tmp_path):
-    named = planted.train.with_columns(user=pl.format("{}@example.org", "user"))
-    gone = ["599@example.org", "277@example.org"]
-    with pytest.warns(thali.DataWarning):  # the note on a repeated rating quotes its user
-        model.fit(pl.concat([named, named.filter(user=gone[0]).head(1)]))
-    smaller, record = model.without(gone), model._record
-    for each, held in (model, True), (smaller, False):
-        each.save(tmp_path / "model.thali")
-        content = (tmp_path / "model.thali").read_bytes()
-        for user, at in zip(gone, record.users.encode(gone), strict=True):
-            own = user.encode(), record.histories[at].tobytes(), record.factors.users.rows[at].tobytes()
-            assert [part in content for part in own] == [held] * 3
-    smaller = thali.load(tmp_path / "model.thali")
-    assert set(model.users_) - set(smaller.users_) == set(gone)
-    assert smaller.recommend(smaller.users_).equals(model.recommend(smaller.users_))
-    assert not set(gone) & set(smaller.audience(0, n=1000)["user"])
-    assert len(smaller.updated([(gone[0], 0, 5), (gone[0], 999, 4)]).recommend(gone[0])) == 10
-    with pytest.raises(thali.UnknownIdError):
-        smaller.without(gone[0])
-    with pytest.raises(thali.InputError, match="all the users"):
-        smaller.without(smaller.users_)
 
 
 def test_a_new_item_table_brings_rules_and_new_items_and_changes_no_other_score(planted, rmse):

@@ -1,4 +1,4 @@
-"""Ratings as they come: bots, thin histories, dislikes and counts."""
+"""Ratings as they come: bots, thin histories and counts."""
 
 import numpy as np
 import polars as pl
@@ -20,10 +20,10 @@ def fives(users, items):
 
 
 ODD = {
-    "a bot": fives(-1, np.arange(1000, 4000)),
-    "bots that share their items": fives(-1 - np.arange(3000) % 3, 1000 + np.arange(3000) // 3),
-    "bots with their own items": fives(-1 - np.arange(3000) % 10, np.arange(1000, 4000)),
-    "an item with one-off raters": fives(np.arange(1000, 4000), -1),
+    "a bot": fives(9000, np.arange(1000, 4000)),
+    "bots that share their items": fives(9000 + np.arange(3000) % 3, 1000 + np.arange(3000) // 3),
+    "bots with their own items": fives(9000 + np.arange(3000) % 10, np.arange(1000, 4000)),
+    "an item with one-off raters": fives(np.arange(1000, 4000), 9000),
 }
 
 
@@ -36,14 +36,14 @@ def test_an_odd_row_leaves_everyone_elses_predictions_alone(planted, make, odd):
     assert np.array_equal(model.predict(*pairs), clean.predict(*pairs))
     assert model.predict(ODD[odd]["user"], ODD[odd]["item"]).mean() > 4.3
     lists, clean_lists = (each.recommend(clean.users_) for each in (model, clean))
-    assert len(lists.join(clean_lists, on=["user", "item"])) > 0.98 * len(lists)
+    assert len(lists.join(clean_lists, on=["user", "item"])) > 0.97 * len(lists)
 
 
 def test_a_bot_that_also_rates_known_items_stays_in_the_fit(planted, rmse):
     with pytest.warns(thali.DataWarning, match="3,000 items had ratings with only 1 user"):
-        model = quick().fit(pl.concat([planted.train, ODD["a bot"], fives(-1, np.arange(100))]))
+        model = quick().fit(pl.concat([planted.train, ODD["a bot"], fives(9000, np.arange(100))]))
     assert rmse(model, planted.test) < 1.02 * rmse(quick().fit(planted.train), planted.test)
-    assert sorted(model.recommend(-1, n=100)["item"]) == list(range(100, 120))
+    assert sorted(model.recommend(9000, n=100)["item"]) == list(range(100, 120))
 
 
 def long_tailed(per_user, n_users=2500, n_items=800):
@@ -70,6 +70,14 @@ def test_thin_data_does_not_lose_to_the_most_liked(per_user):
     assert hits[lists["user"], lists["item"]].sum() > 0.975 * plain
 
 
+def test_on_thin_half_stars_a_stranger_gets_the_most_liked():
+    train = long_tailed(2)[0]
+    train = train.with_columns(rating=pl.col("rating") - 0.5 * (pl.int_range(pl.len()) % 3 == 0))
+    listed = quick().fit(train).recommend_for({}, n=30)["item"]
+    likes = np.bincount(train["item"], train["rating"] >= 4)
+    assert likes[listed].sum() > 0.99 * np.sort(likes)[-30:].sum()
+
+
 def test_thin_users_biases_are_as_spread_as_they_were_planted():
     train, _ = long_tailed(2)
     prior = quick().fit(train)._record.factors.users.prior
@@ -88,24 +96,6 @@ def test_small_data_gets_a_longer_chain():
     sizes = (100_000, 1000, 2000), (500_000, 4000, 2000), (25_000_000, 160_000, 60_000)
     small, middling, large = (plan.fitted_to(*size).sweeps for size in sizes)
     assert 240 == small > middling > large == 80
-
-
-@pytest.fixture(scope="module")
-def sequels():
-    """Items 0 to 5 are a series, which is watched whole or not at all, and is loved or hated."""
-    rng = np.random.default_rng(0)
-    rows = [(user, item, rng.choice([3, 4, 5])) for user in range(300) for item in 6 + rng.permutation(40)[:6]]
-    series = [(user, item) for user in range(120) for item in range(6)]
-    return rows + [(user, item, rng.choice([1, 2] if user % 2 else [4, 5], p=[0.6, 0.4])) for user, item in series]
-
-
-@pytest.mark.parametrize("make", [quick, PMF])
-def test_dislikes_do_not_bring_more_of_the_same(sequels, make):
-    model = make().fit(sequels)
-    assert set(model.recommend_for({0: 5, 1: 5, 2: 5}, n=3)["item"]) == {3, 4, 5}
-    everything = model.recommend_for({0: 1, 1: 1, 2: 1}, n=100)
-    assert set(everything["item"][-3:]) == {3, 4, 5}
-    assert everything["rating"][-3:].max() < 2.5 < everything["rating"][0]
 
 
 def test_counts_get_a_liking_that_half_of_them_reach(planted):

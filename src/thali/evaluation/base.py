@@ -16,7 +16,7 @@ from thali.numerics.arrays import Array, starts_of
 from thali.numerics.keys import pack
 from thali.numerics.rows import Rows
 from thali.numerics.streams import generator
-from thali.selection.rules import _column as column_named
+from thali.selection.rules import column_named
 from thali.tasks import Task
 
 

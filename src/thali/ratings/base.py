@@ -5,9 +5,10 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from thali.data.containers import Ratings
 from thali.data.features import Features
 from thali.data.files import PathLike
-from thali.data.ids import Id, Ids
+from thali.data.ids import Id, Ids, as_list
 from thali.data.items import SideTable
 from thali.data.side import read_side_tables
 from thali.errors import InputError, blaming, collect_notes, counted, warn
@@ -15,14 +16,16 @@ from thali.model.run import Run
 from thali.model.settings import check_settings
 from thali.numerics.arrays import Array
 from thali.numerics.threads import Workers
-from thali.ratings.fit.choice import ChoicePlan
+from thali.ratings.fit.ease import EasePlan
 from thali.ratings.fit.observed import Observed
 from thali.ratings.fit.source import RatingMatrix, RatingSource, open_ratings
 from thali.ratings.fit.spectrum import Spectrum
 from thali.ratings.fit.stages import fit_record
 from thali.ratings.predictions import RatingQueries
-from thali.ratings.queries.cold_start import with_features
-from thali.ratings.queries.updates import with_outliers, with_ratings, without_unrated, without_users
+from thali.ratings.queries.cold_items import with_item_table
+from thali.ratings.queries.forgetting import without_users
+from thali.ratings.queries.updates import with_outliers, with_ratings
+from thali.ratings.queries.user_effects import with_user_table
 from thali.ratings.record.factors import Factors
 from thali.ratings.record.fitted import RatingRecord
 
@@ -43,8 +46,8 @@ class RatingBase(RatingQueries):
         assert matrix.observed is not None
         return self._train(matrix.observed, run)
 
-    def _choice_plan(self) -> ChoicePlan:
-        return ChoicePlan()
+    def _ease_plan(self) -> EasePlan:
+        return EasePlan()
 
     def fit(
         self,
@@ -75,27 +78,42 @@ class RatingBase(RatingQueries):
             reading = source.reading.noting(notes, user_features, item_features)
             inputs = source.fingerprint, features
             return self._fit(
-                lambda run: self._build(source, features, run), reading, inputs, checkpoint, items=of_items
+                lambda run: self._build(source, features, of_users, of_items, run),
+                reading,
+                inputs,
+                checkpoint,
+                items=of_items,
             )
 
-    def _build(self, source: RatingSource, features: list[Features | None], run: Run) -> RatingRecord:
+    def _build(
+        self,
+        source: RatingSource,
+        features: list[Features | None],
+        of_users: SideTable | None,
+        of_items: SideTable | None,
+        run: Run,
+    ) -> RatingRecord:
         def learn(matrix: RatingMatrix, spectrum: Spectrum) -> Factors:
             return self._learn(matrix, spectrum, features, run)
 
-        record, aside = fit_record(source, self.liked, self._choice_plan(), learn, run)
+        record, aside = fit_record(source, self.liked, self._ease_plan(), learn, run)
         if aside is not None:
             record = with_outliers(record, source.users, source.items, aside, run.workers)
-        return with_features(record, *features)
+        record = record if of_users is None else with_user_table(record, of_users)
+        return with_item_table(record, of_items)
+
+    def _table(self, side: str = "items") -> SideTable | None:
+        if side != "users":
+            return super()._table(side)
+        return None if self._record.user_features is None else self._record.user_features.table
 
     def _record_with(self, table: SideTable) -> RatingRecord:
-        return with_features(self._without_delisted(self._record, table), None, Features.of(table))
-
-    def _without_delisted(self, record: RatingRecord, table: SideTable) -> RatingRecord:
-        """Drop the unrated items that the old table listed and this one does not."""
-        if (old := self._table()) is None:
-            return record
-        is_delisted = (record.items.positions_in(old.ids) >= 0) & (record.items.positions_in(table.ids) < 0)
-        return without_unrated(record, is_delisted)
+        """Unrated items that only the old table listed are dropped."""
+        record = self._record
+        if (old := self._table()) is not None:
+            is_delisted = (record.items.positions_in(old.ids) >= 0) & (record.items.positions_in(table.ids) < 0)
+            record = record.of_items(np.flatnonzero(~is_delisted | (record.item_counts() > 0)))
+        return with_item_table(record, table)
 
     @property
     def users_(self) -> tuple[Id, ...]:
@@ -142,46 +160,69 @@ class RatingBase(RatingQueries):
         return self._record.factors.n_dimensions
 
     def updated(
-        self, new_ratings: Any, *, item_features: Any = None, user_features: Any = None, categorical: Any = ()
+        self, new_ratings: Any = None, *, item_features: Any = None, user_features: Any = None, categorical: Any = ()
     ) -> Self:
         """Return a new model that has taken in new users, items and ratings, without a refit.
 
-        A new rating replaces the same user's old rating of the item. Side tables must list the old ids as well as
-        the new, because what features mean is learned from the rows that have ratings.
+        A new rating replaces the same user's old rating of the item. The rows of a side table are added to those that
+        the model has, or replace them, and a row alone is enough to add a user or an item.
         """
-        record, new = self._record, self._read(new_ratings)
-        levels = record.scale.encode_new(new.rating)
-        record = record.extended(record.users.extended(new.users), record.items.joined_by(new.items))
+        record, new = self._record, None if new_ratings is None else self._read(new_ratings)
+        of_users, of_items = self._tables_with(user_features, item_features, categorical)
+        if of_users is not None:
+            record = with_user_table(record, of_users)
+        if new is not None and len(new):
+            record = self._with_ratings(record, new)
+        if of_items is not None:
+            record = with_item_table(record, of_items)
+        return self._with_record(record, tables={"items": of_items}, holds=_size(record), latest=new)
+
+    def _with_ratings(self, record: RatingRecord, new: Ratings) -> RatingRecord:
+        levels, held = record.scale.encode_new(new.rating), len(record.histories.indices)
+        record = record.extended(record.users.appended(new.users), record.items.joined_by(new.items))
         users, items = new.users.positions_in(record.users)[new.user], record.items.encode(new.items.ids)[new.item]
         with Workers(self.n_jobs) as workers:
             record = with_ratings(record, users, items, levels, workers)
-        held = len(record.histories.indices)
-        if replaced := len(self._record.histories.indices) + len(new) - held:
+        if replaced := held + len(new) - len(record.histories.indices):
             warn(f"{counted(replaced, 'new rating')} replaced the same user's earlier rating of the item.")
-        of_items = None
-        if item_features is not None or user_features is not None:
-            tables = {"user_features": (user_features, record.users), "item_features": (item_features, record.items)}
-            of_users, of_items = read_side_tables(tables, categorical, like=self._table())
-            record = record if of_items is None else self._without_delisted(record, of_items)
-            record = with_features(record, Features.of(of_users), Features.of(of_items or self._table()))
-        users_held, items_held = counted(len(record.users), "user"), counted(len(record.items), "item")
-        return self._with_record(
-            record, tables={"items": of_items}, updated=f"to {counted(held, 'rating')} by {users_held} of {items_held}"
-        )
+        return record
+
+    def _tables_with(self, of_users: Any, of_items: Any, categorical: Any) -> list[SideTable | None]:
+        """Return each side's table with the given rows put in, or None where none are given."""
+        given = {"users": of_users, "items": of_items}
+        if not as_list(categorical or ()):
+            return [None if rows is None else self._put(rows, side, whole=True) for side, rows in given.items()]
+        named = {f"{side[:-1]}_features": (rows, self._ids[side]) for side, rows in given.items()}
+        read = read_side_tables(named, categorical, like=self._table())
+        return [_merged(self._table(side), table) for side, table in zip(given, read, strict=True)]
 
     def without(self, users: Ids) -> Self:
-        """Return a new model that holds neither these users' ids, nor their ratings, nor their tastes.
+        """Return a new model without these users' ids, ratings, tastes and rows of the user table.
 
-        What their ratings taught it about the items stays, mixed with everyone else's, until a refit.
+        The items that only they rated go too, and their part of every count and pair. What stays is their small part in
+        the learned weights of items that many others rated, and in the priors.
         """
-        record = self._record
+        record, table = self._record, self._table()
         with blaming("users"):
             positions = record.users.resolve(users, "user", "error", "nothing to forget")
         positions = np.unique(positions[positions >= 0])
         if record.histories.sizes[positions].sum() == len(record.histories.indices):
             raise InputError("These are all the users who have ratings. Delete the model instead.", argument="users")
-        record, forgotten = without_users(record, positions), record.users.take(positions)
-        held = f"{counted(len(record.histories.indices), 'rating')} by {counted(len(record.users), 'user')}"
-        return self._with_record(
-            record, forgotten=forgotten, updated=f"to {held} of {counted(len(record.items), 'item')}"
-        )
+        is_listed = np.zeros(len(record.items), bool) if table is None else record.items.positions_in(table.ids) >= 0
+        with Workers(self.n_jobs) as workers:
+            record = with_item_table(without_users(record, positions, is_listed, workers), table)
+        return self._with_record(record, holds=_size(record))
+
+
+def _merged(old: SideTable | None, new: SideTable | None) -> SideTable | None:
+    """A column that is now read in another way starts afresh."""
+    if old is None or new is None:
+        return new
+    kinds = {column.label: column.kind for column in new.columns}
+    kept = tuple(column for column in old.columns if kinds.get(column.label, column.kind) == column.kind)
+    return SideTable(old.ids, kept).put(new)
+
+
+def _size(record: RatingRecord) -> str:
+    users, items = counted(len(record.users), "user"), counted(len(record.items), "item")
+    return f"{counted(len(record.histories.indices), 'rating')} by {users} of {items}"

@@ -6,18 +6,18 @@ from typing import ClassVar, Literal
 from thali.data.features import Features
 from thali.model.run import Run
 from thali.ratings.base import RatingBase
-from thali.ratings.fit.choice import ChoicePlan
+from thali.ratings.fit.ease import EasePlan
 from thali.ratings.fit.sampling.sampler import SweepPlan, sample_factors
 from thali.ratings.fit.sampling.steps import MAX_MARGIN, PROBIT
 from thali.ratings.fit.source import RatingMatrix
 from thali.ratings.fit.spectrum import Spectrum
-from thali.ratings.queries.cold_start import dense_features
+from thali.ratings.queries.cold_items import dense_features
 from thali.ratings.record.factors import Factors
 
 _EFFORTS = {
-    "quick": (SweepPlan(width=16, sweeps=12, burn_in=4), ChoicePlan(rank=96, pair_effort=128)),
-    "normal": (SweepPlan(width=32, sweeps=80, burn_in=12, most_sweeps=240), ChoicePlan()),
-    "thorough": (SweepPlan(width=64, sweeps=240, burn_in=30), ChoicePlan(rank=256, passes=4, pair_effort=1024)),
+    "quick": (SweepPlan(width=16, sweeps=12, burn_in=4), EasePlan(rank=96, pair_effort=128)),
+    "normal": (SweepPlan(width=32, sweeps=80, burn_in=12, most_sweeps=240), EasePlan()),
+    "thorough": (SweepPlan(width=64, sweeps=240, burn_in=30), EasePlan(rank=256, passes=4, pair_effort=1024)),
 }
 
 
@@ -43,7 +43,7 @@ class RatingModel(RatingBase):
     def _n_factors(self) -> int:
         return self._record.factors.users.rows.shape[1] - 1
 
-    def _choice_plan(self) -> ChoicePlan:
+    def _ease_plan(self) -> EasePlan:
         return _EFFORTS[self.effort][1]
 
     def _learn(self, matrix: RatingMatrix, spectrum: Spectrum, features: list[Features | None], run: Run) -> Factors:

@@ -9,15 +9,16 @@ import numpy as np
 import polars as pl
 
 from thali.data.ids import Id, Ids, Unknown, Vocabulary, as_list, is_one
-from thali.errors import InputError, blaming, counted, examples, shown, warn
+from thali.errors import InputError, blaming, counted, examples, option, shown, warn
 from thali.model.base import Model
 from thali.model.settings import check_value
 from thali.numerics.arrays import Array
 from thali.numerics.rows import Rows
 from thali.numerics.threads import blocks
-from thali.ratings.queries.likeness import likenesses, search_vectors
-from thali.ratings.queries.lists import BLOCK_PAIRS, audience_of, expected_ratings, lists_for, recommendations
+from thali.ratings.queries.lists import BLOCK_PAIRS, Requests, audience_of, expected_ratings, lists_for, recommendations
 from thali.ratings.queries.reasons import contributions
+from thali.ratings.queries.similarity import search_vectors, similarities
+from thali.ratings.queries.tastes import folded_tastes
 from thali.ratings.queries.updates import newcomer
 from thali.ratings.record.fitted import RatingRecord
 from thali.selection.lists import pick
@@ -75,7 +76,7 @@ class RatingQueries(Model[RatingRecord]):
         """Return the best unrated items for one user or many: user, rank, item, score, rating.
 
         `score` is the chance of choosing the item next, times the chance of liking it, lowered by the chance of
-        disliking it. `rating` is the expected rating.
+        disliking it and by closeness to what they disliked. `rating` is the expected rating.
         An unknown user in a batch gets popular, well-liked items and a warning.
         """
         record = self._record
@@ -89,13 +90,32 @@ class RatingQueries(Model[RatingRecord]):
 
     @list_query
     def recommend_for(
-        self, ratings: Mapping[Any, float], *, unknown: Unknown = "error", **arguments: Unpack[ListArguments]
+        self,
+        ratings: Mapping[Any, float],
+        *,
+        context: Mapping[str, Any] | None = None,
+        unknown: Unknown = "error",
+        **arguments: Unpack[ListArguments],
     ) -> pl.DataFrame:
-        """Return the best items for someone new, from their `{item: rating}`: item, score, rating."""
-        record, history = self._record, self._history(ratings, unknown)
-        options = self._options(arguments)
-        lists = lists_for(record, newcomer(record, history), np.zeros(1, np.int32), history, options)
+        """Return the best items for someone new, from their `{item: rating}`: item, score, rating.
+
+        `context` gives their cells of the user table, such as `{"age": 25}`. An unknown value counts as a blank.
+        """
+        record, history, features = self._record, self._history(ratings, unknown), self._features(context)
+        options, requests = self._options(arguments), Requests(history, folded_tastes(record, history), features)
+        lists = lists_for(record, requests, newcomer(record, history, features), np.zeros(1, np.int32), options)
         return pl.DataFrame(self._columns(lists))
+
+    def _features(self, context: Mapping[str, Any] | None) -> Array | None:
+        if context is not None and not isinstance(context, Mapping):
+            problem = f"context must be a mapping such as {{'age': 25}}, but got {shown(context)}."
+            raise InputError(problem, argument="context")
+        if not context:
+            return None
+        if (table := self._record.user_features) is None:
+            problem = f"{option('context')} reads the user table, and this model has none"
+            raise InputError(f"{problem}. Fit or update it with {option('user_features')}.", argument="context")
+        return table.of_context(context)
 
     def _history(self, ratings: Mapping[Any, float], unknown: Unknown) -> Rows:
         record = self._record
@@ -126,7 +146,7 @@ class RatingQueries(Model[RatingRecord]):
         record = self._record
         position = record.items.resolve_one(item, "item", unknown, "given the most rated items")
         options = self._options(arguments)
-        scores = likenesses(record, position) if position >= 0 else record.choice.counts / record.choice.counts.max()
+        scores = similarities(record, position) if position >= 0 else record.ease.counts / record.ease.counts.max()
         best = pick(scores[None], options, record.variety, linear=True)
         return self._scored(best.indices, best.values)
 
@@ -134,20 +154,22 @@ class RatingQueries(Model[RatingRecord]):
     def explain(
         self, user: Id, item: Id, *, unknown: Unknown = "error", **arguments: Unpack[ListArguments]
     ) -> pl.DataFrame:
-        """Return the user's rated items that raise this item's score, and what each adds to its log: item, score."""
+        """Return the user's likes that raise this item's score, and what each adds to its log: item, score, rating."""
         record = self._record
         person = record.users.resolve_one(user, "user", unknown, "nothing to explain")
         with blaming("item"):
             target = record.items.resolve_one(item, "item", unknown, "nothing to explain")
         options = self._options(arguments)
         history = record.history_of(np.array([person]))
+        history = history.where(history.data >= record.scale.disliked)
         scores = np.full((1, len(record.items)), -np.inf, np.float32)
         if target >= 0 and len(history.indices):
             effects = contributions(record, person, history, target)
-            reasons = (effects > 0) & (history.indices != target)
+            reasons = (effects > 0) & (history.indices != target) & (history.data >= record.scale.liked)
             scores[0, history.indices[reasons]] = np.log(effects[reasons])
         best = pick(scores, options, record.variety)
-        return self._scored(best.indices, np.exp(best.data))
+        ratings = record.scale.levels[history.data[np.searchsorted(history.indices, best.indices)]]
+        return self._scored(best.indices, np.exp(best.data), rating=ratings)
 
     def audience(self, item: Id, *, n: int = 10) -> pl.DataFrame:
         """Return the users, of those who have not rated it, for whom the item scores highest: user, score."""
@@ -165,7 +187,7 @@ class RatingQueries(Model[RatingRecord]):
     def _options(self, arguments: ListArguments) -> ListOptions:
         return ListOptions.of(self._record.items, self._table(), arguments)
 
-    def _scored(self, positions: Array, scores: Array | None) -> pl.DataFrame:
+    def _scored(self, positions: Array, scores: Array | None, **more: Array) -> pl.DataFrame:
         items = self._record.items
-        columns = {"item": items.decode(positions), "score": np.asarray(scores, np.float64)}
+        columns = {"item": items.decode(positions), "score": np.asarray(scores, np.float64), **more}
         return pl.DataFrame(columns | items.name_column(positions))

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from thali.cluster.executors import executor_for
 from thali.numerics.arrays import Array
 from thali.numerics.rows import Rows
 from thali.numerics.threads import Workers, blocks
 from thali.selection.options import ListOptions
-
-_MOST_IN_TASK = 20_000  # subjects in one task on a cluster
 
 
 def in_batches(
@@ -27,23 +26,17 @@ def in_batches(
 
     On a cluster, each machine is sent `shared` once, and `answer` must be a function of a module.
     """
-    if cluster is not None and len(subjects):
-        from thali.cluster.connection import connect
-
-        with connect(cluster) as connection:
-            parts = _parts(subjects, options, min(-(-len(subjects) // connection.cores), _MOST_IN_TASK))
-            tasks = [(some, own.barred) for some, own in parts]
-            return Rows.stacked(connection.map(_task, tasks, answer, replace(options, barred=None), size, *shared))
-    if len(subjects) <= size:
+    if len(subjects) <= (size if cluster is None else 0):
         return answer(subjects, options, *shared)
-    with Workers(n_jobs) as workers:
-        return Rows.stacked(workers.map(lambda part: answer(*part, *shared), _parts(subjects, options, size)))
+    with Workers(n_jobs) as workers, executor_for(cluster, workers) as executor:
+        parts = _parts(subjects, options, size)
+        return Rows.stacked(executor.each(_answer, parts, answer, replace(options, barred=None), *shared))
 
 
-def _parts(subjects: Array | Rows, options: ListOptions, size: int) -> list[tuple[Any, ListOptions]]:
+def _parts(subjects: Array | Rows, options: ListOptions, size: int) -> list[tuple[Any, Rows | None]]:
     places = [np.arange(block.start, block.stop) for block in blocks(len(subjects), size)]
-    return [(subjects.take(some), options.take(some)) for some in places] or [(subjects, options)]
+    return [(subjects.take(some), options.take(some).barred) for some in places]
 
 
-def _task(part: tuple[Any, Rows | None], answer: Any, options: ListOptions, size: int, *shared: Any) -> Rows:
-    return in_batches(answer, part[0], replace(options, barred=part[1]), *shared, size=size)
+def _answer(part: tuple[Any, Rows | None], answer: Callable[..., Rows], options: ListOptions, *shared: Any) -> Rows:
+    return answer(part[0], replace(options, barred=part[1]), *shared)

@@ -23,14 +23,14 @@ _MOST_LAYERS = 8
 _REMEMBERED = 8  # arrays worked out from columns: a shop asks with the same few rules again and again
 _TRUTHS = {"true": ("true", "yes", "y", "t"), "false": ("false", "no", "n", "f")}
 _DAY = 86_400
-_HOLDS = {"text": "text", "number": "numbers", "date": "dates"}
+_HOLDS = {"text": "text", "number": "numbers", "date": "dates", "vector": "vectors"}
 
 
 def matching(items: Vocabulary, table: SideTable | None, where: Any) -> Array | None:
     """Mark the items that meet every condition."""
     allowed = None
     for label, condition in _by_column("where", where, "{'aisle': 'tea', 'price': {'<': 20}}"):
-        column = _column(items, table, "where", label)
+        column = column_named(items, table, "where", label)
         try:
             holders = _meeting(column, dict(condition) if isinstance(condition, Mapping) else {"=": condition})
         except InputError as error:
@@ -72,7 +72,7 @@ def quotas(items: Vocabulary, table: SideTable | None, at_most: Any) -> Quotas |
     columns, limits = [], []
     for label, limit in _by_column("at_most", at_most, "{'aisle': 2}"):
         check_value("at_most", limit, int, least=0)
-        columns.append(_column(items, table, "at_most", label))
+        columns.append(column_named(items, table, "at_most", label))
         limits.append(np.full(columns[-1].n_values, min(limit, len(items)), np.int32))
     if not columns:
         return None
@@ -122,7 +122,7 @@ def _mapped_boosts(items: Vocabulary, factors: Mapping[Any, Any], noun: str) -> 
 
 
 def _column_boosts(items: Vocabulary, table: SideTable | None, boost: str) -> Array:
-    column = _column(items, table, "boost", boost)
+    column = column_named(items, table, "boost", boost)
     if column.kind != "number":
         raise _refusal(table, "boost", f"needs numbers, but {shown(column.label)} holds {_HOLDS[column.kind]}")
     if column.numbers.min(initial=0) < 0:
@@ -148,7 +148,7 @@ def _by_column(argument: str, rule: Any, example: str) -> list[tuple[Any, Any]]:
     return list((rule or {}).items())
 
 
-def _column(items: Vocabulary, table: SideTable | None, argument: str, label: Any) -> SideColumn:
+def column_named(items: Vocabulary, table: SideTable | None, argument: str, label: Any) -> SideColumn:
     if table is None:
         raise InputError(
             f"{option(argument)} reads the item table, and this model has none. Give it one with `with_items` "
@@ -160,6 +160,8 @@ def _column(items: Vocabulary, table: SideTable | None, argument: str, label: An
     found = found or [column for column in columns if column.label.casefold() == str(label).strip().casefold()]
     if not found:
         raise _refusal(table, argument, f"names {shown(label)}, which is not a column")
+    if found[0].kind == "vector":
+        raise _refusal(table, argument, f"cannot use {shown(found[0].label)}, which holds vectors")
     return found[0]
 
 
@@ -175,7 +177,7 @@ def _equal(column: SideColumn, values: list[Any]) -> Array:
         raise InputError(f"{shown(values)} is not a value or a list of values")
     if column.kind != "text":
         is_daily = all(_is_day(column, value) for value in values)
-        return np.isin(_comparable(column, is_daily), [_number(column, value) for value in values])
+        return np.isin(_comparable(column, is_daily), [number_for(column, value) for value in values])
     chosen, absent = np.zeros(column.n_values, bool), []
     for text in map(spelling, values):
         spellings = _TRUTHS.get(text.casefold(), [text.casefold()])
@@ -192,7 +194,7 @@ def _ordered(column: SideColumn, sign: Any, value: Any) -> Array:
         raise InputError(f"{shown(sign)} is not one of <, <=, >, >=, != and or_blank")
     if column.kind == "text":
         raise InputError(f"{sign} compares numbers or dates, and it holds text")
-    return _ORDERINGS[sign](_comparable(column, _is_day(column, value)), _number(column, value))
+    return _ORDERINGS[sign](_comparable(column, _is_day(column, value)), number_for(column, value))
 
 
 def _is_day(column: SideColumn, value: Any) -> bool:
@@ -204,7 +206,7 @@ def _comparable(column: SideColumn, is_daily: bool) -> Array:
     return column.numbers // _DAY * _DAY if is_daily else column.numbers
 
 
-def _number(column: SideColumn, value: Any) -> float:
+def number_for(column: SideColumn, value: Any) -> float:
     """Put a value on the column's scale."""
     number = None
     with suppress(ValueError, TypeError, OverflowError):

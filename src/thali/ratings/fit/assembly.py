@@ -18,7 +18,7 @@ class FittedSide(NamedTuple):
     rows: Array
     variances: Array
     prior: Normal
-    hints: Array | None
+    implicit: Array | None
     counts: Array
 
 
@@ -56,7 +56,7 @@ def _side(fitted: FittedSide, partners: FittedSide) -> Side:
     typical = shares @ fitted.rows
     spread = shares @ (fitted.variances + score_variances(fitted.rows - typical, partners.rows, partners.counts))
     rows, variances = np.vstack([fitted.rows, typical]), np.append(fitted.variances, spread)
-    return Side(single(rows), single(variances), fitted.prior, fitted.hints)
+    return Side(single(rows), single(variances), fitted.prior, fitted.implicit)
 
 
 def _stranger_shares(counts: Array) -> Array:

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from thali.data.containers import Ratings, Reading
+from thali.data.containers import Ratings
 from thali.data.ids import Vocabulary
 from thali.data.ratings import read_ratings
+from thali.data.reading import Reading
 from thali.numerics.arrays import Array, joined, starts_of
 from thali.numerics.rows import Rows
 from thali.numerics.threads import Workers

@@ -1,5 +1,5 @@
 """The leading singular vectors of who rated what, by subspace iteration. They give the sampler its implicit
-features and its start, and the lists their choice term."""
+features and its start, and the lists their EASE term."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -9,7 +9,7 @@ import numpy as np
 from thali.numerics.arrays import Array
 from thali.numerics.linear import leading_subspace, orthonormal, principal_axes
 from thali.ratings.fit.grouped import Grouped, partner_sums
-from thali.ratings.record.choice import damping
+from thali.ratings.record.ease import damping
 
 
 @dataclass(frozen=True, eq=False)

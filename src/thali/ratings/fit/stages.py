@@ -5,11 +5,12 @@ from collections.abc import Callable
 import numpy as np
 
 from thali.model.run import Run
-from thali.ratings.fit.choice import ChoicePlan, fit_choice
-from thali.ratings.fit.choice_check import checked_trust
+from thali.ratings.fit.ease import EasePlan, fit_ease
+from thali.ratings.fit.ease_check import checked_trust
 from thali.ratings.fit.outliers import SetAside
 from thali.ratings.fit.source import RatingMatrix, RatingSource
 from thali.ratings.fit.spectrum import Spectrum
+from thali.ratings.queries.tastes import fitted_tastes, without_dislikes
 from thali.ratings.record.factors import Factors
 from thali.ratings.record.fitted import RatingRecord
 from thali.selection.variety import Variety
@@ -21,7 +22,7 @@ _ROW_COPIES = 6  # of the spectrum's rows
 def fit_record(
     source: RatingSource,
     liked: float | None,
-    plan: ChoicePlan,
+    plan: EasePlan,
     learn: Callable[[RatingMatrix, Spectrum], Factors],
     run: Run,
 ) -> tuple[RatingRecord, SetAside | None]:
@@ -31,8 +32,8 @@ def fit_record(
     run.need(_RATING_BYTES * source.n_held + 4 * _ROW_COPIES * rank * (n_users + n_items))
     with run.stage("Learning who rates what"):
         matrix = source.lay_out(liked, run.workers)
-        fit = fit_choice(matrix.by_user, matrix.by_item, plan, run)
-        choice = fit.trusted(checked_trust(matrix.observed, plan, run))
+        fit = fit_ease(matrix.by_user, matrix.by_item, plan, run)
+        ease = fit.trusted(checked_trust(matrix.observed, plan, run))
     scale = matrix.scale
     run.fact("levels", f"{len(scale)}{' bins' * scale.is_binned}")
     run.fact("liked from", float(scale.levels[scale.liked]))
@@ -42,4 +43,6 @@ def fit_record(
     for name, value in matrix.traffic().items():
         run.fact(name, value)
     blank = Variety.of(np.zeros((len(matrix.items), 1)))
-    return RatingRecord(matrix.users, matrix.items, scale, matrix.histories(), factors, choice, blank), matrix.aside
+    tastes = fitted_tastes(factors, scale.liked)
+    record = RatingRecord(matrix.users, matrix.items, scale, matrix.histories(), factors, ease, blank, tastes)
+    return without_dislikes(record, run.workers), matrix.aside

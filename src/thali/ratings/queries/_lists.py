@@ -18,11 +18,11 @@ DEMOTION = 1e-6  # the factor on an item that a user is likelier to dislike than
 class UserPanels(NamedTuple):
     """A block of users, padded to whole vectors. A panel is eight users' rows, transposed."""
 
-    choice_panels: Array
+    ease_panels: Array
     liking_panels: Array  # the first line holds ones, for the items' biases
-    shares: Array  # of the choice term: 1 / the weight of the history
+    shares: Array  # of the EASE term: 1 / the weight of the history
     variances: Array
-    gaps: Array  # from the threshold of disliking up to that of liking
+    gap: float  # from the threshold of disliking up to that of liking
     dislike_weight: float
 
 
@@ -45,10 +45,10 @@ def score_catalogue(users: UserPanels, catalogue: ItemPanels, bars: Array, out: 
     width = out.shape[1]
     margins = np.empty((LANES, LANES), np.float32)
     choices = np.empty((LANES, LANES), np.float32)
-    for panel in range(len(catalogue.choice_panels)):
+    for panel in range(len(catalogue.ease_panels)):
         first = panel * LANES
-        for group in range(len(users.choice_panels)):
-            left, right, at = users.choice_panels[group], catalogue.choice_panels[panel], 0
+        for group in range(len(users.ease_panels)):
+            left, right, at = users.ease_panels[group], catalogue.ease_panels[panel], 0
             for sums in tile(left, 0, right, 0, len(left)):
                 store(choices, at, sums)
                 at += LANES
@@ -62,9 +62,24 @@ def score_catalogue(users: UserPanels, catalogue: ItemPanels, bars: Array, out: 
                 choice = maximum(load(choices, line * LANES) + pairs, 0) + load(catalogue.popularity, first)
                 spread = sqrt(load(catalogue.variances, first) + users.variances[user])
                 like_margin = load(margins, line * LANES) / spread
-                dislike_margin = like_margin + splat(users.gaps[user]) / spread
+                dislike_margin = like_margin + splat(users.gap) / spread
                 bearable = cdf(dislike_margin)
-                appeal = cdf(like_margin) * (bearable * bearable * users.dislike_weight + (1 - users.dislike_weight))
-                appeal = appeal * where(like_margin + dislike_margin < 0, DEMOTION, 1)
+                bearable = bearable * bearable * where(like_margin + dislike_margin < 0, DEMOTION, 1)
+                appeal = cdf(like_margin) * (bearable * users.dislike_weight + (1 - users.dislike_weight))
                 score = log(maximum(choice * users.shares[user] * appeal, 1e-36)) + load(bars, first)
                 store(out, user * np.uint64(width) + np.uint64(first), where(pairs > -np.inf, score, -np.inf))
+
+
+@kernel
+def subtract_products(user_panels: Array, item_panels: Array, users: Array, out: Array) -> None:
+    """From each of these `users`' rows of `out`, subtract their products with the items, where those are above 0."""
+    products, width = np.empty((LANES, LANES), np.float32), out.shape[1]
+    for panel in range(len(item_panels)):
+        for group in range(len(user_panels)):
+            at = 0
+            for sums in tile(user_panels[group], 0, item_panels[panel], 0, item_panels.shape[1]):
+                store(products, at, sums)
+                at += LANES
+            for line in range(min(LANES, len(users) - group * LANES)):
+                at = users[group * LANES + line] * width + panel * LANES
+                store(out, at, load(out, at) - maximum(load(products, line * LANES), 0))

@@ -15,6 +15,7 @@ from thali.ratings.record.factors import Side
 from thali.ratings.record.fitted import RatingRecord
 
 _STEPS = 6  # enough to come within a fraction of a nat, even for a long history of extreme ratings
+_ROUGH_STEPS = 2
 
 
 class FoldedRows(NamedTuple):
@@ -24,9 +25,9 @@ class FoldedRows(NamedTuple):
 
 
 def prior_means(side: Side, ratings: Rows) -> Array:
-    if side.hints is None:
+    if side.implicit is None:
         return np.tile(side.prior.mean, (len(ratings), 1))
-    sums = row_sums(ratings.starts, ratings.indices, side.hints)
+    sums = row_sums(ratings.starts, ratings.indices, side.implicit)
     return side.prior.mean + sums / single(np.sqrt(ratings.sizes))[:, None]
 
 
@@ -40,7 +41,8 @@ def fold_in(record: RatingRecord, ratings: Rows, means: Array, workers: Workers,
     return joined(workers.map(fold, row_blocks(ratings)))
 
 
-def fold_block(record: RatingRecord, ratings: Rows, means: Array, by_user: bool) -> FoldedRows:
+def fold_block(record: RatingRecord, ratings: Rows, means: Array, by_user: bool, *, rough: bool = False) -> FoldedRows:
+    """A `rough` fit takes fewer steps, and gives users the typical thresholds. It is good enough to rank by."""
     factors, starts, count = record.factors, ratings.starts, len(ratings.indices)
     own, other = (factors.users, factors.items) if by_user else (factors.items, factors.users)
     met, entries, owners = other.rows[ratings.indices], np.arange(count, dtype=np.int32), ratings.owners()
@@ -55,13 +57,14 @@ def fold_block(record: RatingRecord, ratings: Rows, means: Array, by_user: bool)
         return FoldedRows(rows, variances, thresholds)
 
     rated = Rated(owners if by_user else ratings.indices, ratings.data, offsets, noises**-0.5)
-    scores, misses = np.empty(count, np.float32), np.empty((_STEPS, count), np.float32)
-    for step in range(_STEPS):
+    steps = _ROUGH_STEPS if rough else _STEPS
+    scores, misses = np.empty(count, np.float32), np.empty((steps, count), np.float32)
+    for step in range(steps):
         dot_rows(starts, entries, rows, met, scores)
-        if by_user and step:
+        if by_user and step and not rough:
             step_thresholds(rated, starts, scores, thresholds, factors.gaps.mean, factors.gaps.precision)
         expand(rated, scores, thresholds if by_user else factors.thresholds, terms.weights, terms.potentials)
         solve_rows(terms, met, own.prior.precision, shifts, rows, errors, step, 0)
         dot_rows(starts, entries, errors, met, misses[step])  # a draw from the posterior, less its mode
-    variances += np.bincount(owners, (misses**2).sum(axis=0)) / (_STEPS * ratings.sizes)
+    variances += np.bincount(owners, (misses**2).sum(axis=0)) / (steps * ratings.sizes)
     return FoldedRows(rows, variances, thresholds)

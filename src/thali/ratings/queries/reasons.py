@@ -11,15 +11,15 @@ from thali.ratings.record.fitted import RatingRecord
 
 
 def contributions(record: RatingRecord, user: int, history: Rows, item: int) -> Array:
-    """Return, to first order, what each of the user's ratings adds to the log score of the item."""
-    return _choice_shares(record, history, item) + _liking_effects(record, user, history, item)
+    """Return, to first order, what each rating of a history with no dislikes adds to the log score of the item."""
+    return _ease_shares(record, history, item) + _liking_effects(record, user, history, item)
 
 
-def _choice_shares(record: RatingRecord, history: Rows, item: int) -> Array:
-    choice = record.choice
-    terms = choice.terms_for(item)[history.indices] * record.choice_weights(history)
+def _ease_shares(record: RatingRecord, history: Rows, item: int) -> Array:
+    ease = record.ease
+    terms = ease.terms_for(item)[history.indices] * record.history_weights(history)
     # Where terms cancel, shares of their sum would blow up; a share of the positive ones cannot.
-    return terms / (np.maximum(terms, 0).sum() + choice.popularity[item])
+    return terms / (np.maximum(terms, 0).sum() + record.popularity[item])
 
 
 def _liking_effects(record: RatingRecord, user: int, history: Rows, item: int) -> Array:
@@ -29,13 +29,13 @@ def _liking_effects(record: RatingRecord, user: int, history: Rows, item: int) -
     partners, weights = as_partners(items.rows[rated]).astype(np.float64), 1 / items.variances[rated]
     surprises = _noisy_scores(record, user, history) - items.rows[rated, 0] - partners @ side.prior.mean
     potentials = partners * (weights * surprises)[:, None]
-    if side.hints is not None:
-        potentials += side.hints[rated] @ side.prior.precision / np.sqrt(len(rated))
+    if side.implicit is not None:
+        potentials += side.implicit[rated] @ side.prior.precision / np.sqrt(len(rated))
     precision = side.prior.precision + partners.T @ (partners * weights[:, None])
     effects = potentials @ np.linalg.lstsq(precision, as_partners(items.rows[[item]])[0])[0]
-    *margins, spread = margins_of(record, np.array([user]), item)
+    *margins, spread = margins_of(record, record.tastes.take(np.array([user])), item)
     of_liking, of_not_disliking = (_density(margin) / normal_cdf(margin) for margin in np.clip(margins, -8, 8))
-    return effects / spread * (of_liking + 2 * record.choice.dislike_weight * of_not_disliking)
+    return effects / spread * (of_liking + 2 * record.ease.dislike_weight * of_not_disliking)
 
 
 def _noisy_scores(record: RatingRecord, user: int, history: Rows) -> Array:

@@ -69,7 +69,7 @@ class Side:
     prior: Normal  # of a new row
     # The weights of the implicit features, a row for each of the other side. A new row's prior mean moves by the sum
     # of those that it has ratings with, over the root of their number.
-    hints: Array | None
+    implicit: Array | None
 
     def __len__(self) -> int:
         return len(self.rows) - 1
@@ -79,8 +79,8 @@ class Side:
         expect_array(self.variances, what, np.float32, (count + 1,))
         expect(self.variances.min() >= 0, what)
         self.prior.check(what, width)
-        if self.hints is not None:
-            expect_array(self.hints, what, np.float32, (n_partners, width))
+        if self.implicit is not None:
+            expect_array(self.implicit, what, np.float32, (n_partners, width))
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ from thali.numerics.simd import LANES, padded
 class ItemPanels(NamedTuple):
     """The items, padded to whole vectors. A panel is eight items' rows, transposed."""
 
-    choice_panels: Array
+    ease_panels: Array
     liking_panels: Array  # the last line holds ones, for the users' margins
     popularity: Array
     variances: Array

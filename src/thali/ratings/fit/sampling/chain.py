@@ -11,7 +11,7 @@ from thali.ratings.fit.grouped import Block, Grouped
 from thali.ratings.fit.sampling.priors import FeatureGroup, RowPrior
 from thali.ratings.fit.sampling.steps import Likelihood
 from thali.ratings.fit.spectrum import Spectrum
-from thali.ratings.record.choice import damping
+from thali.ratings.record.ease import damping
 from thali.ratings.record.factors import Normal
 
 _SCORE_SPREAD = 1.25  # the usual deviation of score + noise, in units of the noise

@@ -1,6 +1,7 @@
-"""The choice term: the chance that someone chooses an item, given what they have rated."""
+"""Low-rank plus sparse EASE: the chance that someone chooses an item, given what they have rated."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -17,7 +18,7 @@ def damping(counts: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Choice:
+class Ease:
     """Item i in a history adds sources[i] . targets[j] + pairs[i, j] to the weight of choosing item j."""
 
     sources: Array  # items x rank, a whole number of vectors
@@ -42,6 +43,14 @@ class Choice:
     def popularity(self) -> Array:
         return self.counts * np.float32(self.popularity_weight / self.counts.sum(dtype=np.float64))
 
+    @cached_property
+    def partners(self) -> Rows:
+        """The positive pair terms, as shares of each item's strongest."""
+        pairs = self.pairs.where(self.pairs.data > 0)
+        terms, strongest = pairs.data / np.sqrt(self.counts[pairs.indices]), np.zeros(len(pairs), np.float32)
+        np.maximum.at(strongest, pairs.owners(), terms)
+        return Rows(pairs.starts, pairs.indices, terms / strongest[pairs.owners()])
+
     def extended(self, sources: Array, counts: Array) -> Self:
         """Add items, which have no pair terms."""
         pairs = self.pairs.extended(len(self.pairs) + len(counts))
@@ -60,13 +69,13 @@ class Choice:
         return replace(self, sources=sources, counts=counts)
 
     def check(self, n_items: int) -> None:
-        expect_array(self.sources, "the choice term", np.float32, (n_items, None))
+        expect_array(self.sources, "the EASE term", np.float32, (n_items, None))
         for array in (self.strengths, self.gains):
-            expect_array(array, "the choice term", np.float32, self.sources.shape[1:])
+            expect_array(array, "the EASE term", np.float32, self.sources.shape[1:])
         expect_array(self.counts, "the items' counts", np.float32, (n_items,))
         expect(
             len(self.gains) % LANES == 0 and self.counts.min() > 0 and 0 < self.popularity_weight < np.inf,
-            "the choice term",
+            "the EASE term",
         )
         expect(0 <= self.dislike_weight <= 1, "the weight of dislikes")
         self.pairs.check("the pair terms", n_items, n_items, np.float32)

@@ -1,4 +1,4 @@
-"""Fitting the choice term: a ridge regression of each item's column of who rated what on all the others.
+"""Fitting the EASE term: a ridge regression of each item's column of who rated what on all the others.
 
 Its Gram matrix is taken to be low rank plus sparse, so that it has a closed-form inverse and nothing is items x items.
 """
@@ -15,7 +15,7 @@ from thali.numerics.streams import generator, key_of
 from thali.ratings.fit.grouped import Grouped, partner_sums
 from thali.ratings.fit.pair_terms import pair_excesses
 from thali.ratings.fit.spectrum import Spectrum
-from thali.ratings.record.choice import Choice, damping
+from thali.ratings.record.ease import Ease, damping
 
 # Both are in units of the largest eigenvalue that independent choices would give.
 _NOISE_FLOOR = 0.7
@@ -24,7 +24,7 @@ _THIN = 0.2  # data is wholly thin once the ridge takes this share of even the l
 _POPULARITY_WEIGHTS = 0.1, 10.0  # in ratings, where the ridge takes none of that direction, and all of it
 
 
-class ChoicePlan(NamedTuple):
+class EasePlan(NamedTuple):
     """How much work goes into who rated what."""
 
     rank: int = 128
@@ -32,20 +32,18 @@ class ChoicePlan(NamedTuple):
     pair_effort: int = 256
 
 
-class ChoiceFit(NamedTuple):
+class EaseFit(NamedTuple):
     spectrum: Spectrum
-    choice: Choice
+    ease: Ease
     is_clear: Array  # for each direction: whether it is stronger than any that noise would make
 
-    def trusted(self, trust: float) -> Choice:
-        """Return the choice term with all that may be noise, the other directions and the pair terms, times `trust`."""
-        gains = single(self.choice.gains * np.where(self.is_clear, 1, trust))
-        return replace(
-            self.choice, gains=gains, pairs=replace(self.choice.pairs, values=self.choice.pairs.data * trust)
-        )
+    def trusted(self, trust: float) -> Ease:
+        """Return the EASE term with all that may be noise, the other directions and the pair terms, times `trust`."""
+        gains = single(self.ease.gains * np.where(self.is_clear, 1, trust))
+        return replace(self.ease, gains=gains, pairs=replace(self.ease.pairs, values=self.ease.pairs.data * trust))
 
 
-def fit_choice(by_user: Grouped, by_item: Grouped, plan: ChoicePlan, run: Run) -> ChoiceFit:
+def fit_ease(by_user: Grouped, by_item: Grouped, plan: EasePlan, run: Run) -> EaseFit:
     shape = len(by_item.sizes), min(plan.rank, len(by_user.sizes), len(by_item.sizes))
     spectrum = Spectrum.of(by_user, by_item, generator(run.seed).standard_normal(shape, np.float32), plan.passes)
     counts, strengths = by_item.sizes, spectrum.strengths
@@ -75,5 +73,5 @@ def fit_choice(by_user: Grouped, by_item: Grouped, plan: ChoicePlan, run: Run) -
     # Shunning dislikes costs a few hits, and thin data has no lead over popularity to pay with.
     dislike_weight = float(np.interp(shrinkage, (_THIN / 2, _THIN), (1, 0)))
     pairs = replace(pairs, values=single(terms))
-    choice = Choice(widened(sources), strengths, gains, single(counts), pairs, popularity_weight, dislike_weight)
-    return ChoiceFit(spectrum, choice, is_clear > 0)
+    ease = Ease(widened(sources), strengths, gains, single(counts), pairs, popularity_weight, dislike_weight)
+    return EaseFit(spectrum, ease, is_clear > 0)
