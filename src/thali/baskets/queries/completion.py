@@ -21,7 +21,7 @@ from thali.selection.options import ListOptions
 from thali.selection.variety import Variety
 
 _BLOCK_SCORES = 1 << 20
-_TREND_POWER = 0.5
+_TREND_POWER = 0.4
 _MOST_TURNS = 12  # content neighbours that stand in for a cold item in a cart
 _MOST_BORROWED = 0.95  # the rest goes to the cart as it is, which gives a lone neighbour a chance too
 _SMALL_CART = 3  # in a larger one, an item with few sales borrows nothing: the others say enough
