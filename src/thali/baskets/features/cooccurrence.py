@@ -29,7 +29,7 @@ _PLAIN = ("second cosine", "squared cosines", "reverse confidence", "items met")
 
 
 @dataclass(frozen=True, eq=False)
-class Cooccurrence(Family[Carts]):
+class CartCooccurrence(Family[Carts]):
     name: ClassVar[str] = "co-occurrence"
 
     neighbours: Rows

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from thali.baskets.features.cooccurrence import Cooccurrence
+from thali.baskets.features.cooccurrence import CartCooccurrence
 from thali.baskets.features.flic import FlicScores
-from thali.baskets.features.popularity import Popularity
+from thali.baskets.features.popularity import CartPopularity
 from thali.baskets.features.requests import Carts
 from thali.baskets.record.sets import Distribution
 from thali.engine.candidates import Candidates, Wanted
@@ -47,12 +47,12 @@ class Retrieval:
     content: Content | None
 
     @cached_property
-    def counts(self) -> Cooccurrence:
-        return Cooccurrence(self.neighbours, self.sums)
+    def counts(self) -> CartCooccurrence:
+        return CartCooccurrence(self.neighbours, self.sums)
 
     @cached_property
-    def popularity(self) -> Popularity:
-        return Popularity(self.sums)
+    def popularity(self) -> CartPopularity:
+        return CartPopularity(self.sums)
 
     @cached_property
     def families(self) -> tuple[Family[Any], ...]:

@@ -18,7 +18,7 @@ _BEST_SELLERS = 4
 
 
 @dataclass(frozen=True, eq=False)
-class Popularity(Family[Carts]):
+class CartPopularity(Family[Carts]):
     """An item's leaning is the log of the typical size of its baskets, less that of all items'."""
 
     name: ClassVar[str] = "popularity"
