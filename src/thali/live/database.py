@@ -1,6 +1,7 @@
 """Connections and transactions, alike on SQLite and PostgreSQL. No message quotes the URL or its password."""
 
 import hashlib
+import json
 import re
 import sqlite3
 import threading
@@ -8,6 +9,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -74,14 +76,33 @@ class Writer:
         return self.changed.get("position", self.head.position)
 
     def append(self, table: sa.Table, rows: Sequence[dict[str, Any]]) -> None:
-        """Insert rows under the next numbers of the sequence."""
+        """Insert rows, which this uses up, under the next numbers of the sequence."""
         if not rows:
             return
         for seq, row in enumerate(rows, self.position + 1):
             row["seq"] = seq
-        self.execute(table.insert(), rows)
+        self._insert(table, rows)
         last = {schema.events: "last_event", schema.changes: "last_change", schema.lists: "last_list"}[table]
         self.changed |= dict.fromkeys(("position", last), rows[-1]["seq"])
+
+    def _insert(self, table: sa.Table, rows: Sequence[dict[str, Any]]) -> None:
+        """Hand the driver plain tuples, on PostgreSQL by COPY. SQLAlchemy's way costs twice as much."""
+        names = list(rows[0])
+        for name in (name for name in names if isinstance(table.c[name].type, sa.JSON)):
+            for row in rows:
+                row[name] = None if row[name] is None else json.dumps(row[name])
+        columns, values = ", ".join(f'"{name}"' for name in names), list(map(itemgetter(*names), rows))
+        if self.connection.dialect.name == "sqlite":
+            marks = ", ".join("?" * len(names))
+            self.connection.exec_driver_sql(f"INSERT INTO {table.name} ({columns}) VALUES ({marks})", values)
+            return
+        driver: Any = self.connection.connection.driver_connection
+        try:
+            with driver.cursor() as cursor, cursor.copy(f"COPY {table.name} ({columns}) FROM STDIN") as copy:
+                for each in values:
+                    copy.write_row(each)
+        except self.connection.dialect.loaded_dbapi.Error as error:
+            raise sa.exc.OperationalError(None, None, error) from None
 
     def announce(self, kind: str, body: Any = None, user: str | None = None) -> None:
         """Append one change, for every follower to take up."""

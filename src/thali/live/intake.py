@@ -24,6 +24,7 @@ from thali.live.errors import BadRowError
 from thali.live.limits import LARGEST_NUMBER, LONGEST_TEXT, MOST_CONTEXT
 
 _EPOCH = datetime.datetime(1970, 1, 1)
+_NOBODY = SUSPECTS - CODES
 _LARGEST_SLOT = 1_000_000
 
 
@@ -48,12 +49,14 @@ class Batch:
 
 def as_text(value: Any) -> str:
     """Spell an id or a label as the store holds it."""
+    if type(value) is str and value.isascii() and len(value) <= LONGEST_TEXT and "\0" not in value:
+        return value.strip()  # most are, and the rest of this would be a third of an event's cost
     if isinstance(value, bool) or not isinstance(value, str | Real):
         raise ValueError(f"must be text or a whole number, but got {shown(value)}")
     text = spelling(value)
     if len(text) > LONGEST_TEXT:
         raise ValueError(f"is longer than {LONGEST_TEXT} characters")
-    if "\0" in text or not (text.isascii() or text.encode(errors="replace").decode() == text):
+    if "\0" in text or text.encode(errors="replace").decode() != text:
         raise ValueError("holds a character that is not text")
     return text
 
@@ -70,13 +73,12 @@ def as_id(value: Any, argument: str) -> str:
 
 def as_user(text: str | None, model: EventModel) -> str | None:
     """Spell an id as the model does. A page's "undefined" or "guest" is nobody, and must never be one person."""
-    users = model._ids["users"]
-    if text is None or users.positions([text])[0] >= 0:
-        return text
-    if text in SUSPECTS and text not in CODES:
-        return None
+    if text is not None and text in _NOBODY:
+        return text if model._ids["users"].positions([text])[0] >= 0 else None
     merge_case = bool(model._account.reading.chosen.get("merge_case"))
-    return str(users.adopted(Vocabulary((text,)), merge_case=merge_case).ids[0])
+    if text is None or not (merge_case or text.endswith(".0")):
+        return text
+    return str(model._ids["users"].adopted(Vocabulary((text,)), merge_case=merge_case).ids[0])
 
 
 def named_user(value: Any, argument: str, model: EventModel) -> str:
