@@ -1,7 +1,7 @@
 """A live model from Python, on made-up traffic: rates, the dashboard, kills and a large store.
 
 Set THALI_STORE to the URL of an empty PostgreSQL database to use it in place of SQLite. Its thali tables are dropped.
-THALI_EVENTS sets the size of `large` (ten million). benchmarks/serving_live.py has the same over HTTP.
+THALI_EVENTS sets the size of `large` (ten million), and THALI_KILLS the number of `kills` (100).
 """
 
 import os
@@ -128,8 +128,9 @@ def victim(path, store, first):
         time.sleep(0.02)
 
 
-def kills(count=100):
+def kills():
     """After each kill, the next process sends again from the last batch that was acknowledged."""
+    count = int(os.environ.get("THALI_KILLS", 100))
     with shop(4000) as (path, store):
         acknowledged, lost, doubled, rng = 0, set(), set(), random.Random(0)
         with thali.Live(path, store=store, background=False) as live:

@@ -114,6 +114,13 @@ def test_a_logged_list_is_an_impression_unless_the_site_reports_its_own(live, mo
     assert given == [[("ann", 1), ("ann", 2), ("bob", 1), ("bob", 2)], [("ann", 1), ("ann", 2), ("bob", 1)]]
 
 
+def test_an_unknown_item_that_was_ranked_does_not_join_the_catalogue(live):
+    live.ask("rank", "ann", ["tea", "someone else's"])
+    assert live.dashboard()["totals"]["shown"] == 2
+    live._follower.follow()
+    assert "someone else's" not in live.model.recommend("ann", n=99, explore=0.5)["item"]
+
+
 def test_events_fall_into_the_buckets_of_their_own_times_and_rare_kinds_share_a_series(live):
     now = time.time()
     live.record([{"user": "zed", "item": "tea", "event": f"kind {n}", "time": now - 86_400 * n} for n in range(12)])
@@ -136,4 +143,4 @@ def test_the_demos_visitors_fill_the_dashboard(tmp_path, store):
     assert {row["kind"] for row in figures["events"]} == {"view", "click", "purchase"}
     rates = {row["list"]: row["click_rate"] for row in figures["lists"]}
     assert rates["home: For you"] > rates["home: Trending"] > 0
-    assert figures["coverage"]["new_shown"] == 1
+    assert figures["coverage"]["new_items"] == 1

@@ -114,6 +114,16 @@ def test_a_challenger_answers_for_its_variant_and_follows_the_store(opened, mode
         assert ("only the challenger's" in live.ask("recommend", user, n=99).results["item"]) == (name == "b")
 
 
+def test_an_option_that_only_a_pages_rows_take_reaches_them(live):
+    live.start_experiment("test", {"a": {}, "b": {"cooldown": "400d"}})
+    layout = [{"query": "recommend", "repeats": "only"}, {"query": "trending", "n": 1}]
+    sizes = {
+        (answer.variant, len(answer.results) > 1)
+        for answer in (live.ask("page", user, rows=layout) for user in live.model.users_[:30])
+    }
+    assert sizes == {("a", True), ("b", False)}
+
+
 def test_a_variant_cannot_undo_a_requests_rules():
     request = {
         "n": 5,

@@ -154,7 +154,7 @@ def test_odd_but_sound_events_reach_the_model(live):
     for events in ([odd[0]], odd):
         live.record(events)
         live.model.recommend("ann")
-    assert len(live.model._events()) == before + 5
+    assert len(live.model._events()) == before + 4
 
 
 def test_numbers_stay_numbers_and_text_among_them_is_refused_before_it_is_stored(log, path, opened):

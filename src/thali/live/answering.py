@@ -14,6 +14,7 @@ from thali.live.assignment import Variant
 from thali.live.bestsellers import Bestsellers
 from thali.live.follower import View
 from thali.live.intake import as_id, as_user
+from thali.live.known import catalogue, knows_user
 from thali.live.limits import DAY
 from thali.live.logbook import Logbook, Shown, new_id
 from thali.live.variants import layered
@@ -97,17 +98,16 @@ class Answerer:
     def _results(self, view: View, query: str, arguments: Mapping[str, Any], variant: Variant | None) -> Any:
         model, options = view.replica.model, {} if variant is None else variant.options
         if options:
-            arguments = layered(arguments, {name: options[name] for name in options.keys() & _parameters(query)})
-        if options.get("model") == POPULAR:
-            if is_one(subject := arguments.get("users", ())) and arguments.get("unknown", "error") == "error":
-                model._ids["users"].require(subject, "user")  # or only this variant would take in strangers
+            arguments = _with_options(query, arguments, options)
+        if (name := options.get("model")) is None:
+            return getattr(model, query)(**arguments)
+        if "unknown" in _parameters(query):  # who is unknown must not depend on the variant, or the split would
+            if arguments.get("unknown", "error") == "error" and not _knows(model, arguments):
+                return getattr(model, query)(**arguments)
+            arguments = {**arguments, "unknown": "fallback"}
+        if name == POPULAR:
             return self.bestsellers(model).answer(model, query, arguments)
-        if "model" in options and options["model"] is not None:
-            other = view.challengers[options["model"]].model
-            if "unknown" in _parameters(query) and _knows(model, arguments):  # though the challenger may not
-                arguments = {**arguments, "unknown": "fallback"}
-            model = other
-        return getattr(model, query)(**arguments)
+        return getattr(view.challengers[name].model, query)(**arguments)
 
     def bestsellers(self, model: EventModel, *, refreshing: bool = False) -> Bestsellers:
         """Count them once. Only the thread that does the upkeep counts them again."""
@@ -125,17 +125,24 @@ class Answerer:
             raise InputError(f"{problem} {examples([POPULAR, *challengers], 10)}.", argument="variants")
         model = view.challengers.get(name, view.replica).model
         try:
-            model.recommend(model._ids["users"].ids[0], **options)
+            model.recommend(model.users_[0], **options)
         except (InputError, TypeError) as error:
             raise InputError(
                 f"The variant {shown(variant.name)} cannot be used. {error}", argument="variants"
             ) from None
 
 
+def _with_options(query: Any, arguments: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
+    """Lay on the options that a query takes. Those that only a page's rows take, such as `explore`, go to them."""
+    taken = _parameters(query) if query in _LISTS else ()
+    joined = layered(arguments, {name: value for name, value in options.items() if name in taken})
+    if query == "page" and isinstance(rows := joined.get("rows"), list):
+        rest = {name: value for name, value in options.items() if name not in (*taken, "repeats")}
+        joined["rows"] = [_with_options(row.get("query"), row, rest) if isinstance(row, dict) else row for row in rows]
+    return joined
+
+
 def _knows(model: EventModel, arguments: Mapping[str, Any]) -> bool:
-    subjects = [
-        (arguments[name], model._ids[role])
-        for name, role in (("users", "users"), ("item", "items"))
-        if name in arguments
-    ]
-    return all((ids.encode(subject) >= 0).all() for subject, ids in subjects)
+    if is_one(user := arguments.get("users", ())):
+        return knows_user(model, user)
+    return bool((catalogue(model).encode(arguments.get("item", ())) >= 0).all())

@@ -62,8 +62,8 @@ class Bestsellers:
             return blank.with_columns(rank=np.arange(1, len(best) + 1), **pairs, **self.items.name_column(best))
         columns = self._columns(best, "score" if "item" in arguments else "probability")
         if query == "recommend":
-            user, users = as_list(arguments["users"]), model._ids["users"]
-            echoed = users.echo(user, users.encode(user), np.zeros(len(best), np.int64))
+            (user,) = as_list(arguments["users"])
+            echoed = model._user_column([user], model._person(user), np.zeros(len(best), np.int64))
             columns = {"user": echoed, "rank": np.arange(1, len(best) + 1), **columns}
         return pl.DataFrame(columns)
 

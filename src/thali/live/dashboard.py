@@ -6,6 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from thali.events import EventModel
+from thali.live.known import catalogue
 from thali.live.limits import DAY, HOUR, MINUTE, iso
 from thali.live.schema import counts, items, outcomes
 
@@ -83,8 +84,7 @@ def _with_rates(sums: dict[str, Any]) -> dict[str, Any]:
 
 def _coverage(connection: sa.Connection, model: EventModel, since: float, now: float) -> dict[str, Any]:
     """An item is new for a week after it first reached the store, by an event or in a row of the table."""
-    known, table = model._ids["items"], model._table()
-    size = len(known) + (0 if table is None else int((table.ids.positions_in(known) < 0).sum()))
+    size = len(catalogue(model))
     count, is_shown, is_new = (
         sa.select(sa.func.count()),
         items.c.shown_at >= since,

@@ -1,26 +1,25 @@
 """From what a caller sends to rows that the store can hold. One bad row refuses its batch, with its place."""
 
 import datetime
-import json
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache, partial
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, NamedTuple
 
 import polars as pl
 
 from thali.data.ids import Vocabulary, spelling
-from thali.data.side import put_rows
 from thali.data.tables.placeholders import CODES, SUSPECTS
 from thali.data.tables.times import as_moment
 from thali.data.tables.values import NULL_WORDS
 from thali.data.trackers import is_tracked, tracked_rows
-from thali.errors import InputError, examples, shown
+from thali.errors import InputError, shown
 from thali.events import EventModel
 from thali.live.errors import BadRowError
+from thali.live.known import catalogue, knows_user
 from thali.live.limits import LARGEST_NUMBER, LONGEST_TEXT, MOST_CONTEXT
 
 _EPOCH = datetime.datetime(1970, 1, 1)
@@ -74,11 +73,11 @@ def as_id(value: Any, argument: str) -> str:
 def as_user(text: str | None, model: EventModel) -> str | None:
     """Spell an id as the model does. A page's "undefined" or "guest" is nobody, and must never be one person."""
     if text is not None and text in _NOBODY:
-        return text if model._ids["users"].positions([text])[0] >= 0 else None
+        return text if knows_user(model, text) else None
     merge_case = bool(model._account.reading.chosen.get("merge_case"))
     if text is None or not (merge_case or text.endswith(".0")):
         return text
-    return str(model._ids["users"].adopted(Vocabulary((text,)), merge_case=merge_case).ids[0])
+    return str(model._like().ids["user"].adopted(Vocabulary((text,)), merge_case=merge_case).ids[0])
 
 
 def named_user(value: Any, argument: str, model: EventModel) -> str:
@@ -88,7 +87,7 @@ def named_user(value: Any, argument: str, model: EventModel) -> str:
     return user
 
 
-def _number(value: Any) -> float:
+def as_number(value: Any) -> float:
     try:
         number = math.nan if isinstance(value, bool) else float(value)
     except (TypeError, ValueError, OverflowError):
@@ -99,13 +98,13 @@ def _number(value: Any) -> float:
 
 
 def _weight(value: Any) -> float:
-    if (weight := _number(value)) <= 0:
+    if (weight := as_number(value)) <= 0:
         raise ValueError(f'must be above 0, but got {shown(value)}. Send a return as "event": "return"')
     return weight
 
 
 def _slot(value: Any) -> int:
-    if not (slot := _number(value)).is_integer() or not 0 <= slot <= _LARGEST_SLOT:
+    if not (slot := as_number(value)).is_integer() or not 0 <= slot <= _LARGEST_SLOT:
         raise ValueError(f"must be a place in a list, but got {shown(value)}")
     return int(slot)
 
@@ -127,7 +126,7 @@ _FIELDS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("id", "user", "item", "event", "basket", "list"), as_text),
     "time": _time,
     "weight": _weight,
-    "value": _number,
+    "value": as_number,
     "slot": _slot,
     "context": _context,
 }
@@ -136,7 +135,7 @@ _BLANK = dict.fromkeys(_FIELDS) | {"muted": False}
 
 def checked_events(events: Any, model: EventModel, *, trusted: bool = True) -> Batch:
     """Check events in our shape or a tracker's, or a table of them. An untrusted sender's say less."""
-    batch, items, ignored = Batch(), model._ids["items"], NULL_WORDS.union(model._account.reading.ignored, [None])
+    batch, items, ignored = Batch(), catalogue(model), NULL_WORDS.union(model._account.reading.ignored, [None])
     role_of, user_of = cache(model._role_of), cache(partial(as_user, model=model))
     named: set[tuple[str | None, ...]] = set()
     places: dict[str, int] = {}  # of each item's first event
@@ -255,52 +254,3 @@ def _rows_of_table(table: Any, model: EventModel) -> list[dict[str, Any]]:
             frame = frame.drop("time")  # steps of some other clock: the rows are in their order
         rows += frame.select(name for name in _FIELDS if name in frame.columns).to_dicts()
     return [row if row.get("id") else row | {"id": None} for row in rows]
-
-
-def checked_rows(rows: Any, side: str, model: EventModel) -> list[dict[str, Any]]:
-    """Check the rows of `put_items` or `put_users`, whose ids are under `side`, and give their values as JSON."""
-    if isinstance(rows, Mapping):
-        rows = rows["rows"] if rows.keys() == {"rows"} else [rows]
-        if not isinstance(rows, list):
-            raise InputError(f'"rows" must be a list such as [{{"{side}": 7, "tier": "gold"}}].', argument="rows")
-    elif isinstance(rows, pl.DataFrame) and side in rows.columns:
-        rows = rows.to_dicts()
-    elif not isinstance(rows, list):
-        frame = put_rows(None, rows, model._ids[f"{side}s"]).to_frame()
-        rows = frame.rename({frame.columns[0]: side}).to_dicts()
-    checked = []
-    for place, row in enumerate(rows):
-        if not isinstance(row, Mapping) or row.get(side) is None:
-            has = f", but has {examples(row, 6)}" if isinstance(row, Mapping) and row else ""
-            raise BadRowError(f'Row {place} needs the field "{side}"{has}.', "rows", (place, side))
-        cells: dict[str, Any] = {side: None}  # the id comes first
-        for name, value in row.items():
-            try:
-                cells[as_text(name)] = as_text(value) if name == side else _cell(value)
-                if cells[side] == "":
-                    raise ValueError("is blank")
-            except ValueError as error:
-                raise BadRowError(f"{shown(name)} in row {place} {error}.", "rows", (place, str(name)[:80])) from None
-        checked.append(cells)
-    return checked
-
-
-def _cell(value: Any, is_nested: bool = False) -> Any:
-    value = value.tolist() if hasattr(value, "tolist") else value
-    if value is None or isinstance(value, bool):
-        return value
-    if isinstance(value, str):
-        if "\0" in value or value.encode(errors="replace").decode() != value:
-            raise ValueError("holds a character that is not text")
-        return value
-    if isinstance(value, datetime.date):
-        return value.isoformat()
-    if isinstance(value, list | tuple) and not is_nested:
-        return [_cell(each, True) for each in value]
-    if isinstance(value, Integral) and abs(int(value)) < 2**63:
-        return int(value)
-    if hasattr(value, "__float__"):
-        return None if math.isnan(value) else _number(value)
-    raise ValueError(
-        f"must be text, a number, true, false or a list of them, but got {json.dumps(value, default=str):.60}"
-    )

@@ -9,6 +9,7 @@ import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from itertools import compress
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -22,6 +23,7 @@ from thali.errors import InputError, collect_notes
 from thali.events import EventModel
 from thali.live import people
 from thali.live.database import Database, Mark
+from thali.live.known import catalogue, knows_user
 from thali.live.schema import aliases, changes, events, forgotten, lists
 
 _STRETCH = 50_000
@@ -77,7 +79,7 @@ class Replica:
 
     def _changed(self, model: EventModel, database: Database, rows: Sequence[Any]) -> EventModel:
         hashes = [digest for row in rows if row.kind == "forget" and row.at > self.after for digest in row.body]
-        if gone := people.bearers(database, hashes, model._ids["users"]):
+        if hashes and (gone := people.bearers(database, hashes, model.users_)):
             model = model._unlinked(list(gone))
         for login in (row.body for row in rows if row.kind == "merge"):
             model = _merged(model, login["source"], login["target"])
@@ -110,11 +112,11 @@ def scrubbed(model: EventModel, database: Database, connection: sa.Connection, p
         iter(connection.execute(sa.select(forgotten.c.hash, forgotten.c.at).where(forgotten.c.seq > (position or 0))))
     )
     table = model._table("users")
-    gone = people.bearers(database, times, {*model._ids["users"], *(table.ids if table else ())})
+    gone = people.bearers(database, times, {*model.users_, *(table.ids if table else ())} if times else ())
     if not gone:
         return model
     with collect_notes(quiet=True):
-        cleaned = model.without(list(gone))
+        cleaned = model._unlinked(list(gone))._purged()
         if position is not None or model._now is None or model._now <= min(times[each] for each in gone.values()):
             return cleaned
         log = model._events()
@@ -125,9 +127,7 @@ def scrubbed(model: EventModel, database: Database, connection: sa.Connection, p
 
 
 def _merged(model: EventModel, source: str, target: str) -> EventModel:
-    table = model._table("users")
-    is_held = any(ids.positions([source])[0] >= 0 for ids in (model._ids["users"], *([table.ids] if table else [])))
-    return model._merged(source, target) if is_held else model
+    return model._merged(source, target) if knows_user(model, source) else model
 
 
 def _latest(rows: list[dict[str, Any]], side: str) -> list[dict[str, Any]]:
@@ -206,13 +206,17 @@ def log_of(rows: Sequence[Any], model: EventModel) -> Events:
 
 
 def impressions_of(rows: Iterable[Any], model: EventModel) -> pl.DataFrame:
-    """Give logged lists a row for each item. Each row of a page is a showing of its own."""
-    names = model._account.reading.context
+    """Give logged lists a row for each item. Each row of a page is a showing of its own.
+
+    An item that the model lacks, such as one that a caller had ranked, must not join its catalogue this way.
+    """
+    names, known = model._account.reading.context, catalogue(model)
     flat = [
         (user, item, time, f"{list_id}/{row}", slot, *((context or {}).get(name) for name in names))
         for user, time, list_id, shown, context in rows
         for row, (_, items) in enumerate(json.loads(shown))
         for slot, item in enumerate(items, 1)
     ]
+    flat = list(compress(flat, known.positions([str(each[1]) for each in flat]) >= 0))
     frame = pl.DataFrame(flat, _IMPRESSION | dict.fromkeys(names, pl.String), orient="row")
     return frame.replace_column(2, _as_datetimes(frame["time"].to_numpy()))

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from thali.data.files import PathLike
 from thali.data.ids import Id, Ids, as_list
-from thali.errors import InputError, blaming, collect_notes
+from thali.errors import InputError
 from thali.events import EventModel
 from thali.live import dashboard, experiments, intake, lease, people, recording
 from thali.live.answering import POPULAR, Answer, Answerer
@@ -22,6 +22,7 @@ from thali.live.intake import Batch
 from thali.live.kept import KeptModels, load_events_model
 from thali.live.limits import seconds_of
 from thali.live.logbook import Logbook
+from thali.live.puts import checked_put
 from thali.live.recording import Receipt
 from thali.live.senders import Senders
 from thali.live.tally import tally
@@ -157,28 +158,17 @@ class Live:
 
     def put_items(self, table: Any) -> dict[str, int]:
         """Set the fields given, in the item table's rows or in new ones. Return the counts `rows` and `new`."""
-        rows, new = self._checked_put(table, "item")
+        rows, new = checked_put(table, "item", self.model)
         with self._writing() as writer:
             recording.put_items(writer, rows, new)
         return {"rows": len(rows), "new": len(new)}
 
     def put_users(self, table: Any) -> dict[str, int]:
         """Like `put_items`, for the user table."""
-        rows, new = self._checked_put(table, "user")
+        rows, new = checked_put(table, "user", self.model)
         with self._writing() as writer:
             recording.put_users(writer, rows)
         return {"rows": len(rows), "new": len(new)}
-
-    def _checked_put(self, table: Any, side: str) -> tuple[list[dict[str, Any]], set[str]]:
-        model = self.model
-        with blaming("rows"), collect_notes(quiet=True):
-            rows = intake.checked_rows(table, side, model)
-            if rows:
-                model._updated(**{f"{side}_features": rows})  # what a model refuses must not reach the store
-        new, held = {row[side] for row in rows}, model._table(f"{side}s")
-        for ids in (model._ids[f"{side}s"], *([held.ids] if held else [])):
-            new = {each for each, at in zip(new, ids.positions(list(new)), strict=True) if at < 0}
-        return rows, new
 
     def merge_users(self, source: Id, target: Id) -> dict[str, int]:
         """Join a visitor to their account: `source` stands for `target` from now on. Return `merged` and `events`."""
