@@ -7,8 +7,9 @@ from typing import Any
 import polars as pl
 
 from thali.data.files import PathLike
+from thali.data.tables.parquet import parquet_parts, reading_parquet, scan_part
 from thali.data.tables.sheet import FrameSheet
-from thali.data.tables.sources import is_path, parquet_parts, reading_parquet, scan_part
+from thali.data.tables.sources import is_path
 
 PIECE_ROWS = 2_000_000
 

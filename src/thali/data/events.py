@@ -24,26 +24,17 @@ from thali.numerics.arrays import Array
 from thali.numerics.sorting import dense_ranks, sort_keys
 
 
-def event_roles(
-    user: Column = None,
-    item: Column = None,
-    time: Column = None,
-    position: Column = None,
-    basket: Columns = None,
-    event: Column = None,
-    weight: Column = None,
-    id: Column = None,
-    names: Any = None,
-) -> dict[str, Role]:
+def event_roles(names: Any = None, **given: Columns) -> dict[str, Role]:
+    basket = given.get("basket")
     return {
-        "user": Role(user, headers.ACTOR, required=True),
-        "item": Role(item, headers.EVENT_ITEM, required=True),
-        **time_roles(time),
-        "basket": Role(False if basket is not None and basket == position else basket, headers.ORDER),
-        "position": Role(position, headers.POSITION),
-        "event": Role(event, headers.EVENT),
-        "weight": Role(weight, headers.WEIGHT),
-        "id": Role(id, headers.EVENT_ID),
+        "user": Role(given.get("user"), headers.ACTOR, required=True),
+        "item": Role(given.get("item"), headers.EVENT_ITEM, required=True),
+        **time_roles(given.get("time")),
+        "basket": Role(False if basket is not None and basket == given.get("position") else basket, headers.ORDER),
+        "position": Role(given.get("position"), headers.POSITION),
+        "event": Role(given.get("event"), headers.EVENT),
+        "weight": Role(given.get("weight"), headers.WEIGHT),
+        "id": Role(given.get("id"), headers.EVENT_ID),
         "device": Role(None, headers.DEVICE),
         "names": name_role(names),
     }
@@ -89,8 +80,8 @@ def read_events(
         if isinstance(data, Events):
             log = data
         else:
-            roles = event_roles(user, item, time, position, basket, event, weight, id, names) | context_roles(context)
-            roles = following(like, roles)
+            given = {"user": user, "item": item, "time": time, "position": position, "basket": basket, "event": event}
+            roles = following(like, event_roles(names, **given, weight=weight, id=id) | context_roles(context))
             options: dict[str, Any] = {"merge_case": merge_case, "placeholders": placeholders, "like": like}
             sheet = open_sheet(data, roles=roles, sep=sep, encoding=encoding, query=query, **options)
             table = _open_log(sheet, roles, header)

@@ -44,10 +44,6 @@ class Reading:
         """The columns that describe a visit."""
         return self.chosen.get("context", ())
 
-    def again(self) -> dict[str, Any]:
-        """Return the options with which a reader takes more data of the same kind, such as the next day's export."""
-        return {"like": Like(self)}
-
     def finding(self, size: str, time: pl.Series | None) -> Self:
         """Add how much was read and, if the times are dates, the last date."""
         last: Any = None if time is None else time.max()

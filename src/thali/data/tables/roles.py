@@ -43,7 +43,7 @@ class Role:
 Roles: TypeAlias = Mapping[str, Role]
 
 
-def time_roles(time: Column) -> dict[str, Role]:
+def time_roles(time: Columns) -> dict[str, Role]:
     """The time of day has no name of its own: it is found beside a column of bare dates."""
     return {"time": Role(time, TIME), "time of day": Role(None, ())}
 

@@ -9,8 +9,9 @@ import polars as pl
 
 from thali.data.ids import Vocabulary
 from thali.data.tables import headers
+from thali.data.tables.grid import Grid, is_opaque
 from thali.data.tables.guesses import guess_columns
-from thali.data.tables.roles import Columns, Role, Roles, filled, is_number, match_roles
+from thali.data.tables.roles import Columns, Role, Roles, match_roles
 from thali.data.tables.sheet import Sheet
 from thali.data.tables.times import (
     TimeError,
@@ -21,32 +22,16 @@ from thali.data.tables.times import (
     read_times,
     unix_dates,
 )
-from thali.data.tables.values import as_ids, parse_number, parse_numbers
+from thali.data.tables.values import parse_number, parse_numbers
 from thali.errors import InputError, NoDataError, Remark, Tally, counted, examples, option, shown, warn
 from thali.numerics.arrays import Array
 
-_FOOT = 5  # the last rows, where totals may stand above blank rows and footnotes
 
-
-def _is_opaque(column: pl.Series) -> bool:
-    return column.dtype.is_nested() or column.dtype == pl.Binary
-
-
-class Table:
+class Table(Grid):
     """A sheet's rows below its header, with a column for each role that was found."""
 
     def __init__(self, sheet: Sheet, roles: Roles, located: tuple[list[str] | None, int]) -> None:
-        self.sheet, self.name, self.like = sheet, sheet.name, sheet.like
-        header, self._first = located
-        self.has_header = header is not None
-        self.columns = sheet.columns(self._first)
-        if not self.columns or not len(self.columns[0]):
-            raise NoDataError(f"{self.name} holds no data" + (": it has only a header." if header else "."))
-        sheet.note_titles(sheet.head[: max(self._first - self.has_header, 0)])
-        self._check_overflow(header)
-        self.labels = [*(header or [])] + [f"column_{at + 1}" for at in range(len(header or []), len(self.columns))]
-        blank = pl.Series([None], dtype=pl.String).new_from_index(0, len(self))
-        self.columns += [blank] * (len(self.labels) - len(self.columns))
+        super().__init__(sheet, located)
         self._joined: dict[str, list[int]] = {}
         self.unkept: set[str] = set()  # roles whose columns later data must find in the same way
         self._ids: dict[str, tuple[pl.Series, Vocabulary, Array]] = {}
@@ -56,47 +41,22 @@ class Table:
         self.found = self._assign(self.roles)
         self.guessed = self._guess()
         self.found |= self.guessed
-        self._blank_repeated_headers(header)
+        self._blank_repeated_headers([self.found[name] for name, role in self.roles.items() if role.required])
         self._blank_totals()
         self._find_time()
-
-    def __len__(self) -> int:
-        return len(self.columns[0])
 
     def __contains__(self, role: str) -> bool:
         return role in self.found
 
     def __getitem__(self, role: str) -> pl.Series:
         column = self.columns[self.found[role]]
-        if _is_opaque(column):
+        if is_opaque(column):
             raise InputError(f"{self.name}: the {role} column must hold text or numbers, not {examples(column, 1)}")
         return column
-
-    def is_used(self, position: int) -> bool:
-        column = self.columns[position]
-        return any(self._has_text(part).any() for part in (column.head(100), column))
-
-    def is_plain(self, position: int) -> bool:
-        return self.is_used(position) and not _is_opaque(self.columns[position])
-
-    @staticmethod
-    def _has_text(column: pl.Series) -> pl.Series:
-        return (column.str.strip_chars() != "").fill_null(False) if column.dtype == pl.String else column.is_not_null()
 
     def position(self, argument: str, column: Columns) -> int:
         """Return the place of the column that an argument names."""
         return self._assign({argument: Role(column, ())})[argument]
-
-    def text(self, position: int) -> pl.Series:
-        """Return a column as trimmed text, with nulls for blanks."""
-        if _is_opaque(column := self.columns[position]):
-            raise InputError(f"{self.name}: {shown(self.labels[position])} must hold text or numbers.")
-        return as_ids(column).cast(pl.String).str.strip_chars().replace("", None)
-
-    def sample(self, position: int) -> list[str]:
-        """Return a column's cells in the first rows that are not blank."""
-        rows = self.sheet.head[self._first :]
-        return [row[position] if position < len(row) else "" for row in rows if any(row)]
 
     def spare(self) -> list[int]:
         """Return the columns that hold something and have no role, row numbers aside."""
@@ -107,18 +67,6 @@ class Table:
     def spare_named(self, usual: Sequence[str]) -> int | None:
         words, spare = headers.plain_row(self.labels), self.spare()
         return next((at for name in usual for at in spare if words[at] == name and self.is_plain(at)), None)
-
-    def _check_overflow(self, header: list[str] | None) -> None:
-        """Refuse cells past the header, or past the usual width: a separator inside a value has shifted the row."""
-        widths = [len(row) for row in self.sheet.head[self._first :] if filled(row)]
-        width = len(header) if header else max(widths, key=widths.count, default=len(self.columns))
-        for column in self.columns[width:] if self.sheet.is_file else []:
-            if len(rows := self._has_text(column).arg_true()):
-                remedy = f"Put quotes round a value that holds the separator, or name that with {option('sep')}"
-                if len(set(widths)) > 2:
-                    remedy += ". Rows that each list a user's items are baskets; an adjacency list must end in .adjlist"
-                value = shown(column[rows[0]])
-                raise self.error(rows[0], f"{value} stands past the table's {counted(width, 'column')}. {remedy}")
 
     def _as_before(self, roles: Roles) -> dict[str, Role]:
         """In later data, find the earlier columns that no single label finds: several together, or by position."""
@@ -225,40 +173,6 @@ class Table:
         is_settled = len(missing) == 1 and missing != ["rating"] and ids and ids == free[:1]
         return ids if is_settled and self.text(ids[0]).n_unique() < len(self) else free
 
-    def _blank_repeated_headers(self, header: list[str] | None) -> None:
-        """Files that were joined end to end keep their headers."""
-        required = [self.found[name] for name, role in self.roles.items() if role.required]
-        if header is None or not required or any(self.columns[at].dtype != pl.String for at in required):
-            return
-        repeated = self.columns[required[0]] == self.labels[required[0]]
-        for at in required[1:] if repeated.any() else []:
-            repeated &= self.columns[at].str.strip_chars() == self.labels[at]
-        if repeated.any():
-            warn(f"{self.name}: skipped {counted(int(repeated.sum()), 'repeat')} of the header.")
-            self.blank(repeated.fill_null(False))
-
-    def _blank_totals(self) -> None:
-        """A spreadsheet may end in a row of numbers, under a word such as Total that its column has nowhere else."""
-        if not self.sheet.is_file or any(column.dtype != pl.String for column in self.columns):
-            return
-        tails = zip(*(column.tail(_FOOT).to_list() for column in self.columns), strict=True)
-        for row, cells in enumerate(tails, max(len(self) - _FOOT, 0)):
-            stated = [(at, cell) for at, cell in enumerate(cells) if cell and not cell.isspace()]
-            if len(stated) > 1 and headers.plain(stated[0][1]) in headers.TOTALS:
-                (at, word), *rest = stated
-                if all(is_number(cell) for _, cell in rest) and (alike := self.columns[at] == word).sum() == 1:
-                    warn(Remark(f"{self.name}: skipped a row of totals", f"{self.place(row)}: {shown(word)}"))
-                    self.blank(alike.fill_null(False))
-
-    def blank(self, rows: pl.Series) -> None:
-        self.columns = [column.zip_with(~rows, column.clear(len(column))) for column in self.columns]
-
-    def place(self, row: int) -> str:
-        return self.sheet.place(self._first + int(row))
-
-    def error(self, row: int, problem: str) -> InputError:
-        return InputError(f"{self.name}, {self.place(row)}: {problem}.")
-
     def decline(self, role: str) -> None:
         """Give up a column that only shares a role's name, in later data too."""
         del self.found[role]
@@ -336,22 +250,14 @@ class Table:
         return self._as_dates(times) if times.dtype.is_numeric() and not earlier.get("plain times") else times
 
     def _as_dates(self, times: pl.Series) -> pl.Series:
-        if (dates := numbered_dates(times, "date" in headers.plain(self.labels[self.found["time"]]))) is None:
+        label = headers.plain(self.labels[self.found["time"]])
+        if (dates := numbered_dates(times, "date" in label or label.endswith("edat"))) is None:
             dates = unix_dates(times)
             self.sheet.choices["plain times"] = dates is times
             return dates
         first = int(times.is_not_null().arg_max() or 0)
         warn(Remark(f"{self.name}: read the times, which are numbers, as dates", f"{times[first]} is {dates[first]}"))
         return dates
-
-    def stated(self, rows: Array) -> Array:
-        """Return those of the rows that are not wholly blank."""
-        has_text = np.zeros(len(rows), bool)
-        for column in self.columns:
-            if has_text.all():
-                break
-            has_text |= self._has_text(column.gather(rows)).to_numpy()
-        return rows[has_text]
 
     def complete_rows(self, present: Mapping[str, Array]) -> Array:
         """Mark the rows that have every one of these roles, and count the others, but for wholly blank ones."""

@@ -46,10 +46,14 @@ def as_utf8(raw: bytes, source: object, encoding: str | None, earlier: str | Non
             return raw.decode(encoding).encode().removeprefix(BOM_UTF8)
         except (LookupError, UnicodeError) as error:
             raise InputError(f"Cannot read {source} with {option('encoding', encoding)}: {error}.") from error
+    if raw in (b"", BOM_UTF8):
+        return b""
     from bs4 import UnicodeDammit
 
     likely = ["utf-8", earlier or "windows-1252"]
     decoded = UnicodeDammit(raw, user_encodings=likely[::-1] if earlier and b"\0" in raw[:100] else likely)
+    if decoded.contains_replacement_characters:
+        raise InputError(f"{source} is not UTF-8, UTF-16 or cp1252 text. Name its encoding with {option('encoding')}.")
     if not (found := decoded.original_encoding or "utf-8").startswith("utf") and not earlier:
         remedy = f"If letters look wrong, name its encoding with {option('encoding')}."
         warn(Remark(f"{source} is not UTF-8, and was read as {codecs.lookup(found).name}", remedy=remedy))
