@@ -18,7 +18,7 @@ import xlsxwriter
 
 import thali
 from thali import DataWarning, InputError
-from thali.data.pairs import read_subjects_and_items
+from thali.data.pairs import read_pairs, read_subjects_and_items
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:.*(read as undirected|no source is a target|so every row is a link):thali.DataWarning"
@@ -154,6 +154,7 @@ def test_what_is_kept_of_a_reading_quotes_no_data(write, read):
 
 
 @pytest.mark.parametrize("read", [thali.read_baskets, thali.read_events])
+@pytest.mark.filterwarnings("ignore:.*it has one user")
 def test_names_stand_in_for_missing_skus_and_line_numbers(write, read):
     some = [(order, "ann", "T-1" * (item == "tea"), item) for order, item in LINES]
     numbered = [(order, "ann", "", at % 3 + 1, item) for at, (order, item) in enumerate(LINES)]
@@ -387,3 +388,10 @@ def test_meals_of_one_size_are_baskets_with_a_note():
 def test_columns_of_pairs_are_not_taken_for_subjects_or_swapped(labels, form):
     found = read_subjects_and_items(form(dict(zip(labels, (["a"], ["b"]), strict=True))), "exclude_pairs")
     assert (found.subjects.ids, found.items.ids) == (("a",), ("b",))
+
+
+def test_pairs_that_are_asked_about_keep_every_id():
+    frame = pl.DataFrame({"user": [0] * 30 + [1, 2, 3, -1], "item": range(34)})
+    assert (
+        len(read_subjects_and_items(frame, "exclude_pairs").subject) == len(read_pairs(frame, ["user", "item"])) == 34
+    )

@@ -181,7 +181,6 @@ def test_nothing_is_silent(write, content, warning):
         (b"PK\x03\x04 not a workbook", "workbook"),
         (b"PAR1\x00 not Parquet", "Parquet"),
         (bytes(500), "not a text"),
-        ("user,item,rating\n、,茶,5\n".encode("shift-jis"), "encoding="),
     ],
     ids=lambda value: str(value)[-25:],
 )

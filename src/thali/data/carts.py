@@ -27,7 +27,7 @@ def read_carts(carts: Any, items: Vocabulary) -> tuple[Rows, pl.Series]:
         rows, columns = carts.nonzero()
         count, positions = carts.shape[0], items.lookup(columns, "item", remedy)
     elif is_path(carts) or isinstance(carts, Baskets) or hasattr(carts, "columns"):
-        baskets = read_baskets(carts)
+        baskets = read_baskets(carts, placeholders=())
         ids, count, rows = baskets.ids, len(baskets), baskets.sets.owners()
         positions = items.lookup(baskets.items.ids, "item", remedy)[baskets.sets.indices]
     else:

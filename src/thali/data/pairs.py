@@ -50,7 +50,7 @@ def read_pairs(
 ) -> pl.DataFrame:
     """Return the named columns, of which the data must have the first two. `given` says where they are."""
     roles = {name: Role(given.get(name), _USUAL[name], required=name in names[:2]) for name in names}
-    sheet = open_sheet(data, sep=sep, encoding=encoding)
+    sheet = open_sheet(data, sep=sep, encoding=encoding, placeholders=())
     columns = _complete_rows(Table(sheet, roles, locate(sheet, roles, header)), roles)
     return pl.DataFrame({role: ids.decode(positions) for role, (ids, positions) in columns.items()})
 
@@ -75,7 +75,7 @@ def read_subjects_and_items(data: Any, argument: str) -> Pairs:
         if not any(isinstance(row, Mapping) for row in data):
             return _listed_pairs(data, argument)
     try:
-        sheet = open_sheet(data, name=option(argument))
+        sheet = open_sheet(data, name=option(argument), placeholders=())
         if has(sheet.header or next(iter(sheet.head), ()), partners):  # as `together` lists them
             roles = partners
         columns = _complete_rows(Table(sheet, roles, locate(sheet, roles, None)), roles)
