@@ -199,6 +199,25 @@ def test_update_takes_side_tables(run, write):
     assert "Sequel" in thali.load("new.thali").items_
 
 
+@pytest.mark.parametrize("name", ["shop", "club", "friends"])
+def test_update_puts_rows_or_replaces_the_whole_table(run, write, name):
+    first, second, third = thali.load(f"{name}.thali")._listed_ids.ids[:3]
+    whole = "--node-features" if name == "friends" else "--item-features"
+
+    def prices(flag, rows):
+        write("id,price\n" + "".join(f"{item},{price}\n" for item, price in rows.items()), "rows.csv")
+        outcome = run(f"update {name}.thali {flag} rows.csv -o {name}.thali")
+        assert outcome.status == 0, outcome.err
+        table = thali.load(f"{name}.thali")._table().to_frame()
+        return dict(zip(table.to_series(), table["price"], strict=True))
+
+    assert prices(whole, {first: 1.5, second: 2.5}) == {first: 1.5, second: 2.5}
+    assert prices("--put-items", {second: 7.5, third: 3.5}) == {first: 1.5, second: 7.5, third: 3.5}
+    assert prices(whole, {first: 1.5, third: 4.5}) == {first: 1.5, third: 4.5}
+    assert "--impressions does not apply" in run(f"update {name}.thali --impressions rows.csv -o m.thali").err
+    assert "Give any of" in run(f"update {name}.thali -o m.thali").err
+
+
 @pytest.mark.parametrize("output", ["out.xml", "nowhere/out.csv"])
 def test_a_bad_output_is_refused_before_any_work(run, output):
     assert output in run(f"evaluate baskets missing.csv -o {output}").err

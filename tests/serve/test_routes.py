@@ -65,7 +65,7 @@ def test_routes_give_what_python_does(task):
     client, rules = client_of(model), {"where": {"price": {"<": 8}, "shelf": ["s0", "s1"]}, "boost": "margin"}
     asked = set()
     for name, body in example_queries(model):
-        extras = rules | {"random_state": 1, "exclude_pairs": [[0, 3], [0, 4]]}
+        extras = rules | {"explore": 0, "random_state": 1, "exclude_pairs": [[0, 3], [0, 4]]}
         body |= {field: value for field, value in extras.items() if field in routes(task)[name].model_fields}
         assert client.post(f"/{name}", json=body).json()["results"] == plain(getattr(model, name)(**body)), name
         asked.add(name)
@@ -83,7 +83,9 @@ def test_an_unknown_id_is_blamed_on_its_own_field(task):
     for name, body in dict(example_queries(model)).items():
         for field in body.keys() & {"user", "users", "item", "source", "target", "nodes", "basket", "given"}:
             response = client.post(f"/{name}", json=body | {field: "nope"})
-            if not response.json().get("notes"):
+            if name in ("rank", "page"):  # to which an unknown user is a stranger
+                assert response.status_code == 200
+            elif not response.json().get("notes"):
                 assert fault(response) == (404, ["body", field]), name
 
 

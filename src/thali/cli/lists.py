@@ -202,7 +202,7 @@ def _about_an_item(query: str, summary: str) -> Callable[..., None]:
 def explain(
     model_file: ModelFile,
     ids: Annotated[list[str], Argument(metavar="ID...", help="BASKET_ITEM... ITEM, or USER ITEM, or SOURCE TARGET.")],
-    flags: _Listing,
+    flags: Annotated[Given, Flags("visit", "history", *LISTING, "unknown")],
     relation: _Relation = None,
     output: Output = None,
 ) -> None:

@@ -53,6 +53,7 @@ def browsing_routes(source: Source) -> APIRouter:
             "live": source.live is not None,
             "queries": task_of(model).queries,
             "ids": {role: len(ids) for role, ids in model._ids.items()},
+            "kinds": [kind for kind, role in getattr(model, "kinds_", {}).items() if role in ("goal", "interest")],
             "relations": list(map(str, getattr(model, "relations_", ()))),
             "liked": getattr(model, "liked_", None),
             "columns": [_described(column) for column in (table.columns if table else ()) if column.kind != "vector"],
