@@ -57,6 +57,7 @@ def test_queries_give_exactly_what_python_does(run, write, model):
         "recommend ann --history pasta,sauce": model.recommend("ann", history=["pasta", "sauce"]),
         "recommend ann --where price<3 --or-blank price -n 50": model.recommend("ann", where=cheap, n=50),
         "recommend-for tea --context device=phone": model.recommend_for(["tea"], context=phone),
+        "recommend --context device=phone": model.recommend_for([], context=phone),
         "trending --context device=phone --at 2026-07-15": model.trending(context=phone, at="2026-07-15"),
         "rank ann jam novelty tea --history visit.csv": model.rank("ann", ["jam", "novelty", "tea"], history=visit),
         "rank - --items found.csv": model.rank(None, ["jam", "novelty", "tea"]),
@@ -94,7 +95,7 @@ def test_update_takes_rows_and_impressions_with_no_events_and_an_empty_day(run, 
     assert run("update m.thali today.csv -o m.thali").status == 0
     write("item,price\ntea,2\n", "items.csv")
     assert run("update m.thali --item-features items.csv -o m.thali").status == 0
-    assert thali.load("m.thali")._table().to_frame()["item"].to_list() == ["tea"]
+    assert thali.load("m.thali")._table().to_frame().to_series().to_list() == ["tea"]
 
 
 def test_an_experiment_is_started_shown_and_stopped(run, model):

@@ -67,6 +67,8 @@ def test_routes_give_what_python_does(task):
     for name, body in example_queries(model):
         extras = rules | {"explore": 0, "random_state": 1, "exclude_pairs": [[0, 3], [0, 4]]}
         body |= {field: value for field, value in extras.items() if field in routes(task)[name].model_fields}
+        if name == "audience":  # whose rules would read the user table
+            body = {field: value for field, value in body.items() if field not in ("at_most", *rules)}
         assert client.post(f"/{name}", json=body).json()["results"] == plain(getattr(model, name)(**body)), name
         asked.add(name)
     for name in set(task.queries) - asked:

@@ -112,7 +112,9 @@ _ASKING = {
     "history": _flag(list[str], "Events: a file of the user's events that the model lacks, or their items.", "FILE"),
     "cooldown": _flag(str, "Events: leave out what the user had within this time, such as 7d.", "SPAN"),
     "explore": _flag(float, "Events: the share of places for items that are too new to judge."),
-    "visit": _flag(list[str], "Events: the visit, such as device=phone. Repeat it.", "COLUMN=VALUE", "--context"),
+    "visit": _flag(
+        list[str], "The visit, or a stranger's own field: device=phone. Repeat it.", "COLUMN=VALUE", "--context"
+    ),
     "worth": _flag(str, "The item table's column of what a hit is worth, such as margin.", "COLUMN", "--value"),
     "side": _flag(Literal["source", "target"], "Which end of a link the nodes are."),
 }

@@ -77,10 +77,13 @@ def recommend(
     """List what users should see next."""
     if rated and users and all("=" in user for user in users):  # --rated A=5 B=1
         rated, users = rated + users, None
-    one_of({"USER...": users, "--all": everyone, "--rated": rated})
-    if rated:
+    is_newcomer = rated or ("context" in flags and not users and not everyone)
+    one_of({"USER...": users, "--all": everyone, "--rated": is_newcomer})
+    if is_newcomer:
         question = Question(model_file, "recommend_for", flags)
-        return emit(question(**question.checked({"ratings": numbers(rated, f"--rated {_RATED}")})), output)
+        question.checked(_stated(ratings=rated))
+        ratings = numbers(rated or [], f"--rated {_RATED}")
+        return emit(question(ratings if question.takes("ratings") else []), output)
     question = Question(model_file, "recommend", flags)
     return _for_each(question, users or question.model.users_, cluster, output)
 
