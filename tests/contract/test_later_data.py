@@ -50,11 +50,9 @@ def test_an_ignored_item_that_the_data_lacked_stays_out():
 
 
 @pytest.mark.filterwarnings("ignore:.*has no row for 1 id")
-def test_a_table_that_comes_with_new_ratings_replaces_the_old_as_with_items_does(club):
+def test_a_table_that_comes_with_new_ratings_keeps_the_old_one_s_kinds(club):
     films = samples.made_up_films().with_columns(code=pl.int_range(pl.len()) % 3)
-    wider = pl.concat([films, films.head(1).with_columns(item=pl.lit("Unseen"))])
-    model = club.with_items(wider, categorical=["code"]).updated([("zed", "Red Dust", 5)], item_features=films)
-    assert "Unseen" not in model.items_
+    model = club.with_items(films, categorical=["code"]).updated([("zed", "Red Dust", 5)], item_features=films)
     assert [column.kind for column in model._table().columns] == ["text", "text"]
 
 

@@ -135,13 +135,12 @@ class DelimitedSheet(Sheet):
 
     def _refuse_hidden_rows(self, column: pl.Series, first: int, width: int) -> None:
         """Two stray quotes, such as ditto marks, make one valid cell of the rows between them."""
-        for row in column.str.contains("\n", literal=True).arg_true():
-            _, *hidden = (line.count(self._separator) for line in column[row].split("\n"))
-            if (
-                hidden[1:]
-                and set(hidden[:-1]) == {width - 1}
-                and column[row].count(self._separator) == len(hidden) * (width - 1)
-            ):
+        if not len(rows := column.str.contains("\n", literal=True).arg_true()):
+            return
+        breaks, gaps = (column[rows].str.count_matches(mark, literal=True) for mark in ("\n", self._separator))
+        for row in rows.filter((breaks > 1) & (gaps == breaks * (width - 1))):
+            _, *hidden = column[row].split("\n")
+            if all(line.count(self._separator) == width - 1 for line in hidden[:-1]):
                 raise InputError(
                     f"{self.name}, {self.place(first + row)}: a quote here hides the next {len(hidden):,} rows in one "
                     "cell. Remove it, or double it and put quotes round its cell."
@@ -149,7 +148,7 @@ class DelimitedSheet(Sheet):
 
     def _split_table(self, first: int, width: int) -> list[pl.Series]:
         separator = self._separator.encode()
-        padding = (b"  ", b"\n ") if separator == b" " else (separator + b' "',) * self._quoting
+        padding = (b"  ", b"\n ") if separator == b" " else (separator + b' "', b'\n "') * self._quoting
         if any(mark in self._raw for mark in padding) or self._raw.startswith(b" "):
             return []
         with suppress(pl.exceptions.PolarsError, OSError):
