@@ -1,15 +1,14 @@
 // The dashboard. Its charts are plain elements, so their text keeps its size at any width.
 
-const SPANS = { "1h": "Hour", "24h": "Day", "7d": "Week", "30d": "30 days" };
+const SPANS = { "1h": "Hour", "24h": "Day", "7d": "Week", "30d": "Month" };
 const REFRESH_MS = 10000, MOST_SLOTS = 12, MOST_REFITS = 6, DAY_SECONDS = 86400;
 let refreshedAt = 0, drawn, pointedAt = null;
 
-const rate = (share) => (share === null ? "–" : percent(share));
+const rate = (share) => (share === null ? "–" : `${(100 * share).toFixed(share > 0 && share < 0.01 ? 2 : 1)}%`);
 const amount = (value) => (value === null ? "–" : value.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: 2 }));
-const signed = (lift) => `${lift < 0 ? "−" : "+"}${(100 * Math.abs(lift)).toLocaleString("en", { maximumFractionDigits: 1 })}%`;
+const signed = (lift) => `${lift < 0 ? "−" : "+"}${(100 * Math.abs(lift)).toLocaleString("en", { minimumFractionDigits: 1, maximumFractionDigits: 1 })}%`;
 const DAY = { day: "numeric", month: "short" }, CLOCK = { hour: "2-digit", minute: "2-digit" };
 const when = (time, parts = { ...DAY, ...CLOCK }) => new Date(time).toLocaleString("en-GB", parts);
-const sentence = (words) => words[0].toUpperCase() + words.slice(1);
 
 function duration(seconds) {
   const [size, unit] = [[DAY_SECONDS, "day"], [3600, "hour"], [60, "minute"]].find(([size]) => seconds >= size) ?? [1, "second"];
@@ -130,7 +129,7 @@ function experiment({ name, status, started_at, stopped_at, metric, results, sum
   return element("article", { className: "experiment" },
     element("h3", {}, `${name} `, text("span", `badge ${status === "running" ? "good" : ""}`, status)),
     text("p", "soft", stopped_at ? `${when(started_at)} to ${when(stopped_at)}` : `Since ${when(started_at)}`),
-    text("p", split_ok ? "summary" : "summary notice", sentence(summary)),
+    text("p", split_ok ? "summary" : "summary notice", summary),
     table(["Variant", "Users", "Clicks", "Converted", "Value a user", `Lift in ${metric === "value_per_user" ? "value" : "conversion"}`], rows));
 }
 
