@@ -86,18 +86,27 @@ def test_so_are_rows_that_came_by_an_update_and_those_of_a_forgotten_user(orders
         EventEvaluation.unseen(model, thali.read_events(june))
 
 
+def test_so_are_old_rows_that_were_only_shown(orders, until_june):
+    longer = orders.filter(pl.col("time") >= JUNE - datetime.timedelta(7)).with_columns(event=pl.lit("purchase"))
+    shown = longer.with_columns(pl.col("time") - datetime.timedelta(seconds=1), basket=None, event=pl.lit("impression"))
+    log = pl.concat([longer, shown, shown.with_columns(item=pl.lit("tea"))], how="vertical_relaxed")
+    with pytest.warns(thali.DataWarning, match="Left out"):
+        assert EventEvaluation.unseen(until_june, thali.read_events(log)).time.min() >= JUNE
+
+
 def test_a_random_part_is_not_taken_for_an_overlap(orders):
     train, test = thali.split(thali.read_events(orders), split="random")
-    assert unseen_events(train, test) is test
+    assert unseen_events(thali.EventModel().fit(train), test) is test
 
 
 def test_an_overlap_is_found_without_times(walks):
     def part(first, last):
         return thali.read_events(walks.filter(pl.col("position").is_between(first, last)))
 
-    assert len(unseen_events(part(0, 4), part(5, 7))) == 3 * 500
+    model = thali.EventModel().fit(part(0, 4))
+    assert len(unseen_events(model, part(5, 7))) == 3 * 500
     with pytest.warns(thali.DataWarning, match="Left out"):
-        assert len(unseen_events(part(0, 4), part(3, 7))) == pytest.approx(3 * 500, abs=30)
+        assert len(unseen_events(model, part(3, 7))) == pytest.approx(3 * 500, abs=30)
 
 
 def test_the_training_log_and_unknown_items_are_refused(orders, until_june):

@@ -45,8 +45,8 @@ class Spy:
     def _is_goal(self, log):
         return np.ones(len(log), bool)
 
-    def get_params(self):
-        return {}
+    def _role_of(self, kind):
+        return "shown" if kind == "impression" else "goal"
 
     def updated(self, events, impressions=None):
         told = self.told if events is None else pl.concat([self.told, events.to_frame().sort("time")])
@@ -141,3 +141,17 @@ def test_clicks_are_found_in_the_log(form):
     assert len(slates) > 150
     assert slates.measure(item)["slate_mrr"].value > 0.99
     assert slates.measure(np.zeros(len(item)))["slate_mrr"].value == pytest.approx(11 / 18, abs=0.09)
+
+
+def test_the_report_and_evaluate_agree_on_a_replay_with_slates(tmp_path):
+    log = news(1200)
+    shown = slates_of(log)
+    train, test = thali.split(thali.read_events(log, context=["device"]), split="time", test_size=0.06)
+    model = thali.EventModel().fit(train, impressions=shown.filter(pl.col("time") <= train.time.max()))
+    thali.report.write(model, tmp_path / "page.html", test=test, impressions=shown)
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    results = thali.evaluate(model, train, test=test, split="replay", impressions=shown)
+    for _, _, value, error in results.filter(pl.col("metric").is_in(["ndcg@10", "slate_mrr"])).rows():
+        assert f"<td>{value:.4f}" + (f" ± {error:.2g}" if error else "") in page
+    assert results.filter(model="EventModel", metric="slate_mrr")["value"][0] > 0.9
+    assert results.filter(metric="ndcg@10 vs EventModel, never updated")["value"][0] > 0.1

@@ -55,8 +55,6 @@ def test_the_page_has_the_figures_and_the_verdict_of_evaluate_and_explains_each(
     model, train, test = parts(task)
     text, results = text_of(model, tmp_path, test=test), thali.evaluate(model, train, test=test)
     name = type(model).__name__
-    if task == "baskets":
-        pytest.xfail("set models do not keep their weighted pair counts yet")
     assert text.index(verdicts(results)[name]) < text.index("Against simple baselines")
     for match in (deciding := against_baselines(results, name)):
         assert f"The difference is {match.own_value - match.other_value:+.4f} ± {match.error:.2g}" in text
@@ -70,7 +68,6 @@ def test_the_page_has_the_figures_and_the_verdict_of_evaluate_and_explains_each(
     assert [bar.get_width() for bar in bars] == results.filter(metric=deciding[0].metric)["value"].to_list()
 
 
-@pytest.mark.xfail(reason="set models do not keep their weighted pair counts yet")
 def test_a_model_that_loses_is_said_to_lose(tmp_path):
     train, test = thali.split(thali.read_baskets(samples.made_up_orders(1000)))
     text = text_of(thali.baskets.Modular().fit(train), tmp_path, test=test)

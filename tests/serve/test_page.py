@@ -10,11 +10,13 @@ import pytest
 import uvicorn
 
 import thali
+from tests.serve.figures import dashboard
 from tests.serve.servers import eventually
 from thali.data import samples
 from thali.serve.app import create_app
-from thali.serve.options import Options
+from thali.serve.options import Options, StoreOptions
 from thali.serve.source import Source
+from thali.serve.stored import Stored
 from thali.serve.watched import Follower, Served
 
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -293,3 +295,67 @@ def test_a_newcomer_to_a_graph_gets_links_with_reasons(visit, friends):
         choose(page, friend)
     expect_list(page, friends.suggest_for(["ann", "bob"]), "target")
     expect(page.locator("#results")).to_contain_text(re.compile("Both are linked to (ann|bob)"))
+
+
+@pytest.fixture
+def live(shop_path):
+    (source := Stored()).open(
+        shop_path, StoreOptions(store=f"sqlite:///{shop_path.with_suffix('.db')}"), say=lambda _: None
+    )
+    with contextlib.closing(source):
+        yield source
+
+
+def test_without_a_store_a_click_only_changes_the_rows(visit, shop_path):
+    page = visit(model := thali.load(shop_path))
+    page.get_by_role("link", name="Page").click()
+    expect(page.locator(".tile .label")).to_have_text(labels(first := model.page(None)))
+    page.locator(".tile").nth(2).click()
+    expect(page.locator(".tile .label")).to_have_text(labels(after := model.page(None, history=[first["item"][2]])))
+    expect(page.locator("#shelves h2")).to_have_text(after["row"].unique(maintain_order=True).to_list())
+    page.fill("#customer", "ann")
+    page.get_by_role("button", name="Visit as ann", exact=True).click()
+    expect(page.locator(".tile .label")).to_have_text(labels(model.page("ann")))
+    page.get_by_role("link", name="Dashboard").click()
+    expect(page.get_by_text("The dashboard needs a store")).to_be_visible()
+
+
+def test_with_a_store_a_click_is_an_event_that_the_dashboard_counts(live, visit):
+    page, users = visit(live), set(live.model.users_)
+    choose(page, "ann")
+    expect_list(page, live.model.recommend("ann"))
+    page.get_by_role("link", name="Dashboard").click()
+    expect(page.locator(".nothing")).to_have_count(4)  # trials are not logged
+    page.get_by_role("link", name="Page").click()
+    page.locator(".tile").nth(1).press("Enter")
+    expect(page.locator("#clicked")).to_contain_text("Chosen")
+    (visitor,) = set(live.live.model.users_) - users
+    expect(page.locator(".tile .label")).to_have_text(labels(live.live.model.page(visitor)))
+    expect(page.locator(".tile").nth(1)).to_be_focused()
+    eventually(lambda: live.live.dashboard()["totals"]["clicks"])
+    page.get_by_role("link", name="Dashboard").click()
+    expect(page.locator("#totals")).to_contain_text("1 click")
+    expect(page.locator("#by-slot tbody tr").nth(1)).not_to_contain_text("0.0%0.0%")
+    page.get_by_role("link", name="Page").click()
+    page.get_by_role("button", name="Forget this visitor").click()
+    expect(page.locator("#clicked")).to_be_empty()
+    assert visitor not in live.live.model.users_
+
+
+def test_a_busy_dashboard_works_by_keyboard_and_keeps_names_as_text(live, visit, page):
+    figures = dashboard(SCRIPT + "long" * 20)
+    assert figures.keys() == live.live.dashboard().keys()
+    page.route("**/dashboard?*", lambda route: route.fulfill(json=figures))
+    visit(live).get_by_role("link", name="Dashboard").click()
+    expect(page.locator("#by-list tbody th").first).to_contain_text(SCRIPT)
+    page.get_by_role("slider", name="Events over time").press("End")
+    page.keyboard.press("ArrowLeft")
+    expect(page.locator(".legend b")).to_have_text([f"{kind['counts'][-2]:,}" for kind in figures["events"]])
+    expect(page.locator(".interval.good")).to_have_accessible_name("Lift +11.5%, +3.2% to +20.4%")
+    left, width = page.locator(".interval.good").evaluate(
+        "(bar) => [getComputedStyle(bar, '::before').left, bar.offsetWidth]"
+    )
+    assert float(left.removesuffix("px")) > width / 2
+    with page.expect_request("**/dashboard?span=7d"):
+        page.get_by_role("button", name="Week").press("Enter")
+    expect(page.get_by_role("button", name="Week")).to_be_focused()

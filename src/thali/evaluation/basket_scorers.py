@@ -7,7 +7,7 @@ import numpy as np
 
 from thali.baskets.base import SetModel
 from thali.baskets.record.sets import SetRecord
-from thali.features.relations.pair_counts import SPLIT
+from thali.features.relations.pair_counts import BASKETS, SPLIT
 from thali.numerics.arrays import Array, starts_of
 from thali.numerics.rows import Rows
 
@@ -46,22 +46,20 @@ def scorer_of(model: SetModel, n: int, options: dict[str, Any]) -> Scorer:
     return score
 
 
-def baseline_scorers(record: SetRecord, train: Rows | None, test: Rows) -> Iterator[tuple[str, Scorer]]:
-    counts, n_items = record.counts.sales.astype(np.float64), len(record.items)
-    yield "popularity", lambda carts: np.tile(counts, (len(carts), 1))
-    if train is None:
-        pairs = record.counts.pairs.partners(np.arange(n_items))
-        if len(pairs.indices):
-            shares = pairs.matrix(n_items, pairs.data[:, SPLIT] / (counts + _SHRINKAGE).repeat(pairs.sizes))
-            popularity = record.counts.pairs.sums.baskets
-            yield "bought together", _adding_up(shares, 0.001 * popularity / max(popularity.max(), 1))
+def baseline_scorers(record: SetRecord, test: Rows) -> Iterator[tuple[str, Scorer]]:
+    """Build the baselines from a model's own counts, so that a saved model meets the same ones as in `evaluate`."""
+    sales, pairs, n_items = record.counts.sales.astype(np.float64), record.counts.pairs, len(record.items)
+    if not pairs.n_baskets:  # to beat popularity alone would say nothing
         return
-    asked = train.where(np.isin(train.indices, test.indices))
-    baskets, several = train.matrix(n_items), train.sizes > 1
-    yield "co-occurrence", _adding_up(asked.matrix(n_items).T.tocsr() @ baskets, counts / (counts.max() + 1))
-    weights = (several / np.maximum(train.sizes - 1, 1))[asked.owners()] / (counts[asked.indices] + _SHRINKAGE)
-    shares, popularity = asked.matrix(n_items, weights.astype(np.float32)).T.tocsr() @ baskets, baskets.T @ several
-    yield "bought together", _adding_up(shares, 0.001 * popularity / max(popularity.max(), 1))
+    yield "popularity", lambda carts: np.tile(sales, (len(carts), 1))
+    asked = np.unique(test.indices[test.indices >= 0])
+    found, sizes = pairs.partners(asked), np.zeros(n_items, np.int64)
+    sizes[asked] = found.sizes
+    partners = Rows(starts_of(sizes), found.indices)
+    yield "co-occurrence", _adding_up(partners.matrix(n_items, found.data[:, BASKETS]), sales / (sales.max() + 1))
+    shares = found.data[:, SPLIT] / (sales + _SHRINKAGE).repeat(sizes)
+    popularity = pairs.sums.baskets.astype(np.float64)
+    yield "bought together", _adding_up(partners.matrix(n_items, shares), 0.001 * popularity / max(popularity.max(), 1))
 
 
 def _adding_up(pairs: Any, tie_breaks: Array) -> Scorer:

@@ -9,12 +9,12 @@ import numpy as np
 from thali.baskets.base import SetModel
 from thali.baskets.record.carts import cut_carts
 from thali.data.containers import Baskets
-from thali.errors import InputError, counted
+from thali.errors import InputError, counted, warn
 from thali.evaluation import metrics
 from thali.evaluation.base import Evaluation, require_known
 from thali.evaluation.basket_scorers import Scorer, baseline_scorers, scorer_of
 from thali.evaluation.metrics import Estimate, Scores, mean
-from thali.evaluation.overlap import refuse_training_data
+from thali.evaluation.overlap import refuse_copies, refuse_training_data
 from thali.evaluation.splits import SplitPlan, time_splits
 from thali.numerics.arrays import Array
 from thali.numerics.rows import Rows
@@ -40,7 +40,7 @@ class _Cases(NamedTuple):
 
 
 class BasketEvaluation(Evaluation):
-    """Without the training baskets, the baselines are those that the model's own counts can give."""
+    """Without the training baskets, likelihoods and variety are not measured."""
 
     headlines = ("mrr", "mrr_1_item")
 
@@ -61,9 +61,18 @@ class BasketEvaluation(Evaluation):
 
     @classmethod
     def unseen(cls, model: SetModel, test: Baskets) -> Baskets:
+        if (seen := model._has_seen(test)).all():
+            raise InputError(
+                "The held-out baskets are ones that the model was fitted to. Give later ones.", argument="test"
+            )
+        if seen.any():
+            warn(f"Left out {counted(int(seen.sum()), 'held-out basket')} that the model has already seen.")
+            test = test._subset(np.flatnonzero(~seen))
         known = test.items.positions_in(model._ids["items"])[test.sets.indices]
         counts = model._record.counts.sales
         refuse_training_data(counts, np.bincount(known[known >= 0], minlength=len(counts)))
+        if test.ids is None or not len(model._record.seen.digests):
+            refuse_copies(model._record.counts.pairs, Rows(test.sets.starts, known))
         return test
 
     def __init__(self, model: SetModel, train: Baskets | None, test: Baskets, n: int, rng: np.random.Generator) -> None:
@@ -99,7 +108,7 @@ class BasketEvaluation(Evaluation):
 
     def baselines(self) -> Iterator[tuple[str, Scores]]:
         has_likelihoods = self._train is not None and len(self._whole) > 0
-        for name, scorer in baseline_scorers(self._record, self._train.sets if self._train else None, self._sets):
+        for name, scorer in baseline_scorers(self._record, self._sets):
             likelihood = {"llri": self._llri(self._modular[0])} if name == "popularity" and has_likelihoods else {}
             yield name, self._completion(scorer) | likelihood
         if has_likelihoods:

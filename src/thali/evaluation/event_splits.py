@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -33,6 +34,13 @@ def users_return(log: Events) -> bool:
     owners = log.user[log._steps()[:-1]]
     returning = np.bincount(owners[owners >= 0]) > 1
     return bool(returning.mean() >= _LEAST_RETURNING or returning.sum() >= 1000)
+
+
+def has_role(model: Any, log: Events, role: str) -> Array:
+    """Mark the rows whose kind is "shown", say, to a model."""
+    if log.kinds is None or log.event is None:
+        return np.zeros(len(log), bool)
+    return np.array([*(model._role_of(kind) == role for kind in log.kinds), False])[log.event]
 
 
 def closing_times(log: Events) -> pl.Series | None:
@@ -73,15 +81,17 @@ def _last_steps(user: Array, step: Array, folds: int) -> Iterator[tuple[Array, A
         yield np.flatnonzero(~may_go | (back > fold)), np.flatnonzero(held)
 
 
-def unseen_events(past: Events, test: Events) -> Events:
-    """Leave out the rows of `test` that are in a model's `past`, with a warning."""
+def unseen_events(model: Any, test: Events) -> Events:
+    """Leave out the rows of `test` that a model holds, with a warning."""
+    past = model._events()
+    can_match = (test.user >= 0) & ~has_role(model, test, "shown")
     user = np.append(test.users.positions_in(past.users), -1)[test.user]
     item = test.items.positions_in(past.items)[test.item]
     if past.time is not None and test.time is not None:
-        seen = _seen_at_times(past, test, user, item)
+        seen = _seen_at_times(past, test, user, item, can_match)
     else:
         seen = _seen_in_order(past, test, user, item)
-    if seen[test.user >= 0].all():
+    if seen.any() and seen[can_match].all():
         raise InputError(
             "The held-out events are ones that the model was trained on. Give later events.", argument="test"
         )
@@ -91,20 +101,20 @@ def unseen_events(past: Events, test: Events) -> Events:
     return test._subset(np.flatnonzero(~seen))
 
 
-def _seen_at_times(past: Events, test: Events, user: Array, item: Array) -> Array:
+def _seen_at_times(past: Events, test: Events, user: Array, item: Array, can_match: Array) -> Array:
     """A basket is old if its user had one of its items at one of its times."""
     assert past.time is not None and test.time is not None
     times, step = as_numbers(test.time), step_numbers(test)
     rows = pl.DataFrame({"user": user, "item": item, "time": times.round(3), "step": step})
     known = pl.DataFrame({"user": past.user, "item": past.item, "time": as_numbers(past.time).round(3)})
-    old = rows.filter(test.user >= 0).join(
+    old = rows.filter(can_match).join(
         known.filter(past.user >= 0).cast(rows.drop("step").schema), known.columns, how="semi"
     )
     seen = np.isin(step, old["step"].to_numpy())
     # A model need not hold all that it was given: returned orders, bots and forgotten users go. So where the file
     # repeats a period, all of that period is old.
     overlap = times <= times[seen].max(initial=-np.inf)
-    return seen | overlap if 2 * seen.sum() > (overlap & (test.user >= 0)).sum() else seen
+    return seen | overlap if 2 * seen[can_match].sum() > overlap[can_match].sum() else seen
 
 
 def _seen_in_order(past: Events, test: Events, user: Array, item: Array) -> Array:

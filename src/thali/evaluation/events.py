@@ -53,7 +53,7 @@ class EventEvaluation(Evaluation):
 
     @classmethod
     def unseen(cls, model: Any, test: Events) -> Events:
-        return unseen_events(model._events(), test)
+        return unseen_events(model, test)
 
     def __init__(self, model: Any, test: Events, n: int, rng: np.random.Generator, impressions: Any) -> None:
         past = self._past = model._events()

@@ -89,6 +89,8 @@ def evaluate(
         raise InputError(f"{option('lists')} must map names to tables, as in {{'ours': table}}.", argument="lists")
     given = {str(name): read_subjects_and_items(table, "lists") for name, table in (lists or {}).items()}
     task, impressions = task_of(first), fit_options.pop("impressions", None)
+    if impressions is not None and plan.split is None:
+        plan = replace(plan, split="time")
     data = task.read(data)
     kind: type[Evaluation] = Replay if split == "replay" else evaluation_of(task)
 

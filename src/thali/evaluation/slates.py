@@ -7,12 +7,12 @@ import numpy as np
 import polars as pl
 
 from thali.data.containers import Events
-from thali.data.ids import Vocabulary, as_list
+from thali.data.ids import Vocabulary
 from thali.data.impressions import Impressions, read_impressions
-from thali.data.kinds import usual_role
 from thali.engine.snapshots import as_numbers
 from thali.errors import InputError, blaming, option, warn
 from thali.evaluation.event_lists import context_of
+from thali.evaluation.event_splits import has_role
 from thali.evaluation.metrics import Scores, list_metrics
 from thali.numerics.arrays import Array, starts_of
 from thali.numerics.keys import pack
@@ -70,7 +70,7 @@ class Slates:
         rng: np.random.Generator,
     ) -> Self | None:
         """Take the held-out impressions or, failing those, the held-out log's rows of a kind that means shown."""
-        is_given, is_shown = shown is not None, _has_role(model, test, "shown")
+        is_given, is_shown = shown is not None, has_role(model, test, "shown")
         if shown is None:
             if test.time is None or not is_shown.any():
                 return None
@@ -79,7 +79,7 @@ class Slates:
                 user=log.user, item=log.item, users=log.users, items=log.items, time=log.time, context=log.context
             )
         if (clicked := shown.clicked) is None:
-            clicked = np.isfinite(_next_events(shown, test, ~is_shown & ~_has_role(model, test, "negative")))
+            clicked = np.isfinite(_next_events(shown, test, ~is_shown & ~has_role(model, test, "negative")))
         slate = _slate_numbers(shown)
         order = np.lexsort((rng.random(len(slate)), ~clicked))
         distinct = rng.permutation(order[np.unique(pack(slate, shown.item)[order], return_index=True)[1]])
@@ -139,15 +139,6 @@ def _slate_numbers(shown: Impressions) -> Array:
     ids = np.full(len(shown), -1) if shown.impression is None else shown.impression
     frame = pl.DataFrame({"id": ids, "user": shown.user, "time": as_numbers(shown.time) * (ids < 0)})
     return frame.select(pl.struct(pl.all()).rank("dense") - 1).to_series().to_numpy().astype(np.int64)
-
-
-def _has_role(model: Any, log: Events, role: str) -> Array:
-    """Mark the rows whose kind is "shown" or "negative", by the model's setting or else by its usual name."""
-    if log.kinds is None or log.event is None:
-        return np.zeros(len(log), bool)
-    named = model.get_params().get(role)
-    kinds = [kind for kind in log.kinds if usual_role(str(kind)) == role] if named is None else as_list(named)
-    return np.isin(log.event, log.kinds.encode(kinds)) & (log.event >= 0)
 
 
 def _next_events(shown: Impressions, log: Events, marked: Array) -> Array:

@@ -107,7 +107,8 @@ BASELINES = {
 # For the headings of the lists in a task's findings.
 HEADINGS = {
     "Complements": "A complement shares more baskets with an item than chance explains.",
-    "Substitutes": "A substitute could be offered in an item's place.",
+    "Substitutes": "A substitute is bought with the same things as an item, and yet rarely with it.",
+    "Alike by description": "Where the baskets show no substitute, it offers items with a like name or table row.",
     "Similar": "Similar items are chosen by the same people.",
     "Go together": "Items that go together share more baskets than chance would give.",
     "Keep apart": "Items that keep apart share fewer baskets than chance would give: people tend to take one of them.",

@@ -1,6 +1,5 @@
 """What the report shows of a set model."""
 
-import warnings
 from typing import Self
 
 import numpy as np
@@ -9,8 +8,11 @@ import polars as pl
 from thali.baskets.base import SetModel
 from thali.baskets.record.flic import Flic
 from thali.data.ids import Id
+from thali.errors import collect_notes
 from thali.numerics.arrays import Array
-from thali.report.findings.base import MOST_CARDS, SUBJECTS, TOP, WELL_KNOWN, Card, Findings
+from thali.report.findings.base import MOST_CARDS, SUBJECTS, TOP, WELL_KNOWN, Card, Findings, labels_of
+
+_OFFERS = 10
 
 
 class BasketFindings(Findings):
@@ -58,15 +60,24 @@ class BasketFindings(Findings):
         return items[kept]
 
     def relations(self) -> list[Card]:
-        replaceable = self.commonest(len(self.ids))
-        replaceable = replaceable[self.model._record.counts.relations.substitutes.sizes[replaceable] > 0][
-            : SUBJECTS // 2
-        ]
+        supported = self.model._record.counts.relations.substitutes
+        by_sales = self.commonest(len(self.ids))
+        replaceable = by_sales[supported.sizes[by_sales] > 0][: SUBJECTS // 2]
         subjects = list(dict.fromkeys([*replaceable.tolist(), *self.unlike(SUBJECTS)]))[:SUBJECTS]
-        has_substitutes = len(replaceable) > 0 or self.model._catalogue.is_described
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "No substitute")  # the card shows an empty list
-            return self.related(subjects, ["substitutes"] * has_substitutes + ["complements"])
+        with collect_notes(quiet=True):  # that there is no substitute, which the card shows
+            cards = self.related(subjects, ["complements"])
+            return [
+                Card(card.title, self._substitutes(at, supported[at]) | card.lists)
+                for at, card in zip(subjects, cards, strict=True)
+            ]
+
+    def _substitutes(self, subject: int, supported: Array) -> dict[str, list[str]]:
+        """Call an item a substitute only if the baskets bear that out. The model also offers those that read alike."""
+        offered = self.model.substitutes(self.ids[subject], n=_OFFERS)
+        is_supported = np.isin(self.model._record.items.encode(offered["item"]), supported)
+        if is_supported.any():
+            return {"Substitutes": labels_of(offered.filter(is_supported).head(3))}
+        return {"Alike by description": labels_of(offered.head(3))} if len(offered) else {}
 
 
 FINDINGS = BasketFindings
