@@ -91,14 +91,19 @@ class FadingCounts:
     half_life: float  # in events
 
     @classmethod
+    def choices(cls, stream: Stream, n_events: int) -> list["FadingCounts"]:
+        """Double the half-life until it spans so many events."""
+        doublings = np.arange(np.log2(max(n_events / _SHORTEST_HALF_LIFE, 2)) + 1)
+        return [cls(stream, half_life) for half_life in _SHORTEST_HALF_LIFE * 2**doublings]
+
+    @classmethod
     def tuned(cls, stream: Stream, steps: list[Step], n: int) -> "FadingCounts":
-        """Choose the half-life, by doubling, that is best on some earlier steps."""
+        """Choose the half-life that is best on some earlier steps."""
         if not steps:
             return cls(stream, len(stream.item))
-        doublings = np.arange(np.log2(max(steps[0].start / _SHORTEST_HALF_LIFE, 2)) + 1)
         wanted = Rows.stacked([step.wanted for step in steps])
         return max(
-            (cls(stream, half_life) for half_life in _SHORTEST_HALF_LIFE * 2**doublings),
+            cls.choices(stream, steps[0].start),
             key=lambda counts: list_metrics(counts.lists(steps, n), wanted, n)[f"ndcg@{n}"].value,
         )
 

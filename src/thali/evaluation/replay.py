@@ -116,11 +116,23 @@ class Replay(Evaluation):
 
     def baselines(self) -> Iterator[tuple[str, Scores]]:
         scores = self._list_scores(self._fading.lists(self._steps, self._n))
-        if (slates := self._slates) is not None:
-            shares = self._fading.shares([step.start for step in self._steps])
-            by_step = [each[self._shown_in(at).pairs()[1]] for at, each in enumerate(shares)]
-            scores |= slates.measure(np.concatenate(by_step))
+        if self._slates is not None:
+            scores |= self._slates.measure(self._fading_slate_scores(self._slates))
         yield "fading counts", scores | {"half_life": Estimate(float(self._fading.half_life))}
+
+    def _fading_slate_scores(self, slates: Slates) -> Array:
+        """Score each slate by the half-life that has best ordered those of earlier steps, and at first the lists'."""
+        owners, stops = slates.rows.owners(), [step.start for step in self._steps]
+        items = np.split(slates.pairs()[1], np.searchsorted(self._slate_steps[owners], np.arange(1, len(stops))))
+        scores = np.array(
+            [
+                np.concatenate([shares[shown] for shares, shown in zip(counts.shares(stops), items, strict=True)])
+                for counts in [self._fading, *FadingCounts.choices(self._stream, stops[0])]
+            ]
+        )
+        so_far = np.cumsum([np.append(0, slates.reciprocal_ranks(each)) for each in scores], axis=1)
+        best = so_far[:, np.searchsorted(self._slate_steps, self._slate_steps)].argmax(axis=0)
+        return scores[best[owners], np.arange(len(owners))]
 
     def _updates(self, model: Any) -> Iterator[Any]:
         """Yield the model as it stands before each step: it knows all that happened earlier, and nothing else."""

@@ -123,13 +123,22 @@ class Slates:
             scores.append(-np.argsort(items.encode(ranked["item"])))
         return np.concatenate(scores)
 
+    def reciprocal_ranks(self, scores: Array) -> Array:
+        assert self.shown.clicked is not None
+        ordered = self._ordered(scores)
+        return np.maximum.reduceat(self.shown.clicked[ordered.indices] / (ordered.places() + 1), ordered.starts[:-1])
+
+    def _ordered(self, scores: Array) -> Rows:
+        return Rows(self.rows.starts, self.rows.indices[np.lexsort((-scores, self.rows.owners()))])
+
     def measure(self, scores: Array) -> Scores:
         rows, longest = self.rows, int(self.rows.sizes.max())
         assert self.shown.clicked is not None
-        ordered = Rows(rows.starts, rows.indices[np.lexsort((-scores, rows.owners()))])
         users = self.shown.user[rows.indices[rows.starts[:-1]]]
         groups = np.where(users < 0, -1 - np.arange(len(users)), users)
-        found = list_metrics(ordered, rows.where(self.shown.clicked[rows.indices]), longest, groups=groups)
+        found = list_metrics(
+            self._ordered(scores), rows.where(self.shown.clicked[rows.indices]), longest, groups=groups
+        )
         return {f"slate_{name}": found[f"{name}@{longest}"] for name in ("mrr", "ndcg")}
 
 
