@@ -15,7 +15,8 @@ const exactIds = (key, value, context) =>
 
 async function request(path, body) {
   const bytes = String.fromCharCode(...new TextEncoder().encode(token)); // a header holds bytes
-  const options = { headers: token ? { Authorization: `Bearer ${bytes}` } : {}, signal: AbortSignal.timeout(PATIENCE_MS) };
+  const headers = { ...(token && { Authorization: `Bearer ${bytes}` }), ...(body && { "Content-Type": "application/json" }) };
+  const options = { headers, signal: AbortSignal.timeout(PATIENCE_MS) };
   let response, answer;
   try {
     response = await fetch(path, body ? { ...options, method: "POST", body: JSON.stringify(body) } : options);
