@@ -80,6 +80,7 @@ const findCustomers = latest(
 function openShop() {
   const kinds = about.live ? about.kinds ?? [] : [];
   $("kind").replaceChildren(...kinds.map((kind) => new Option(`A click is: ${kind}`, kind)));
+  $("kind").value = kinds.find((kind) => /click|view/i.test(kind)) ?? kinds.at(-1) ?? ""; // rather than an order
   $("kind").hidden = kinds.length < 2;
   state.visit ??= newVisit();
   shownItems = null;
