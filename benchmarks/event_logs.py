@@ -25,7 +25,7 @@ class Split(NamedTuple):
         return later.join(self.past, on=["user", "item"], how="anti")
 
 
-def _by_date(log: pl.DataFrame, earlier: bool) -> Split:
+def by_date(log: pl.DataFrame, earlier: bool) -> Split:
     """Leave the latest tenth of the baskets, or of the rows, for the future."""
     if "basket" in log:
         log = log.with_columns(pl.col("time").min().over("basket"))
@@ -62,17 +62,17 @@ def retail(earlier: bool) -> Split:
         user=pl.col("CustomerID").cast(pl.Float64).cast(pl.Int64), item="StockCode", basket="InvoiceNo",
         time=pl.col("InvoiceDate").str.to_datetime(), weight=pl.col("Quantity").cast(pl.Float64),
     )  # fmt: skip
-    return _by_date(log.drop_nulls().filter(pl.col("weight") > 0), earlier)
+    return by_date(log.drop_nulls().filter(pl.col("weight") > 0), earlier)
 
 
 def supermarket(earlier: bool) -> Split:
     raw = pl.read_parquet(data_path("supermarket/transactions.parquet"))
     log = raw.select(user="household_id", item="product_id", basket="basket_id", time="transaction_timestamp")
-    return _by_date(log.filter(pl.len().over("item") >= 30), earlier)
+    return by_date(log.filter(pl.len().over("item") >= 30), earlier)
 
 
 def deskdrop(earlier: bool) -> Split:
-    return _by_date(_events("deskdrop").drop("session"), earlier)
+    return by_date(_events("deskdrop").drop("session"), earlier)
 
 
 def tafeng(earlier: bool) -> Split:
