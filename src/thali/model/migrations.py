@@ -4,6 +4,7 @@ Only these steps, and those in each task's `migrations.py`, know what an older f
 """
 
 import importlib
+import re
 from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any, TypeAlias
@@ -20,10 +21,28 @@ def _from_format_1(tree: Tree) -> Tree:
 
 def _from_format_2(tree: Tree) -> Tree:
     """Format 2 had a ranker for each task, whose features were known by position."""
+    tree = tree | {"account": _account_from_format_2(tree["account"])}
     task = TASK_OF_MODEL.get(tree["model"])
     if task is None or not find_spec(module := f"thali.{task.name}.migrations"):
         return tree
     return importlib.import_module(module).from_format_2(tree)
+
+
+def _account_from_format_2(account: Tree) -> Tree:
+    """Notes from format 1 quoted rows, and so users, and gave advice. Guessed columns stood only among the facts."""
+
+    def cleaned(notes: list[str]) -> list[str]:
+        unquoted = (re.sub(r" \((?!it takes).*\)", "", note) for note in notes)
+        return [re.sub(r"(?<=\.) [^.]*\b[a-z_]+=[^.]*\.$", "", note) for note in unquoted]
+
+    reading = account["reading"]
+    columns = re.findall(r"(\w+) = (.*?)(?=, \w+ = |$)", reading["facts"].get("columns", ""))
+    guesses = {role: label for role, label in columns if not label.startswith("column_") and " / " not in label}
+    if guesses.get("position") == guesses.get("basket", ""):
+        guesses["counted baskets"] = bool(guesses.pop("position"))
+    choices = guesses | dict(reading.get("choices", []))
+    reading = reading | {"notes": cleaned(reading["notes"]), "choices": list(map(list, choices.items()))}
+    return account | {"reading": reading, "notes": cleaned(account["notes"])}
 
 
 _STEPS: dict[int, Callable[[Tree], Tree]] = {1: _from_format_1, 2: _from_format_2}  # by the version that each reads
