@@ -5,7 +5,7 @@ import numpy as np
 from thali.numerics.arrays import Array
 
 WITNESSES = 3  # users
-_LEAST_SHARE = 0.01  # of the rows that arrive together
+_FAR, _LEAST_SHARE = 10, 0.01  # beyond so many gaps, this share of the rows that arrive together is needed too
 
 
 def believed(times: Array, users: Array, now: float, gap: float) -> float:
@@ -22,7 +22,8 @@ def believed(times: Array, users: Array, now: float, gap: float) -> float:
     later = np.append(now, times[order])
     for silence in np.flatnonzero(np.diff(later) > gap)[::-1]:
         beyond = order[silence:]
-        if len(beyond) >= _LEAST_SHARE * len(times) and len(np.unique(users[beyond])) >= WITNESSES:
+        is_near = later[silence + 1] - later[silence] <= _FAR * gap
+        if (is_near or len(beyond) >= _LEAST_SHARE * len(times)) and len(np.unique(users[beyond])) >= WITNESSES:
             break
         later, order = later[: silence + 1], order[:silence]
     return float(later[-1])

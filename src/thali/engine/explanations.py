@@ -58,6 +58,7 @@ def _by_family(engine: Engine[Any], row: Array) -> list[Array]:
 def importances(ranker: Ranker, examples: Examples, names: tuple[str, ...]) -> dict[str, float]:
     """Return each family's share in the order: how far shuffling its features within a request moves the odds."""
     some = examples.take(np.arange(0, len(examples.sizes), len(examples.sizes) // _IMPORTANCE_REQUESTS + 1))
+    some = some._replace(columns=some.features(slice(None)))
     owners = np.arange(len(some.sizes)).repeat(some.sizes)
     shuffled = some.columns[np.lexsort([generator(0).random(len(owners)), owners])]
     families, odds = np.array([name.partition(": ")[0] for name in names]), ranker.log_odds(some.columns, names)

@@ -19,6 +19,7 @@ _BATCH, _LEAST_BATCHES = (96, 512), 400  # the least and most rows in a batch; s
 _EPOCHS, _LEAST_STEPS = 2, 150
 _RATE, _SHRINKING, _POINTWISE = 0.006, 0.1, 0.3
 _SCALING_ROWS = 20_000
+_LEVELS = 21  # to a deviation, where an input is kept in one byte
 
 
 class Network(NamedTuple):
@@ -79,16 +80,12 @@ class Ranker:
         `pointwise` scales each request's logistic loss. It must not depend on the labels, or calibration would suffer.
         `units` are the hidden layers' widths, each a multiple of 2 * LANES.
         """
-        used, scaling = _scaling(examples.columns[:: len(examples.columns) // _SCALING_ROWS + 1])
+        used, scaling = _scaling(examples.features(slice(None, None, len(examples.columns) // _SCALING_ROWS + 1)))
         order, places = generator(key).permutation(len(examples.sizes)), _in_lanes(used)
         scales = single(_POINTWISE * examples.counts * np.reshape(pointwise, (-1, 1)))[order]
         shuffled = examples._replace(columns=np.arange(len(examples.columns))).take(order)
-        rows, inputs = shuffled.columns, np.empty((len(shuffled.columns), len(places)), np.float32)
-        workers.map(
-            lambda part: scale_inputs(examples.columns[rows[part]], places, scaling, inputs[part]),
-            blocks(len(rows), 4096),
-        )
-        shuffled = shuffled._replace(columns=inputs)
+        rows = shuffled.columns
+        shuffled = shuffled._replace(columns=_inputs(examples, rows, places, scaling, workers))
         offsets = cls.linear(prior).log_odds(examples.columns, names)[rows] if prior else None
         trained = workers.map(
             lambda member: _train(shuffled, scales, offsets, epochs, units, generator(key, member)), range(members)
@@ -175,6 +172,20 @@ def _scaling(sample: Array) -> tuple[Array, Array]:
     return used, single(np.pad(scaling, ((0, 0), (0, len(_in_lanes(used)) - len(used)))))
 
 
+def _inputs(examples: Examples, rows: Array, places: Array, scaling: Array, workers: Workers) -> Array:
+    """Scale some rows of the examples. If those were packed to save memory, an input takes one byte."""
+    is_packed = examples.columns.dtype == np.uint16
+    inputs = np.empty((len(rows), len(places)), np.int8 if is_packed else np.float32)
+
+    def scale(part: slice) -> None:
+        scaled = np.empty(inputs[part].shape, np.float32)
+        scale_inputs(examples.features(rows[part]), places, scaling, scaled)
+        inputs[part] = np.rint(scaled * _LEVELS) if is_packed else scaled
+
+    workers.map(scale, blocks(len(rows), 1024))
+    return inputs
+
+
 def _train(
     examples: Examples,
     pointwise: Array,
@@ -205,6 +216,7 @@ def _train(
     for step, batch in enumerate(batches[at] for at in schedule):
         rows = slice(starts[batch.start], starts[batch.stop])
         inputs = examples.columns[rows]
+        inputs = inputs * np.float32(1 / _LEVELS) if inputs.dtype == np.int8 else inputs
         lower = inputs @ network.first
         lower += network.first_bias
         np.maximum(lower, 0, out=lower)

@@ -36,9 +36,9 @@ def decay(ages: Array, half_life: float) -> Array:
 
 def as_numbers(times: pl.Series) -> Array:
     """Return dates as seconds since 1970, and numbers as they are."""
-    return (
-        times.dt.epoch("us").to_numpy() / 1e6 if has_dates(times) else times.to_physical().cast(pl.Float64).to_numpy()
-    )
+    if not has_dates(times):
+        return times.to_physical().cast(pl.Float64).to_numpy()
+    return (times.to_numpy() - np.datetime64(0, "us")) / np.timedelta64(1, "s")
 
 
 def has_dates(times: pl.Series) -> bool:

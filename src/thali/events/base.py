@@ -79,10 +79,11 @@ class EventBase(Model[EventRecord]):
         """Return the person of one user or of each of many, or -1."""
         known, ids = self._record.log.users, as_list(users)
         people = known.people(ids)
-        missing = [ids[at] for at in np.flatnonzero(people < 0)]
-        if missing and unknown == "error" and is_one(users):
-            raise known.present[0].unknown_error(users, "user")
-        Vocabulary(()).resolve(missing, "user", unknown, remedy)  # which checks `unknown`, and warns of them all
+        check_value("unknown", unknown, Unknown)
+        if missing := [user for user, at in zip(ids, people.tolist(), strict=True) if at < 0]:
+            if unknown == "error" and is_one(users):
+                raise known.present[0].unknown_error(users, "user")
+            Vocabulary(()).lookup(missing, "user", remedy)  # for its warning
         return people
 
     def _person(self, user: Id | None) -> Array:
@@ -94,20 +95,11 @@ class EventBase(Model[EventRecord]):
     def _user_column(self, users: Ids, people: Array, owners: Array) -> pl.Series:
         """Return a batch's id for each row of its results: the model's own where it knows it, else as it was given."""
         known = self._record.log.users
-        given = Vocabulary(
-            tuple(dict.fromkeys(spelling(user) for user, at in zip(as_list(users), people, strict=True) if at < 0))
-        )
-        strangers = dict(zip(given, known.fitted.adopted(given), strict=True))
-        ids = [
-            known.id_of(at) if at >= 0 else strangers[spelling(user)]
-            for user, at in zip(as_list(users), people.tolist(), strict=True)
-        ]
-        column = id_series("user", ids or known.fitted.ids[:1])
-        return (
-            column.gather(owners)
-            if len(owners) > 200
-            else pl.Series("user", [column[at] for at in owners.tolist()], column.dtype)
-        )
+        pairs = zip(as_list(users), people.tolist(), strict=True)
+        ids = [known.id_of(at) if at >= 0 else spelled_like(known.fitted, user) for user, at in pairs]
+        if 0 < len(owners) <= 200:  # Polars would take longer to plan its gather
+            return id_series("user", [ids[at] for at in owners.tolist()])
+        return id_series("user", ids or known.fitted.ids[:1]).gather(owners)
 
     def _options(self, arguments: ListArguments, *, explores: bool = False) -> ListOptions:
         inventory = self._record.inventory
@@ -130,9 +122,9 @@ class EventBase(Model[EventRecord]):
         moment, (codes, traits) = asking.moment(at, log), asking.context_of(context, log, self._table("users"))
         events = None if history is None else asking.history_of(history, self._read, record, unknown, moment)
         with blaming("cart"):
-            picked = record.inventory.items.lookup(
-                as_list(() if cart is None else cart), "item", "left out of the cart"
-            )
+            if not (ids := as_list(() if cart is None else cart)):
+                return Visit(moment, codes, traits, events)
+            picked = record.inventory.items.lookup(ids, "item", "left out of the cart")
         return Visit(moment, codes, traits, events, picked[picked >= 0])
 
     def _query(
@@ -168,3 +160,8 @@ class EventBase(Model[EventRecord]):
 def require_one(name: str, count: int) -> None:
     if count > 1:
         raise InputError(f"{option(name)} is one user's, but got {counted(count, 'user')}.", argument=name)
+
+
+def spelled_like(known: Vocabulary, unknown: Any) -> Id:
+    """Give an unknown id the type of the known ones, if it can have it."""
+    return known.adopted(Vocabulary((spelling(unknown),))).ids[0]

@@ -14,9 +14,10 @@ from thali.data.reading import Like, Reading
 from thali.data.side import put_rows, read_side_tables
 from thali.errors import InputError, blaming, collect_notes, counted, option
 from thali.events import updates
+from thali.events.base import spelled_like
 from thali.events.fit.source import Source
 from thali.events.fit.trainer import train
-from thali.events.log.impressions import Shown, Slates
+from thali.events.log.impressions import Slates
 from thali.events.pages import EventPages
 from thali.events.record import EventRecord
 from thali.model.settings import check_settings, check_value
@@ -149,7 +150,7 @@ class EventModel(EventPages):
     def _merged(self, source: Id, target: Id) -> Self:
         """Give one user's events to another, who may be new. The first id then stands for the second."""
         record = self._record
-        users, (into,) = record.log.users.with_ids(record.log.users.fitted.adopted(Vocabulary((spelling(target),))))
+        users, (into,) = record.log.users.with_ids(Vocabulary((spelled_like(record.log.users.fitted, target),)))
         (person,) = users.people([source])
         users = users if person in (-1, into) else users.merged(int(person), int(into))
         return self._with_record(record.changed(log=record.log.changed(users=users)))
@@ -190,7 +191,7 @@ class EventModel(EventPages):
                 raise InputError("The model holds no event to learn from.")
             source = source.settled(keeps_steps=True)
             if impressions is not None and len(shown := _shown(impressions, self._like())):
-                none = Slates.of(Shown.none(), np.zeros(0, np.int64), source.history.context[:0], {})
+                none = Slates.none(len(source.coding.context))
                 source = replace(source, slates=none).with_impressions(shown, adds_users=False)
         model = replace(self)._fit_source(source, tables, self._account.reading)
         return model._holding(model._record, {})

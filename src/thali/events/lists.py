@@ -6,12 +6,12 @@ from typing import Any, Unpack
 import numpy as np
 import polars as pl
 
-from thali.data.ids import Id, Ids, Unknown, Vocabulary, as_list, id_series, is_one, spelling
+from thali.data.ids import Id, Ids, Unknown, as_list, id_series, is_one, spelling
 from thali.engine.candidates import Candidates
 from thali.engine.explanations import reasons_for
 from thali.engine.pipeline import BLOCK
 from thali.errors import InputError, blaming
-from thali.events.base import EventBase, require_one
+from thali.events.base import EventBase, require_one, spelled_like
 from thali.events.queries.lists import Repeats, lists_of
 from thali.events.queries.ranking import listed_items, log_chances_of
 from thali.events.queries.scoring import Scorer
@@ -126,16 +126,12 @@ class EventLists(EventBase):
         figures = {"probability": np.exp(logs[order], dtype=np.float64)}
         if (positions >= 0).all():
             return pl.DataFrame(self._listed(positions[order], **figures))
-        others = iter(
-            known.adopted(Vocabulary((spelling(one),))).ids[0] for one, at in zip(ids, positions, strict=True) if at < 0
-        )
-        spelled = [known.ids[at] if at >= 0 else next(others) for at in positions.tolist()]
-        names = (
-            {}
-            if known.names is None
-            else {"name": pl.Series([known.names[at] if at >= 0 else None for at in positions[order]], dtype=pl.String)}
-        )
-        return pl.DataFrame({"item": id_series("item", [spelled[at] for at in order]), **figures, **names})
+        pairs = [(ids[place], int(positions[place])) for place in order]
+        columns = {
+            "item": id_series("item", [known.ids[at] if at >= 0 else spelled_like(known, one) for one, at in pairs])
+        }
+        names = known.names and pl.Series([known.names[at] if at >= 0 else None for _, at in pairs], dtype=pl.String)
+        return pl.DataFrame(columns | figures | ({} if known.names is None else {"name": names}))
 
     @list_query
     def explain(

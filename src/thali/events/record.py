@@ -13,11 +13,12 @@ from thali.engine.pipeline import Engine
 from thali.engine.ranker import Ranker
 from thali.events.features.cooccurrence import Cooccurrence
 from thali.events.features.impressions import Impressions
-from thali.events.features.popularity import Mixture
+from thali.events.features.popularity import Mixture, Popularity
 from thali.events.features.requests import Requests
 from thali.events.features.slate import Slate
 from thali.events.log.log import EventLog
 from thali.events.log.repeats import fingerprints
+from thali.features.content import Content
 from thali.numerics.arrays import Array, expect, expect_array
 from thali.numerics.keyed import KeyedTable
 
@@ -97,6 +98,7 @@ class Learned(NamedTuple):
     """The weights that a fit learns beside the engine's ranker."""
 
     knows_soon: bool  # the log had times, and was long enough to teach the second head
+    cold_in_training: float  # how many items had no event at the average snapshot
     mixture: Mixture | None  # for strangers, if the log had times
     slate: Slate | None = None  # if it had impressions with enough clicks
     slate_ranker: Ranker | None = None
@@ -108,6 +110,13 @@ class EventRecord:
     log: EventLog
     engine: Engine[Requests]
     learned: Learned
+
+    @classmethod
+    def of(cls, inventory: Inventory, log: EventLog, engine: Engine[Requests], learned: Learned) -> Self:
+        record = cls(inventory, log, engine, learned)
+        if engine.family(Content) is None:
+            return record
+        return record.with_family(record.family(Popularity).with_cold_lift(log.n_items, learned.cold_in_training))
 
     def family(self, kind: type[Kind]) -> Kind:
         """Return a family that every event model has."""
@@ -153,4 +162,5 @@ class EventRecord:
 
 
 def slate_families(families: tuple[Family[Requests], ...], slate: Slate) -> tuple[Family[Requests], ...]:
-    return (*(replace(each, for_slates=True) if isinstance(each, Impressions) else each for each in families), slate)
+    changes: dict[type, dict[str, Any]] = {Impressions: {"for_slates": True}, Popularity: {"cold_lift": 0.0}}
+    return (*(replace(each, **changes[type(each)]) if type(each) in changes else each for each in families), slate)

@@ -45,10 +45,10 @@ def with_events(
 ) -> EventRecord:
     """Take in a batch. A live server's times are `stamped`, and its store has made the events `distinct`."""
     log, inventory, parts = _coded(record.log, record.inventory, events)
-    new, shown, seen = None, Shown.none(), None
+    new, shown, seen, counted_shown = None, Shown.none(), None, record.family(Impressions)
     if parts:
         new, slates = split_shown(in_order(parts))
-        shown = slates.rows
+        shown = slates.rows if distinct or new.moments is None else counted_shown.unseen(slates.rows)
         if not distinct:
             new, seen = without_repeats(log, new, record.seen)
     if impressions is not None and len(impressions):
@@ -60,7 +60,8 @@ def with_events(
         )
         inventory, items = inventory.with_items(impressions.items, OFFERED, log.clock.tick)
         coding, slates = coded_impressions(impressions, log.coding, log.clock, people, items)
-        log, shown = log.changed(users=users, coding=coding), joined([shown, slates.rows])
+        rows = slates.rows if distinct or impressions.time is None else counted_shown.unseen(slates.rows)
+        log, shown = log.changed(users=users, coding=coding), joined([shown, rows])
     record = _with_inventory(record.changed(log=log), inventory, table)
 
     log, batch = record.log, Batch.none(record.log)
@@ -178,6 +179,6 @@ def purged(
     with Workers(n_jobs) as workers, one_blas_thread():
         tables = tables_of(log.interests, recipe.shape, generator(seed, 1), workers, OnThreads(workers))
         families = families_of(log, batch, tables, recipe, workers)
-    record = EventRecord(source.inventory, log, replace(engine, families=families), record.learned)
+    record = EventRecord.of(source.inventory, log, replace(engine, families=families), record.learned)
     again = record.engine.family(Content)
     return record.with_family(replace(again, prior=content.prior)) if content and again else record

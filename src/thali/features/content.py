@@ -12,13 +12,14 @@ from thali.engine.family import Family, Reason
 from thali.features.fields import Field, unit
 from thali.features.item_content import Index, ItemContent, vector_matches
 from thali.numerics.arrays import Array, expect_array, single
+from thali.numerics.lookup import entries_in
 from thali.numerics.rows import Rows
 
 ALL, RECENT, LAST, CART = range(4)
 HALF_SURE = 8  # users or baskets, at which an item's own events count as much as its content
 _WAYS = ("all", "recent", "last", "cart", "nearest")
 _WIDTH = 48  # of the behaviour that is borrowed
-_WARM_FOUND, _COLD_FOUND = 24, 12
+_WARM_FOUND, _COLD_FOUND, _ONLY_COLD_FOUND = 24, 16, 200
 _COLD_BELOW = 3
 _LEAST_SIMILAR, _MOST_REASONS = 0.1, 2
 _WORDING = "Like {}, which you had"
@@ -61,7 +62,8 @@ class Content(Family[Any]):
         names = [f"{what}, {way}" for what in compared for way in _WAYS]
         for field in self._numbers:
             names += [f"{field.label}, {what}" for what in ("rank", "over usual", "from usual", "age", "unreleased")]
-        return (*names, "borrowed popularity", "borrowed certainty")
+        lengths = [f"{field.label} as {field.kind}, length" for field in self.items.compared if field.has_terms]
+        return (*names, "borrowed popularity", "borrowed certainty", *lengths)
 
     def values(self, candidates: Candidates[Any]) -> Array:
         """An item past the catalogue's end is one of which nothing is known."""
@@ -93,10 +95,11 @@ class Content(Family[Any]):
 
     def retrieve(self, candidates: Candidates[Any], wanted: Wanted) -> Candidates[Any]:
         """Find like items among the warm and the cold apart, or the many cold ones would crowd the others out."""
-        for index, n in zip(self._indexes, (_WARM_FOUND, _COLD_FOUND), strict=True):
-            if wanted.allowed is None or wanted.allowed[index.items].any():
-                found = self.nearest(candidates.requests, index, max(n, wanted.depth), wanted)
-                candidates = candidates.adding(found)
+        has_warm, has_cold = (wanted.allowed is None or wanted.allowed[each.items].any() for each in self._indexes)
+        counts = _WARM_FOUND * has_warm, (_COLD_FOUND if has_warm else _ONLY_COLD_FOUND) * has_cold
+        for index, n in zip(self._indexes, counts, strict=True):
+            if n:
+                candidates = candidates.adding(self.nearest(candidates.requests, index, max(n, wanted.depth), wanted))
         return candidates
 
     def nearest(self, requests: ContentRequests, index: Index, n: int, wanted: Wanted) -> Rows:
@@ -104,7 +107,7 @@ class Content(Family[Any]):
         weights = sources.data[:, RECENT] + 2 * sources.data[:, CART]
         weighted = Rows(sources.starts, sources.indices, weights).where(weights > 0.05)
         found = wanted.eligible(self.items.nearest(weighted, index, 2 * n + 4))
-        found = found.where(~np.isin(found.keys(), sources.keys())).head(n)
+        found = found.where(entries_in(sources, found) < 0).head(n)
         return Rows(found.starts, found.indices, single(0.5 / (1 + found.places() / 2)))
 
     def neighbours(self, items: Array) -> Array:
@@ -142,7 +145,9 @@ class Content(Family[Any]):
         guessed = self.items.borrowed(known - known[is_known].sum(axis=0) / max(is_known.sum(), 1), is_known)
         placed, borrowed = guessed[:, :-1].copy(), unit(guessed[:, :-1])
         placed[: len(logs)] += self.behaviour
-        return unit(placed), borrowed, np.column_stack([guessed[:, -1], np.linalg.norm(guessed[:, :-1], axis=1)])
+        lengths = [field.terms.sizes for field in self.items.compared if field.has_terms]
+        priors = np.column_stack([guessed[:, -1], np.linalg.norm(guessed[:, :-1], axis=1), *lengths])
+        return unit(placed), borrowed, single(priors)
 
     @cached_property
     def _indexes(self) -> tuple[Index, Index]:

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from thali.numerics.arrays import Array, expect, expect_array
-from thali.numerics.keys import find
+from thali.numerics.keys import find, run_starts
 
 
 class Run(NamedTuple):
@@ -73,7 +73,7 @@ class KeyedTable:
 
     def keys_between(self, least: int, stop: int) -> Array:
         runs = [run.keys[slice(*np.searchsorted(run.keys, [least, stop]))] for run in (self.settled, self.recent)]
-        return np.union1d(*runs) if len(runs[1]) else runs[0]
+        return distinct(*runs) if len(runs[1]) else runs[0]
 
     def check(self, what: str, *shapes: tuple[type, tuple[int, ...]]) -> None:
         for run in (self.settled, self.recent):
@@ -83,10 +83,16 @@ class KeyedTable:
                 expect_array(column, what, dtype, (len(run.keys), *shape))
 
 
+def distinct(*parts: Array) -> Array:
+    """Like `np.unique` of them all, which hashes integers and is several times slower than a sort."""
+    keys = np.sort(np.concatenate(parts))
+    return keys[run_starts(keys)]
+
+
 def numbered(keys: Array) -> tuple[Array, Array]:
     """Return the distinct keys, none of which is negative, and the place of each key among those."""
     if len(keys) > 1000 and keys.max() < 4 * len(keys):
         is_used = np.bincount(keys) > 0
         return np.flatnonzero(is_used), (is_used.cumsum(dtype=np.int32) - 1)[keys]
-    distinct, places = np.unique(keys, return_inverse=True)
-    return distinct, places.astype(np.int32)
+    found, places = np.unique(keys, return_inverse=True)
+    return found, places.astype(np.int32)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -22,6 +22,12 @@ _HALF_LIFE = 6  # periods
 _FOUND = 30
 _GROUPS = 1 << 15  # in one grouping
 _TELLING_LIFT = 1.15
+_OWN_WEIGHT, _MOST_OWN, _FADED = 4.0, 0.9, 10.0
+
+
+class Profile(NamedTuple):
+    favourites: Array
+    distance: float  # the share of a group's events that differ from everyone's, beyond chance
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,11 +80,21 @@ class Context(Family[Requests]):
                 out[rows, at, 0], out[rows, at, 1] = np.log((own + grouping.prior) / (expected + grouping.prior)), own
         return out.reshape(len(out), len(self.columns))
 
-    def log_lifts(self, candidates: Candidates[Requests]) -> Array:
-        """Combine the lifts without the ranker. Groupings overlap, so the weaker ones count for less."""
-        gains = (self._groups(candidates.requests) >= 0) * np.array([grouping.gain for grouping in self.groupings])
-        weights = gains / np.maximum(np.linalg.norm(gains, axis=1, keepdims=True), 1e-20)
-        return single((self.values(candidates)[:, ::2] * candidates.repeated(weights)).sum(axis=1))
+    def mixed_into(self, candidates: Candidates[Requests], trends: Array, lasting: Array, steadiness: float) -> Array:
+        """Bend everyone's `trends` to each request's groups, without the ranker. They and `lasting` are shares of events.
+
+        The more a group differs from everyone, the less everyone's fashions are its own, and the more it goes by its
+        `lasting` favourites: if those are still taken at all, and as far as the log's `steadiness` says that any last.
+        Groupings overlap, so weaker ones count for less.
+        """
+        groups = self._groups(candidates.requests)
+        cells, seats = np.unique(np.where(groups >= 0, _cells(groups), -1), return_inverse=True)
+        distances = np.array([self._profile(cell).distance for cell in cells.tolist()])[seats].reshape(groups.shape)
+        weights = distances / np.maximum(np.linalg.norm(distances, axis=1, keepdims=True), 1e-20)
+        log_lifts = (self.values(candidates)[:, ::2] * candidates.repeated(weights)).sum(axis=1)
+        own = candidates.repeated(np.minimum(_OWN_WEIGHT * distances.max(axis=1), _MOST_OWN))
+        favourites = np.minimum(lasting, _FADED * trends) * np.exp(log_lifts)
+        return single((1 - own * steadiness) * trends * np.exp(own * log_lifts) + own * steadiness * favourites)
 
     def retrieve(self, candidates: Candidates[Requests], wanted: Wanted) -> Candidates[Requests]:
         """Add the favourites of each request's most telling group."""
@@ -86,7 +102,7 @@ class Context(Family[Requests]):
         first = (groups >= 0).argmax(axis=1)
         own = groups[np.arange(len(groups)), first]
         cells, seats = np.unique(np.where(own >= 0, first * _GROUPS + own + 1, -1), return_inverse=True)
-        found = Rows.stacked([Rows.one(self._favourites(cell)) for cell in cells.tolist()]).take(seats)
+        found = Rows.stacked([Rows.one(self._profile(cell).favourites) for cell in cells.tolist()]).take(seats)
         found = wanted.eligible(found).head(max(_FOUND, wanted.depth))
         return candidates.adding(Rows(found.starts, found.indices, single(1 / (2 + found.places() / 2))))
 
@@ -117,16 +133,26 @@ class Context(Family[Requests]):
             requests.memo[self.name] = groups
         return requests.memo[self.name]
 
-    def _favourites(self, cell: int) -> Array:
-        if cell not in self._known_favourites:
-            keys = self.counts.table.keys_between(cell << 32, cell + 1 << 32)
-            order = np.argsort(-self.counts.at(keys)[:, 0, 0], kind="stable")
-            self._known_favourites[cell] = keys[order[: 10 * _FOUND]].astype(np.int32)
-        return self._known_favourites[cell]
+    def _profile(self, cell: int) -> Profile:
+        if cell < 0:
+            return Profile(np.zeros(0, np.int32), 0.0)
+        if cell not in self._profiles:
+            keys, everyone = self.counts.table.keys_between(cell << 32, cell + 1 << 32), cell - cell % _GROUPS
+            own, overall = (self.counts.at(each)[:, 0, 0] for each in (keys, keys - (cell - everyone << 32)))
+            size, total = np.maximum(self.sizes.at(np.array([cell, everyone]))[:, 0, 0], 1e-20)
+            prior = self.groupings[cell // _GROUPS].prior
+            excess = overall / total * np.maximum((own + prior) / (overall * size / total + prior) - 1, 0)
+            favourites = keys[np.argsort(-own, kind="stable")[: 10 * _FOUND]].astype(np.int32)
+            self._profiles[cell] = Profile(favourites, float(excess.sum()))
+        return self._profiles[cell]
 
     @cached_property
-    def _known_favourites(self) -> dict[int, Array]:
+    def _profiles(self) -> dict[int, Profile]:
         return {}
+
+
+def _cells(groups: Array) -> Array:
+    return np.arange(groups.shape[1]) * _GROUPS + groups + 1
 
 
 def latest_firsts(batch: Batch) -> Array:

@@ -8,12 +8,13 @@ import numpy as np
 from thali.engine.candidates import Candidates
 from thali.engine.family import Family
 from thali.events.features.requests import Requests
+from thali.events.features.slate import list_means
 from thali.events.log.history import UNSEEN
 from thali.events.log.impressions import OPEN, SLOTS, Shown, click_window
 from thali.events.log.log import Batch, EventLog
 from thali.features.fading import FadingCounts
 from thali.numerics.arrays import Array, expect_array, joined, single
-from thali.numerics.keyed import KeyedTable, numbered
+from thali.numerics.keyed import KeyedTable, distinct, numbered
 from thali.numerics.keys import pack, run_starts
 
 MOST_KEPT = 2_000_000  # rows, from which the counts are made again when someone is forgotten
@@ -24,7 +25,8 @@ _PASS, _CLICK_OUTWEIGHS = 0.3, 6  # each look divides the odds by one more plus 
 _SLATE_SHARE = 0.25  # of that, where a ranker has learned the rest
 _COLUMNS = (
     *(f"{what} {scale}" for what in ("looks", "clicks", "click rate lift") for scale in range(len(_SECONDS))),
-    *("age", "own looks, fast", "own looks", "own clicks", "own idle", "click rate"),
+    *(f"{what} {scale} in the list" for what in ("looks", "clicks") for scale in range(3)),
+    *("age in the list", "age", "own looks, fast", "own looks", "own clicks", "own idle", "click rate"),
 )
 
 
@@ -53,9 +55,9 @@ class Impressions(Family[Requests]):
         return cls(attention, click_window(clock, is_dated), *counts, *tables)
 
     def updated(self, change: Batch) -> Self:
-        if change.shown is None and not self.kept:
+        if not self.kept and (change.shown is None or not len(change.shown.item)):
             return self
-        shown = self._unseen(Shown.none() if change.shown is None else change.shown)
+        shown = Shown.none() if change.shown is None else change.shown
         is_event = (change.role <= UNSEEN) & (change.person >= 0)
         events = (
             change.person[is_event],
@@ -92,7 +94,9 @@ class Impressions(Family[Requests]):
         rates = np.minimum(lifts[:, -1] * self._usual(totals)[-1], 0.95)
         times = [(now - firsts) * is_shown, *own[:, LOOKS].T, own[:, CLICKS, 1], (now - lasts + 1) * is_own]
         shares = (counts / (totals + 10)).reshape(len(items), 2 * len(_SECONDS))
-        return np.column_stack([shares, lifts, *times, np.log(rates / (1 - rates))])
+        compared = np.column_stack([counts[:, :, :3].reshape(len(items), 6) + 0.5, times[0] + 1])
+        relative = [np.log(column) - list_means(candidates.rows, np.log(column)) for column in compared.T]
+        return np.column_stack([shares, lifts, *relative, *times, np.log(rates / (1 - rates))])
 
     def adjusted(self, candidates: Candidates[Requests], log_odds: Array) -> Array:
         if not self.kept:
@@ -116,14 +120,14 @@ class Impressions(Family[Requests]):
         self.firsts.check("impressions", (np.float64, ()))
         self.lasts.check("impressions", (np.float64, ()), (np.bool_, ()))
 
-    def _unseen(self, shown: Shown) -> Shown:
+    def unseen(self, shown: Shown) -> Shown:
         """Leave out rows that come again: those with a time of day that is not after their pair's last showing."""
         is_known, (lasts, _) = self.lasts.get(pack(shown.person + 1, shown.item))
         return shown.take(~(is_known & (shown.time <= lasts) & (shown.time % 86_400 != 0)))
 
     def _waiting(self, person: Array, item: Array) -> Shown:
         """Return the open showings of these pairs."""
-        keys = np.unique(pack(person + 1, item))
+        keys = distinct(pack(person + 1, item))
         _, (times, is_open) = self.lasts.get(keys)
         keys, unknown = keys[is_open], np.full(int(is_open.sum()), OPEN, np.int8)
         return Shown((keys >> 32).astype(np.int32) - 1, keys.astype(np.int32), times[is_open], unknown, unknown)

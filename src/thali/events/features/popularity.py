@@ -15,8 +15,8 @@ from thali.events.log.clock import Clock
 from thali.events.log.history import NEGATIVE
 from thali.events.log.log import Batch
 from thali.features.fading import FadingCounts
-from thali.numerics.arrays import Array, expect, expect_array, single
-from thali.numerics.keyed import KeyedTable, numbered
+from thali.numerics.arrays import Array, expect, expect_array, single, starts_of
+from thali.numerics.keyed import KeyedTable, distinct, numbered
 from thali.numerics.lookup import entries_in
 from thali.numerics.rows import Rows
 
@@ -27,10 +27,12 @@ _PRIOR_EVENTS = single(
     [[4, 10, 20, 20, 20, 20, 0, 0], [2, 4, 6, 10, 20, 20, 20, 0]]
 )  # spread as the SLOW goal count is
 _RETRIEVAL = single([[0.5, 0.5, 0.5, 0.5, 2, 2, 0.5, 0.5], [0.3, 0.5, 0.5, 0.5, 0.3, 0.3, 0.3, 0.1]])
-_FOUND, _FOUND_FOR_NEWCOMERS = 40, 100
+_FOUND, _FOUND_FOR_NEWCOMERS, _ALL_FOUND = 40, 100, 300  # where rules leave no more than the last, all are scored
 _ALWAYS_SORTED = 2000  # items; a larger catalogue is sorted again only when a twentieth of it has changed
 _OLDEST = 4  # periods: past that, an age only tells how long the log is
-_RISING = 1.2
+_FEW_COLD, _MOST_COLD_LIFT = 20, 3.0
+_RISING, _STEADY = 1.2, 0.25
+_ENOUGH_STRANGERS = 1000  # events
 _COLUMNS = (
     *(f"{kind} {scale}" for kind in ("goals", "first users") for scale in range(SCALES)),
     *("users", "age", "age in events", "idle", "age over absence", "negative share"),
@@ -46,6 +48,7 @@ class Popularity(Family[Requests]):
     lives: KeyedTable  # the time and tick of an item's first event, and minus the time of its last
     n_active: int
     has_trends: bool
+    cold_lift: float = 0.0  # log-odds for an item with no event: see `with_cold_lift`
 
     @classmethod
     def empty(cls, clock: Clock) -> Self:
@@ -64,8 +67,8 @@ class Popularity(Family[Requests]):
         amounts = np.column_stack([change.is_once[rows], change.is_first[rows]])
         if len(disliked := change.item[change.role == NEGATIVE]):
             negatives = negatives.added(disliked, np.zeros(len(disliked)), np.ones((len(disliked), 1)), 0)
-        distinct, seats = numbered(items)
-        is_known, (lives,) = self.lives.get(distinct)
+        touched, seats = numbered(items)
+        is_known, (lives,) = self.lives.get(touched)
         lives[~is_known] = np.inf
         times = change.time[rows] if len(change.time) else 0 * ticks
         for column, values in zip(lives.T, (times, ticks, -times), strict=True):
@@ -74,13 +77,13 @@ class Popularity(Family[Requests]):
             self,
             counts=self.counts.added(items, ticks, amounts, change.clock.tick),
             negatives=negatives,
-            lives=self.lives.put(distinct, lives),
+            lives=self.lives.put(touched, lives),
             n_active=self.n_active + int((~is_known).sum()),
         )
         if (known := vars(self).get("_sorted")) and len(known[0]) > max(
             _ALWAYS_SORTED, 20 * (len(known[1]) + len(rows))
         ):
-            vars(later)["_sorted"] = known[0], np.append(known[1], distinct)
+            vars(later)["_sorted"] = known[0], np.append(known[1], touched)
         return later
 
     @property
@@ -122,18 +125,28 @@ class Popularity(Family[Requests]):
         return out
 
     def adjusted(self, candidates: Candidates[Requests], log_odds: Array) -> Array:
-        if not len(self.negatives.table):
-            return log_odds
-        return log_odds + np.log1p(-self._negative_shares(candidates.items))
+        if self.cold_lift:
+            log_odds = log_odds + np.float32(self.cold_lift) * (self.users(candidates.items) == 0)
+        if len(self.negatives.table):
+            log_odds = log_odds + np.log1p(-self._negative_shares(candidates.items))
+        return log_odds
+
+    def with_cold_lift(self, n_items: int, cold_in_training: float) -> Self:
+        """In training the cold items include all that came later. Fewer are left now to share the same demand."""
+        ratio = (cold_in_training + _FEW_COLD) / (n_items - self.n_active + _FEW_COLD)
+        return replace(self, cold_lift=float(np.log(np.clip(ratio, 1, _MOST_COLD_LIFT))))
 
     def retrieve(self, candidates: Candidates[Requests], wanted: Wanted) -> Candidates[Requests]:
         """Add what is popular now. This source alone finds enough for a whole list, if the rules allow one."""
         requests = candidates.requests
         own, barred = requests.items, wanted.barred or Rows.empty(len(requests))
         counts = np.where(own.sizes < 3, _FOUND_FOR_NEWCOMERS, _FOUND).clip(wanted.depth)
+        if wanted.allowed is not None and np.count_nonzero(wanted.allowed) <= _ALL_FOUND:
+            counts = counts.clip(_ALL_FOUND)
         most = counts + own.sizes + barred.sizes
         best = self.leaders(int(most.max(initial=0)), requests.log.n_items, wanted.allowed)
-        found = Rows(np.arange(len(requests) + 1) * len(best), np.tile(best, len(requests)))
+        starts = starts_of(np.minimum(most, len(best)))
+        found = Rows(starts, best[np.arange(starts[-1]) - starts[:-1].repeat(np.diff(starts))])
         found = found.where(entries_in(barred, found) < 0)
         is_new = entries_in(own, found) < 0
         before = np.append(0, is_new.cumsum())
@@ -149,7 +162,7 @@ class Popularity(Family[Requests]):
             order, changed = order[allowed[order]], changed[allowed[changed]]
         if not len(changed):
             return order[:count].astype(np.int32)
-        pool = np.union1d(order[: 2 * count], changed)
+        pool = distinct(order[: 2 * count], changed)
         return pool[np.argsort(-self.scores(pool), kind="stable")[:count]].astype(np.int32)
 
     def neutral(self, row: Array) -> Array:
@@ -187,30 +200,33 @@ class Popularity(Family[Requests]):
 
 @dataclass(frozen=True, eq=False)
 class Mixture:
-    """How much each of the shares says about the next event of anyone: what `trending` ranks by."""
+    """How much each of the shares says about a stranger's next event: what `trending` ranks by."""
 
     weights: Array  # float32, kinds x SCALES, adding up to 1
     step_size: float  # goal events in a step
 
     @classmethod
-    def fit(cls, shares: Array, step_size: float) -> Self:
+    def fit(cls, shares: Array, is_strangers: Array, step_size: float) -> Self:
         """Maximise the likelihood of events whose items had these `shares` just before them, by EM.
 
-        Made-up events hold the weights near a usual mix, so that a craze counts even if the log had none before.
+        Strangers' events alone count, if there are enough. Made-up events hold the weights near a usual mix, so
+        that a craze counts even if the log had none before.
         """
         usual = _RETRIEVAL * single([[1], [0]]) * (np.arange(SCALES) >= 1)
-        weights = usual = (usual / usual.sum()).ravel()
-        shares = shares.reshape(len(shares), 2 * SCALES)
+        usual = (usual / usual.sum()).ravel()
+        shares = shares.reshape(len(shares), 2 * SCALES)[is_strangers | (is_strangers.sum() < _ENOUGH_STRANGERS)]
         shares = shares[shares.sum(axis=1) > 0]
-        made_up, weights = 200 + 0.05 * len(shares), (weights + 1 / len(weights)) / 2
+        made_up, weights = 200 + 0.05 * len(shares), (usual + 1 / len(usual)) / 2
         for _ in range(60):
             weights = weights * (shares.T @ (1 / (shares @ weights + 1e-30))) + made_up * usual
             weights = single(weights / weights.sum())
         return cls(weights.reshape(2, SCALES), float(step_size))
 
-    def chances(self, shares: Array) -> Array:
-        """Return each item's chance of being in anyone's next step."""
-        return -np.expm1(np.einsum("ijk,jk->i", shares, self.weights) * np.float32(-self.step_size))
+    @property
+    def steadiness(self) -> float:
+        """From 0 for news, where only fast trends tell, to 1 for a shop."""
+        slow = self.weights[GOALS, _RECENT:].sum() + self.weights[USERS, SLOW:].sum()
+        return float(np.clip(slow / _STEADY - 0.5, 0, 1))
 
     def check(self) -> None:
         expect_array(self.weights, "the trends' weights", np.float32, (2, SCALES))

@@ -32,14 +32,14 @@ class Slate(Family[Requests]):
         rows, columns = candidates.rows, [candidates.repeated(candidates.rows.sizes)]
         for given, centre in zip(candidates.computed[NUMBERS].T, self.centres, strict=True):
             values = np.where(np.isfinite(given), given - centre, 0).clip(-1e15, 1e15)
-            over = values - _means(rows, values)
-            columns += [values, over, over / np.sqrt(_means(rows, over**2) + 1e-30), ~np.isfinite(given)]
+            over = values - list_means(rows, values)
+            columns += [values, over, over / np.sqrt(list_means(rows, over**2) + 1e-30), ~np.isfinite(given)]
         return np.column_stack(columns)
 
     def check(self, n_items: int) -> None:
         expect_array(self.centres, "impressions' numbers", np.float64, (len(self.labels),))
 
 
-def _means(rows: Rows, values: Array) -> Array:
+def list_means(rows: Rows, values: Array) -> Array:
     owners = rows.owners()
     return np.bincount(owners, values)[owners] / rows.sizes[owners]

@@ -8,12 +8,14 @@ from thali.engine.candidates import Candidates, Wanted
 from thali.engine.examples import NEW, REPEAT, UNRANKED, Examples, chances_by_rank, chances_of_at_most, labels_of
 from thali.engine.family import feature_values, retrieve
 from thali.events.features.cooccurrence import Cooccurrence
+from thali.events.features.popularity import SLOW, USERS, Popularity
 from thali.events.features.requests import Requests
 from thali.events.fit.families import Families
 from thali.events.fit.snapshots import Cases
 from thali.features.content import Content
 from thali.features.item_content import Index
 from thali.numerics.arrays import Array, joined, single
+from thali.numerics.keyed import distinct
 from thali.numerics.keys import pack
 from thali.numerics.lookup import entries_in
 from thali.numerics.rows import Rows
@@ -23,7 +25,7 @@ _SURE_NEW, _SURE_OWN = 14, 10  # this many of the best retrieved are always kept
 _OUTSIDERS = 6  # negative samples from beyond the candidates
 _MOST_ANSWERS = 12
 _UNREACHED = 0.2  # how much of its sample a request keeps if its candidates hold no answer
-_COLD_SHARE = 0.2  # of people's first events: the items that get them stand for cold ones
+_COLD_SHARE = 0.2  # of people's recent first events: the items that get them stand for cold ones
 _COLD_FOUND, _COLD_DRAWN = 8, 12
 _ENOUGH_COLD = 20
 
@@ -33,20 +35,22 @@ class Sampler(NamedTuple):
 
     odds: Array  # of each item
     bounds: Array
-    rare: Index | None  # with content: the least popular items
-    has_cold: bool  # enough items have no events for the ordinary examples to teach their level
+    newest: Index | None  # with content: the newest items or, without times, the least popular
+    n_cold: int  # items with no event; if they are enough, the ordinary examples teach their level
 
     @classmethod
     def of(cls, families: Families, n_items: int) -> Self:
         fitted = families[-1]
         assert isinstance(fitted, Cooccurrence)
         odds = np.sqrt(fitted.popularity.take(np.arange(n_items), mode="clip"), dtype=np.float64)
-        counts, rare = np.pad(fitted.counts, (0, n_items - len(fitted.counts))), None
+        counts, newest = np.pad(fitted.counts, (0, n_items - len(fitted.counts))), None
         if content := _content(families):
-            ordered = np.sort(counts)
-            most = ordered[np.searchsorted(ordered.cumsum(), _COLD_SHARE * ordered.sum())]
-            rare = content.items.index(np.flatnonzero(counts <= most))
-        return cls(odds / odds.sum(), odds.cumsum()[:-1] / odds.sum(), rare, bool((counts == 0).sum() >= _ENOUGH_COLD))
+            popularity, items = next(each for each in families if isinstance(each, Popularity)), np.arange(n_items)
+            has_begun, (lives,) = popularity.lives.get(items)
+            order = np.lexsort([counts, np.where(has_begun, -lives[:, 0], -np.inf)])
+            shares = popularity.shares(items)[order, USERS, SLOW].cumsum()
+            newest = content.items.index(np.sort(order[: np.searchsorted(shares, _COLD_SHARE * shares[-1]) + 1])[::-1])
+        return cls(odds / odds.sum(), odds.cumsum()[:-1] / odds.sum(), newest, int((counts == 0).sum()))
 
 
 def examples_of(
@@ -56,9 +60,7 @@ def examples_of(
     count = len(requests)
     draws = np.searchsorted(sampler.bounds, rng.random(count * _OUTSIDERS))
     keys = np.concatenate([pack(np.arange(count).repeat(_OUTSIDERS), draws), cases.next.keys(), cases.soon.keys()])
-    candidates = retrieve(
-        families, requests, Wanted(_DEPTH, barred=cases.carts), Rows.from_keys(np.unique(keys), count)
-    )
+    candidates = retrieve(families, requests, Wanted(_DEPTH, barred=cases.carts), Rows.from_keys(distinct(keys), count))
 
     rows = candidates.rows
     owner, is_found, is_own = rows.owners(), rows.data > 0, entries_in(requests.items, rows) >= 0
@@ -81,30 +83,31 @@ def examples_of(
     examples = Examples(
         candidates.rows.sizes, columns, labels[keep], single(weights), groups[keep], single(cases.counts)
     )
-    return examples if sampler.rare is None else joined([examples, _cold(families, requests, cases, sampler, rng)])
+    parts = [examples] if sampler.newest is None else [examples, _cold(families, requests, cases, sampler, rng)]
+    return joined([part.packed() for part in parts])
 
 
 def _cold(families: Families, requests: Requests, cases: Cases, sampler: Sampler, rng: np.random.Generator) -> Examples:
-    """Rank rare items with their pasts hidden, so that the ranker learns what content alone is worth."""
-    content, rare = _content(families), sampler.rare
-    assert content is not None and rare is not None
-    answers = Rows.from_keys(np.union1d(cases.next.keys(), cases.soon.keys()), len(requests))
-    answers = answers.where(np.isin(answers.indices, rare.items) & (entries_in(requests.items, answers) < 0))
+    """Rank newest items with their pasts hidden, so that the ranker learns what content alone is worth."""
+    content, newest = _content(families), sampler.newest
+    assert content is not None and newest is not None
+    answers = Rows.from_keys(distinct(cases.next.keys(), cases.soon.keys()), len(requests))
+    answers = answers.where(np.isin(answers.indices, newest.items) & (entries_in(requests.items, answers) < 0))
     asked = np.flatnonzero((answers.sizes > 0) & ~requests.is_blank)
     share, requests, answers = len(asked) / len(requests), requests.take(asked), answers.take(asked)
-    draws = pack(np.arange(len(asked)).repeat(_COLD_DRAWN), rng.choice(rare.items, len(asked) * _COLD_DRAWN))
+    draws = pack(np.arange(len(asked)).repeat(_COLD_DRAWN), rng.choice(newest.items, len(asked) * _COLD_DRAWN))
     chances = chances_of_at_most(answers.owners(), np.ones(len(answers.indices), bool), 3)
-    given = Rows.from_keys(np.union1d(draws, answers.where(rng.random(len(chances)) < chances).keys()), len(asked))
-    candidates = Candidates.given(requests, given).adding(content.nearest(requests, rare, _COLD_FOUND, Wanted(0)))
+    given = Rows.from_keys(distinct(draws, answers.where(rng.random(len(chances)) < chances).keys()), len(asked))
+    candidates = Candidates.given(requests, given).adding(content.nearest(requests, newest, _COLD_FOUND, Wanted(0)))
     candidates = candidates.where(entries_in(requests.items, candidates.rows) < 0)
 
     rows = candidates.rows
     unknown = Candidates.given(requests, Rows(rows.starts, np.full_like(rows.indices, requests.log.n_items)))
     unknown.computed[content.name] = content.values(candidates)
     is_answer = entries_in(answers, rows) >= 0
-    weights = np.where(is_answer | (rows.data > 0), 1, max(len(rare.items) / _COLD_DRAWN, 1))
+    weights = np.where(is_answer | (rows.data > 0), 1, max(len(newest.items) / _COLD_DRAWN, 1))
     labels, groups = np.tile(share * is_answer[:, None], 2), np.full(len(weights), REPEAT, np.uint8)
-    counts = np.full((len(asked), 2), 0.0 if sampler.has_cold else 0.3) * [1, cases.counts[:, 1].any()]
+    counts = np.full((len(asked), 2), 0.0 if sampler.n_cold >= _ENOUGH_COLD else 0.3) * [1, cases.counts[:, 1].any()]
     return Examples(
         rows.sizes, feature_values(families, unknown), single(labels), single(weights), groups, single(counts)
     )

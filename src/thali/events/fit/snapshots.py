@@ -10,7 +10,8 @@ from thali.events.features.requests import Requests
 from thali.events.log.history import History, spans
 from thali.events.log.log import EventLog
 from thali.numerics.arrays import Array, starts_of
-from thali.numerics.keys import pack, run_starts
+from thali.numerics.keyed import distinct
+from thali.numerics.keys import find, pack, run_starts
 from thali.numerics.rows import Rows
 
 REQUESTS = 20_000
@@ -18,7 +19,9 @@ _MOMENTS, _LATEST_SHARE, _LONGEST_WAIT = 8, 0.3, 2  # the wait for a next step i
 _HIDDEN_SHARE = 0.15  # of the steps of a log with no order
 _STRANGERS, _CARTS, _VISITS, _ABSENT = 0.03, 0.5, 0.15, 0.3  # as shares of the requests
 _WITH_CONTEXT = 0.6
-_STOPS, _AT_STOP, _REPLAYED_EVENTS = 32, 32, 100_000  # in the replay after a snapshot
+_STOPS, _STEPS_A_STOP, _REPLAYED_EVENTS = 32, 16, 100_000  # in the replay after a snapshot
+_AT_STOP, _BASKETS_AT_STOP = 56, 16  # requests; a basket is many answers
+_TIMED_SHARE = 0.8  # of the requests, since the replays add theirs
 
 
 class Cases(NamedTuple):
@@ -87,7 +90,7 @@ class _Steps:
     def items(self, first: Array, stop: Array) -> Rows:
         """Return the distinct goal items of each range of steps, with ones beside them."""
         starts, events = spans(self.starts[first], self.starts[stop])
-        keys = np.unique(Rows(starts, self.history.item[events]).where(self.is_answer[events]).keys())
+        keys = distinct(Rows(starts, self.history.item[events]).where(self.is_answer[events]).keys())
         return Rows.from_keys(keys, len(first), np.ones(len(keys), np.float32))
 
     def cases(self, people: Array, known: Array, asked: Array, now: Array) -> Cases:
@@ -102,7 +105,7 @@ def snapshots(log: EventLog, most: int, rng: np.random.Generator) -> list[Snapsh
     """Return states of the log, earliest first. If it has no order, each needs its own tables: there are at `most`."""
     steps, clock = _Steps(log), log.clock
     if clock.own_period:
-        found = _by_time(steps, log, REQUESTS / (1 + _CARTS * steps.has_baskets + _ABSENT / 2), rng)
+        found = _by_time(steps, log, _TIMED_SHARE * REQUESTS / (1 + _CARTS * steps.has_baskets + _ABSENT / 2), rng)
     else:
         found = _by_position(steps, rng) if clock.ordered else _at_random(steps, clock.now, most, rng)
     states = [state for state in found if len(state.cases.next.indices)] or [_as_it_stands(steps, clock.now, rng)]
@@ -130,9 +133,10 @@ def _by_time(steps: _Steps, log: EventLog, most: float, rng: np.random.Generator
         chosen = np.concatenate([back, absent])
 
         visits = steps.goals[(times[steps.goals] >= moment) & (times[steps.goals] < later)]
+        visits = visits[visits > steps.firsts[steps.owners[visits]]]
         visits = visits[np.lexsort([rng.random(len(visits)), steps.owners[visits]])]
         visits = _some(visits[run_starts(steps.owners[visits])], wanted - len(back), rng)  # one for each person
-        previous = np.where(visits > steps.firsts[steps.owners[visits]], times[visits - 1], times[visits])
+        previous = times[visits - 1]
         waited = np.clip(rng.uniform(-0.5, 1.5, len(visits)), 0, 1)
 
         cases = steps.cases(
@@ -156,16 +160,18 @@ def _replay(steps: _Steps, times: Array, following: Array, rng: np.random.Genera
     """Stop now and then as the `following` steps arrive, and ask about the people who act soonest after each stop."""
     following = following[np.argsort(times[following], kind="stable")]
     following = following[: np.searchsorted(np.diff(steps.starts)[following].cumsum(), _REPLAYED_EVENTS) + 1]
-    count = int(np.clip(len(following) // _AT_STOP, 1, _STOPS))
+    count = int(np.clip(len(following) // _STEPS_A_STOP, 1, _STOPS))
     # Steps of one time stay together, or one of them would be in the past of another.
     stops = np.unique(np.searchsorted(times[following], times[following[np.arange(count) * len(following) // count]]))
-    places = np.flatnonzero(np.isin(following, steps.goals))
+    places = np.flatnonzero(find(steps.goals, following) >= 0)
     seats = np.searchsorted(stops, places, "right") - 1
     firsts = np.unique(pack(seats, steps.owners[following[places]]), return_index=True)[1]
     places, seats = places[firsts], seats[firsts]
     order = np.lexsort([rng.random(len(places)), times[following[places]], seats])
     soonest = Rows(np.searchsorted(seats[order], np.arange(len(stops) + 1)), places[order])
-    soonest = soonest.head(_AT_STOP * count // len(stops))
+    is_first = following[soonest.indices] == steps.firsts[steps.owners[following[soonest.indices]]]
+    most = (_BASKETS_AT_STOP if steps.has_baskets else _AT_STOP) * count // len(stops)
+    soonest = soonest.where(~is_first).head(most).beside(soonest.where(is_first).head(most // 2))
     if not len(asked := following[soonest.indices]):
         return None
     cases = steps.cases(steps.owners[asked], asked, asked, times[following[stops]][soonest.owners()])
@@ -178,7 +184,7 @@ def _by_position(steps: _Steps, rng: np.random.Generator) -> Iterator[Snapshot]:
     """Hide people's last goal step, and if they are few, the ones before it in turn."""
     goals = steps.goals[steps.goals > steps.firsts[steps.owners[steps.goals]]]
     owners = steps.owners[goals]
-    people = _some(np.unique(owners), REQUESTS, rng)
+    people = _some(distinct(owners), REQUESTS, rng)
     ends, begins = np.searchsorted(owners, people, "right"), np.searchsorted(owners, people)
     known, count = steps.firsts[1:].copy(), max(len(people), 1)
     for back in range(int(np.clip(min(round(REQUESTS / count), np.ceil(len(goals) / count / 3)), 1, _MOMENTS)), 0, -1):
@@ -196,7 +202,7 @@ def _at_random(steps: _Steps, now: float, most: int, rng: np.random.Generator) -
     asked, draws = 0, rng.random(len(steps.goals))
     for fold in range(min(most, int(1 / _HIDDEN_SHARE))):
         hidden = steps.goals[draws // _HIDDEN_SHARE == fold]
-        people = _some(np.unique(steps.owners[hidden]), REQUESTS - asked, rng)
+        people = _some(distinct(steps.owners[hidden]), REQUESTS - asked, rng)
         hidden = hidden[np.isin(steps.owners[hidden], people)]
         keep = np.ones(len(steps.owners), bool)
         keep[hidden] = False

@@ -1,19 +1,20 @@
 """The whole fit: choose the features, count the log as it stands, and learn rankers from snapshots of its past."""
 
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from thali.cluster.executors import Executor, executor_for
 from thali.data.items import SideTable
-from thali.engine.examples import Examples
+from thali.engine.examples import Examples, gathered
 from thali.engine.explanations import importances
 from thali.engine.family import feature_names
 from thali.engine.pipeline import Engine
 from thali.engine.ranker import Ranker
 from thali.events.features.context import latest_firsts
 from thali.events.features.groupings import telling_groupings
-from thali.events.features.popularity import Mixture, Popularity
+from thali.events.features.popularity import SCALES, Mixture, Popularity
 from thali.events.features.season import Season
 from thali.events.features.slate import Slate
 from thali.events.fit.examples import Sampler, examples_of
@@ -35,13 +36,28 @@ from thali.numerics.threads import blocks
 
 _TABLE_EVENTS = 2_500_000  # the most events that earlier tables are built from, in all, unless one set takes more
 _BLOCK = 250  # requests
-_SHARES_AT_STOP = 100
+_ANSWERS_AT_STOP = 200
 _EVENT_BYTES, _PERSON_BYTES, _ITEM_BYTES = 110, 900, 9000  # at the peak of a fit
+
+
+class Answers(NamedTuple):
+    """Some events of a replay, for the mixture of trends."""
+
+    shares: Array  # each trend's share of the item, just before the event
+    is_strangers: Array
+
+    @classmethod
+    def of(cls, state: State, cases: Cases, rng: np.random.Generator) -> "Answers":
+        popularity = next(family for family in state.families if isinstance(family, Popularity))
+        chosen = rng.permutation(len(cases.next.indices))[:_ANSWERS_AT_STOP]
+        is_strangers = cases.stop == cases.first
+        return cls(popularity.shares(cases.next.indices[chosen]), is_strangers[cases.next.owners()[chosen]])
 
 
 class Gathered(NamedTuple):
     examples: list[Examples]
-    shares: list[Array]  # each trend's share of an item, just before an event on it
+    answers: list[Answers]
+    n_cold: list[int]  # at each snapshot
     tables: Tables | None  # the latest, which the next snapshot may reuse
 
 
@@ -75,7 +91,7 @@ class Fitting:
                 0
             ]
             learned = learned if found is None else learned._replace(slate=found[0], slate_ranker=found[1])
-        return EventRecord(self.source.inventory, self.log, Engine(families, ranker), learned)
+        return EventRecord.of(self.source.inventory, self.log, Engine(families, ranker), learned)
 
     def _tables(self, log: EventLog) -> Tables:
         return tables_of(log.interests, self.source.shape, generator(self.run.seed, 1), self.run.workers, self.executor)
@@ -97,11 +113,10 @@ class Fitting:
 
     def _learned(self, names: tuple[str, ...]) -> tuple[Ranker, Learned]:
         run, history = self.run, self.log.fitted
-        parts, shares, _ = self._gathered()
-        examples = joined(parts)
-        parts.clear()
+        parts, answers, n_cold, _ = self._gathered()
+        examples = gathered(parts)
         firsts = np.minimum(examples.sizes.cumsum() - examples.sizes, len(examples.columns) - 1)
-        sizes = examples.columns[firsts, names.index("history: user's step size")]
+        sizes = examples.features(firsts)[:, names.index("history: user's step size")]
         pointwise = 1 / np.sqrt(np.maximum(sizes, 1))
         ranker, losses = Ranker.fit(examples, names, key_of(run.seed, 3), run.workers, pointwise=pointwise)
         for epoch, loss in enumerate(losses):
@@ -109,8 +124,9 @@ class Fitting:
         for family, share in importances(ranker, examples, names).items():
             run.fact(f"importance of {family}", f"{share:.0%}")
         step_size = max(int(self.batch.is_once.sum()) / max(int(history.opens[history.is_goal].sum()), 1), 1)
-        mixture = Mixture.fit(np.concatenate(shares), step_size) if self.log.clock.period else None
-        return ranker, Learned(bool(examples.counts[:, SOON].any()), mixture)
+        none = Answers(np.zeros((0, 2, SCALES), np.float32), np.zeros(0, bool))
+        mixture = Mixture.fit(*joined([none, *answers]), step_size) if self.log.clock.period else None
+        return ranker, Learned(bool(examples.counts[:, SOON].any()), float(np.mean(n_cold)), mixture)
 
     def _gathered(self) -> Gathered:
         """Make the examples of every snapshot. In an ordered log, several may share the tables of the earliest."""
@@ -129,11 +145,18 @@ class Fitting:
             sampler = Sampler.of(state.families, state.log.n_items)
             found = self.executor.each(_examples, tasks, state, snapshot.history, sampler, key_of(run.seed, 2, at))
             is_reused = (at + 1) % every and at + 1 < len(states)
-            examples, shares = zip(*found, strict=True)
-            return Gathered([*done.examples, *examples], [*done.shares, *shares], tables if is_reused else None)
+            examples, answers = (list(chain(*parts)) for parts in zip(*found, strict=True))
+            return Gathered(
+                done.examples + examples,
+                done.answers + answers,
+                [*done.n_cold, sampler.n_cold],
+                tables if is_reused else None,
+            )
 
         run.fact("learned from", f"{sum(map(_n_requests, states)):,} requests at {len(states)} snapshots")
-        return run.iterate("Replaying the log's past", Gathered, lambda: Gathered([], [], None), advance, len(states))
+        return run.iterate(
+            "Replaying the log's past", Gathered, lambda: Gathered([], [], [], None), advance, len(states)
+        )
 
 
 def train(source: Source, tables: dict[str, SideTable | None], run: Run, cluster: str | None) -> EventRecord:
@@ -156,20 +179,20 @@ def _n_requests(snapshot: Snapshot) -> int:
 
 def _examples(
     task: tuple[int, Cases | Replay], state: State, history: History, sampler: Sampler, key: int
-) -> tuple[Examples, Array]:
-    """Return the examples of some cases, or of a replay, and for a replay the trends' shares of some answers."""
+) -> tuple[list[Examples], list[Answers]]:
+    """Return the examples of some cases, or of a replay, and for a replay what the trends said of its answers."""
     rng, work = generator(key, task[0]), task[1]
-    shares = [_popularity(state).shares(np.zeros(0, np.int32))]
     if isinstance(work, Cases):
-        return examples_of(state.families, work.requests(state.log, history), work, sampler, rng), shares[0]
-    owners, found, done = np.searchsorted(history.starts, work.events, "right").astype(np.int32) - 1, [], 0
+        return [examples_of(state.families, work.requests(state.log, history), work, sampler, rng)], []
+    owners, done = np.searchsorted(history.starts, work.events, "right").astype(np.int32) - 1, 0
+    examples, answers = [], []
     for stop, end in enumerate(work.ends.tolist()):
         state, done = state.after(history, work.events[done:end], owners[done:end]), end
-        if len((cases := work.cases.take(np.flatnonzero(work.stops == stop))).next):
-            found.append(examples_of(state.families, cases.requests(state.log, history), cases, sampler, rng))
-            shares.append(_popularity(state).shares(rng.permutation(cases.next.indices)[:_SHARES_AT_STOP]))
-    return joined(found), np.concatenate(shares)
-
-
-def _popularity(state: State) -> Popularity:
-    return next(family for family in state.families if isinstance(family, Popularity))
+        cases = work.cases.take(np.flatnonzero(work.stops == stop))
+        if len(plain := np.flatnonzero(cases.carts.sizes == 0)):
+            answers.append(Answers.of(state, cases.take(plain), rng))
+        # Strangers get the trends, so the ranker learns from the others.
+        if len(known := np.flatnonzero((cases.stop > cases.first) | (cases.carts.sizes > 0))):
+            some = cases.take(known)
+            examples.append(examples_of(state.families, some.requests(state.log, history), some, sampler, rng))
+    return [joined(examples)] if examples else [], answers

@@ -8,6 +8,7 @@ import numpy as np
 from thali.engine.clock import WITNESSES, believed
 from thali.engine.snapshots import period
 from thali.numerics.arrays import Array, expect, expect_array
+from thali.numerics.keyed import distinct
 from thali.numerics.keys import run_starts
 
 _PERIODS_IN_LOG = 10
@@ -30,7 +31,7 @@ class Clock:
     @classmethod
     def of(cls, times: Array, people: Array, n_events: int, *, ordered: bool) -> Self:
         """Set a clock by the times and people of a log's steps."""
-        length, silences = period(times), np.diff(np.unique(times))
+        length, silences = period(times), np.diff(distinct(times))
         gap = max(length / 10, 10 * float(np.quantile(silences, 0.9, method="lower")) if len(silences) else 0)
         return cls(ordered, length, max(n_events / _PERIODS_IN_LOG, 1), gap, believed(times, people, -np.inf, gap))
 
@@ -39,11 +40,12 @@ class Clock:
         """The unit of ages within a history, or 0 if they are not used."""
         return float(self.period * self.ordered)
 
-    def ending_with(self, times: Array, ticks: Array) -> Self:
-        """Return the clock as these counted events leave it."""
+    def ending_with(self, times: Array, ticks: Array, counts: Array) -> Self:
+        """Return the clock as these events leave it, of which the mask `counts` marks those that tick."""
         if not self.period or not len(ticks):
             return self
-        return replace(self, now=float(times.max()), tick=float(ticks.max()), ties=int((ticks == ticks.max()).sum()))
+        tick = float(ticks.max())
+        return replace(self, now=float(times.max()), tick=tick, ties=int(np.count_nonzero(counts & (ticks == tick))))
 
     def after(self, times: Array | None, people: Array, counts: Array, *, stamped: bool = False) -> tuple[Self, Array]:
         """Return the clock after some events, of which the mask `counts` marks those that tick, and their ticks.

@@ -26,7 +26,7 @@ class History(NamedTuple):
     role: Array  # uint8
     time: Array  # float64, the same within a step; optional
     strength: Array  # float32, from the weight, 1 for a typical one; optional
-    basket: Array  # int64: a hash of the basket's id, or 0; optional
+    basket: Array  # int64: an odd hash of the basket's id, or 0; optional
     event_id: Array  # int64: a hash of the event's id, or 0; optional
     context: Array  # int16, events x `Coding.context`: positions of values, or -1
 
@@ -122,6 +122,7 @@ class History(NamedTuple):
         expect_array(self.opens, "steps", np.bool_, (count,))
         for column, dtype in zip(self[5:9], (np.float64, np.float32, np.int64, np.int64), strict=True):
             expect_array(column, "events", dtype, (count if len(column) else 0,))
+        expect(((self.basket == 0) | (self.basket & 1 == 1)).all(), "events' baskets")
         expect_array(self.context, "events' context", np.int16, (count, len(context_sizes)))
         expect(((self.context >= -1) & (self.context < np.array(context_sizes))).all(), "events' context")
 

@@ -69,6 +69,10 @@ class Slates(NamedTuple):
     numbers: dict[str, Array]  # float64, NaN where blank
 
     @classmethod
+    def none(cls, n_context: int) -> "Slates":
+        return cls(np.zeros(1, np.int64), Shown.none(), np.zeros((0, n_context), np.int16), {})
+
+    @classmethod
     def of(cls, rows: Shown, lists: Array, context: Array, numbers: dict[str, Array]) -> "Slates":
         """Rows of one person with the same entry of `lists` were shown together, at the earliest of their times."""
         _, seats = np.unique(pack(rows.person + 1, lists), return_inverse=True)

@@ -65,6 +65,8 @@ def as_undoing(new: Arrivals, *, cancels: bool) -> Arrivals:
 
 def in_order(parts: list[Arrivals]) -> Arrivals:
     """Join some rows, and put their steps in order of time."""
+    if len(parts) == 1 and (len(parts[0].person) == 1 or not len(parts[0].events.time)):
+        return parts[0]
     events, count = History.joined([part.events for part in parts]), sum(len(part.person) for part in parts)
     order = np.argsort(events.time, kind="stable") if len(events.time) else np.arange(count)
     moments = np.concatenate([part.events.time if part.moments is None else part.moments for part in parts])
@@ -76,11 +78,13 @@ def in_order(parts: list[Arrivals]) -> Arrivals:
 def split_shown(new: Arrivals) -> tuple[Arrivals, Slates]:
     """Take out the rows of a kind that only says that an item was on screen. Those of one moment are one list."""
     events, rows = new.events, np.flatnonzero(new.events.role == SHOWN)
+    if not len(rows):
+        return new, Slates.none(events.context.shape[1])
     times = new.moments if new.moments is not None else events.time if len(events.time) else np.zeros(len(events.item))
     unknown = np.full(len(rows), OPEN, np.int8)
     shown_rows = Shown(new.person[rows], events.item[rows], times[rows], unknown, unknown)
     lists = (run_starts(times[rows]) | run_starts(new.person[rows])).cumsum()
-    return new.where(events.role != SHOWN) if len(rows) else new, Slates.of(shown_rows, lists, events.context[rows], {})
+    return new.where(events.role != SHOWN), Slates.of(shown_rows, lists, events.context[rows], {})
 
 
 def coded_impressions(

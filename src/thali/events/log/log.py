@@ -29,6 +29,8 @@ class Arrivals(NamedTuple):
     moments: Array | None  # each event's own time, where its step may have begun earlier; None if they came without
 
     def where(self, keep: Array) -> "Arrivals":
+        if keep.all():
+            return self
         return Arrivals(
             self.person[keep], self.events.where(keep), None if self.moments is None else self.moments[keep]
         )
@@ -96,8 +98,7 @@ class EventLog:
         is_ordinary, person = limits.ordinary(history), history.items.owners()
         counts = is_ordinary & (history.role <= UNSEEN)
         ticks = ticks_of(history, clock, counts) if ticks is None else ticks
-        if clock.period:
-            clock = clock.ending_with(history.time[counts], ticks[counts])
+        clock = clock.ending_with(history.time, ticks, counts)
         batch = Batch.of(person, history, _marks(history, n_items), ticks, is_ordinary, clock)
         people = np.bincount(batch.item, batch.is_first, 1)
         reach = np.log1p(people / max(people.sum() / max(np.count_nonzero(people), 1), 1)).astype(np.float32)

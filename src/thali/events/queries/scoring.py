@@ -11,7 +11,7 @@ from thali.engine.pipeline import Engine
 from thali.events.features.context import Context
 from thali.events.features.history import OwnHistory
 from thali.events.features.impressions import Impressions
-from thali.events.features.popularity import Mixture, Popularity
+from thali.events.features.popularity import USERS, WHOLE, Mixture, Popularity
 from thali.events.features.requests import Requests
 from thali.events.features.season import in_season
 from thali.events.log.history import UNSEEN
@@ -32,8 +32,11 @@ class Trends(Engine[Requests]):
     def log_odds(self, candidates: Candidates[Requests], head: int = NEXT) -> Array:
         popularity, context = self.family(Popularity), self.family(Context)
         assert popularity is not None
-        chances = self.mixture.chances(popularity.shares(candidates.items)).clip(1e-9, 1 - 1e-6)
-        log_odds = np.log(chances / (1 - chances)) + (0 if context is None else context.log_lifts(candidates))
+        shares = popularity.shares(candidates.items)
+        trends = np.einsum("ijk,jk->i", shares, self.mixture.weights)
+        if context is not None:
+            trends = context.mixed_into(candidates, trends, shares[:, USERS, WHOLE], self.mixture.steadiness)
+        log_odds = np.log(np.expm1((trends * np.float32(self.mixture.step_size)).clip(1e-9, 10)))
         for family in self.families:
             log_odds = family.adjusted(candidates, log_odds)
         return log_odds
