@@ -7,6 +7,9 @@ import polars as pl
 import pytest
 
 import thali
+from thali.engine.candidates import Candidates
+from thali.engine.family import feature_values
+from thali.numerics.rows import Rows
 
 START = datetime.datetime(2026, 1, 1)
 
@@ -39,6 +42,18 @@ def made_up_walks(n_users=500, length=8, seed=0):
             rows.append((user, int(item), position))
             item = (item + 1) % 100 if rng.random() < 0.7 else rng.integers(100)
     return pl.DataFrame(rows, ["user", "item", "position"], orient="row")
+
+
+def features_of(model, user, **visit):
+    """Return each feature's value for every item, for one user."""
+    record = model._record
+    requests = model._visit(**visit).requests(record.log, model._person(user))
+    values = feature_values(record.engine.families, Candidates.given(requests, Rows.one(np.arange(record.log.n_items))))
+    return dict(zip(record.engine.names, values.T, strict=True))
+
+
+def chance(model, user, item, **options):
+    return model.recommend(user, candidates=[item], **options)["probability"][0]
 
 
 @pytest.fixture(scope="session")
