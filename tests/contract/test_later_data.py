@@ -11,7 +11,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:A graph of", "ignore:Found no na
 
 
 def test_an_update_knows_the_logs_columns_and_its_dates(tmp_path):
-    days = ["13/01/2026", "14/01/2026", "13/01/2026", "15/01/2026"]
+    days = ["13/12/2025", "30/01/2026", "13/12/2025", "30/01/2026"]
     raw = pl.DataFrame({"matnr": list("xyxz"), "kunnr": list("aabb"), "erdat": days})
     model = thali.EventModel().fit(thali.read_events(raw, user="kunnr", item="matnr", time="erdat", day_first=True))
     model.save(path := tmp_path / "model.thali")

@@ -69,6 +69,15 @@ def test_the_id_is_the_first_column_that_holds_the_log_s_ids(write, columns, kno
     assert table.aligned(known).to_frame()["price"].to_list() == [7.5, 8.5, 9.5]
 
 
+def test_variants_share_their_product_s_fields(write):
+    path = write("Handle,Title,Tags,Variant SKU,Variant Sale\nmug,Mug,gift,a,2\nmug,,,b,\nmug,,,,\npot,Pot,,c,\n")
+    assert read(path).to_frame().rows() == [
+        ("a", "mug", "Mug", "gift", 2),
+        ("b", "mug", "Mug", "gift", None),
+        ("c", "pot", "Pot", None, None),
+    ]
+
+
 def test_only_the_fields_that_are_given_change():
     table = read(PRODUCTS)
     rows = [
@@ -89,6 +98,11 @@ def test_only_the_fields_that_are_given_change():
         [1, 1, 0, 0],
     )
     assert table.to_frame().equals(read(PRODUCTS).to_frame())
+
+
+def test_a_new_product_is_not_taken_for_the_old_one_that_it_names():
+    changed = put_rows(read(PRODUCTS), [{"replaces": "a", "item": "a2", "price": 1}], SKUS)
+    assert changed.to_frame()["price"].to_list() == [4, None, 9, 1]
 
 
 def test_whole_rows_are_replaced_and_a_table_may_begin_with_one_row():

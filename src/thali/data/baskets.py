@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from thali.data.containers import Baskets, compact, times_of
-from thali.data.ids import Ids, as_list
+from thali.data.containers import Baskets, times_of
+from thali.data.ids import Ids, as_list, compact
 from thali.data.layouts.choice import LAYOUTS, Layout, from_order_lines, from_sheet
 from thali.data.layouts.entries import Entries
 from thali.data.layouts.one_hot import from_matrix

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 import polars as pl
 
-from thali.data.ids import Id, Vocabulary
+from thali.data.ids import Id, Vocabulary, compact
 from thali.data.reading import Like, Reading
 from thali.errors import counted
 from thali.numerics.arrays import Array, starts_of
@@ -15,17 +15,6 @@ from thali.numerics.keys import run_starts
 from thali.numerics.rows import Rows
 
 Context: TypeAlias = dict[str, tuple[Vocabulary, Array]]  # each column's values, and int32 positions or -1 by row
-
-
-def compact(vocabulary: Vocabulary, positions: Array) -> tuple[Vocabulary, Array]:
-    """Drop the ids that `positions` does not use, and renumber. A position of -1 stays."""
-    used = np.zeros(len(vocabulary) + 1, bool)
-    used[positions] = True
-    if used[:-1].all():
-        return vocabulary, positions.astype(np.int32, copy=False)
-    renumbered = np.cumsum(used, dtype=np.int32) - 1
-    renumbered[-1] = -1
-    return vocabulary.take(np.flatnonzero(used[:-1])), renumbered[positions]
 
 
 def _take(column: Any, rows: Array) -> Any:

@@ -337,3 +337,14 @@ class Vocabulary:
     @cached_property
     def _name_column(self) -> pl.Series:
         return pl.Series("name", self.names, pl.String)
+
+
+def compact(vocabulary: Vocabulary, positions: Array) -> tuple[Vocabulary, Array]:
+    """Drop the ids that `positions` does not use, and renumber. A position of -1 stays."""
+    used = np.zeros(len(vocabulary) + 1, bool)
+    used[positions] = True
+    if used[:-1].all():
+        return vocabulary, positions.astype(np.int32, copy=False)
+    renumbered = np.cumsum(used, dtype=np.int32) - 1
+    renumbered[-1] = -1
+    return vocabulary.take(np.flatnonzero(used[:-1])), renumbered[positions]

@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from thali.data.columns import find_time, open_table
-from thali.data.containers import Context, compact
-from thali.data.ids import Vocabulary
+from thali.data.containers import Context
+from thali.data.ids import Vocabulary, compact
 from thali.data.reading import Like, Reading, following
 from thali.data.tables import headers
 from thali.data.tables.roles import Columns, Role, context_roles, time_roles

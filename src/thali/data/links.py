@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from thali.data.containers import Contacts, Links, compact, times_of
+from thali.data.containers import Contacts, Links, times_of
 from thali.data.graphs import Edges, as_edges
-from thali.data.ids import Ids, Vocabulary
+from thali.data.ids import Ids, Vocabulary, compact
 from thali.data.names import with_names
 from thali.data.reading import Like, Reading, following
 from thali.data.tables import headers
@@ -70,7 +70,7 @@ def read_links(
         options: dict[str, Any] = {"merge_case": merge_case, "placeholders": placeholders, "like": like}
         opener = partial(open_sheet, roles=roles, sep=sep, encoding=encoding, query=query, **options)
         graph = as_edges(data, opener, roles, directed, bipartite)
-        opener(graph.sheet, query=None)  # edges that were made of a matrix or a graph take the same options
+        open_sheet(graph.sheet, **options)  # edges that were made of a matrix or a graph take the same options
         table = Table(graph.sheet, roles, locate(graph.sheet, roles, header))
         links, rows = _number_nodes(table, graph)
         links = _named(_merge_cells(table, links, rows, day_first), names, encoding, name_column)

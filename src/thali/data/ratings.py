@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from thali.data.columns import open_table
-from thali.data.containers import Ratings, compact
-from thali.data.ids import Ids
+from thali.data.containers import Ratings
+from thali.data.ids import Ids, compact
 from thali.data.names import name_role, named_by_column, with_names
 from thali.data.reading import Like, Reading, following
 from thali.data.tables import headers

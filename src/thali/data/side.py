@@ -21,6 +21,8 @@ from thali.numerics.arrays import Array
 from thali.numerics.keys import pack, unpack
 
 _ID_SAMPLE = 5000
+_OWN_NAMES = ("item", "user", "node")
+_ID_NAMES = {*headers.ITEM_IDS, *headers.USER_IDS, *_OWN_NAMES, "id"}
 
 
 def side_table(sheet: Sheet, known: Vocabulary, roles: Roles) -> Table:
@@ -40,9 +42,9 @@ def side_table(sheet: Sheet, known: Vocabulary, roles: Roles) -> Table:
         header, first = (row, first + 1) if is_header else (None, first)
     table = Table(sheet, {"id": Role(0, (), required=True)}, (header, first))
     table.found = {"id": _id_column(table, known)}
-    table.found |= match_roles(
-        ["" if at in table.found.values() else one for at, one in enumerate(table.labels)], roles
-    )
+    _fill_variants(table)
+    labels = ["" if at == table.found["id"] else label for at, label in enumerate(table.labels)]
+    table.found |= match_roles(labels, roles)
     return table
 
 
@@ -51,30 +53,42 @@ def _id_column(table: Table, known: Vocabulary) -> int:
     words = headers.plain_row(table.labels)
     columns = [at for at in range(len(words)) if table.is_plain(at)] or [0]
     is_row_number = table.has_header and len(columns) > 1 and words[columns[0]] in headers.ROW_NUMBERS
-    named = [
-        at
-        for at in range(len(words))
-        if words[at] in (*headers.ITEM_IDS, *headers.USER_IDS, "item", "user", "node", "id")
-    ]
+    named = [at for at, word in enumerate(words) if word in _ID_NAMES]
     named.sort(key=lambda at: at not in columns)
     columns = columns[1:] if is_row_number and named else columns
     held = {}
     for at in columns:
         cells = table.columns[at].head(_ID_SAMPLE).to_list() if at not in named and named else None
-        # A stock count may pass for a small id, so an unnamed column must hold little else, and few repeats.
         if cells is not None and not (known.positions([str(cell).strip() for cell in cells]) >= 0).any():
             continue
         ids, positions = factorize(table.columns[at])
+        # A stock count may pass for a small id, so a later column with no such name must seldom repeat.
         is_key = at == columns[0] or at in named or len(ids) > max((positions >= 0).sum() / 2, 1)
         held[at] = int((known.adopted(ids).positions_in(known) >= 0).sum()) * is_key
         if held[at] >= 0.9 * min(len(known), len(ids)) and held[at] and (at in named or not named):
             break
     most = max(held.values(), default=0)
-    holders = [at for at, count in held.items() if most and count >= 0.9 * most]
-    is_numeric = all(str(one).isdecimal() for one in known.ids[:100])
-    if is_numeric and named and len(table) < _ID_SAMPLE and not set(named) & set(holders) and most < len(known) / 2:
-        return named[0]  # a few new products, whose price happens to be an old one's id
+    holders = [at for at, count in held.items() if count > 0.9 * most]
+    if not set(holders) & set(likely := named or columns[:1]):  # a rank may pass for more small ids than the table has
+        holders = [at for at in likely if held.get(at, 0) > most / 2] + holders
+    if most < len(known) / 2:  # a few new products, whose price or parent may happen to be an old one's id
+        is_numeric = all(str(one).isdecimal() for one in known.ids[:100]) and not set(named) & set(holders)
+        holders = [at for at in named if is_numeric or table.labels[at] in _OWN_NAMES] + holders
     return next(iter(holders + named + columns))
+
+
+def _fill_variants(table: Table) -> None:
+    """Where a product's title stands only on the first row of its variants, so do its other fields."""
+    titles = table.spare_named(headers.NAME) if table.found["id"] and table.is_plain(0) else None
+    if titles is None or (is_first := table.text(0).is_first_distinct()).all():
+        return
+    if not table.text(titles).is_not_null().equals(is_first):
+        return
+    firsts = is_first.arg_true().gather(is_first.cum_sum() - 1)
+    own = table.labels[table.found["id"]].partition(" ")[0] + " "  # such as Variant Price, beside Variant SKU
+    for at in table.spare() if table.text(0).gather(firsts).equals(table.text(0)) else ():
+        if table.is_plain(at) and not table.labels[at].startswith(own) and not table.text(at).filter(~is_first).count():
+            table.columns[at] = table.columns[at].gather(firsts)
 
 
 def read_side_tables(

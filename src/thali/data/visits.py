@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from thali.data.containers import Context, Events, compact
-from thali.data.ids import Vocabulary
+from thali.data.containers import Context, Events
+from thali.data.ids import Vocabulary, compact
 from thali.data.tables import headers
 from thali.data.tables.table import Table
 from thali.data.tables.values import MISSING_WORDS, factorize

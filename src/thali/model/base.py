@@ -184,7 +184,6 @@ class Model(Generic[Record]):
         record: Record,
         *,
         tables: Mapping[str, SideTable | None] | None = None,
-        forgotten: Vocabulary | None = None,
         holds: str | None = None,
         latest: Any = None,
         **facts: str,

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from thali.data.ids import Id, Vocabulary, as_list, id_series, is_one, spelling
+from thali.data.ids import Id, Vocabulary, as_list, compact, id_series, is_one, spelling
 from thali.data.tables.placeholders import SUSPECTS, placeholders
 from thali.data.tables.times import as_moment
 from thali.data.tables.values import factorize, merge_cases, note_lookalikes
@@ -64,15 +64,13 @@ class Sheet:
         """
         ids, positions = merge_cases(*factorize(*columns)) if self.choices.get("merge_case") else factorize(*columns)
         if role and (nobodies := self._placeholders(ids, positions, role)):
-            is_kept = np.fromiter((one not in nobodies for one in ids), bool, len(ids))
-            renumbered = np.append(np.where(is_kept, is_kept.cumsum() - 1, -1), -1).astype(np.int32)
+            is_nobody = np.isin(positions, list(map(ids.ids.index, nobodies)))
             if noting:
-                count, remedy = int((renumbered[positions] < 0).sum() - (positions < 0).sum()), option("placeholders")
-                tally = Tally(f"{self.name}: found a placeholder in", count, "row", f", and took it for no {role}")
-                warn(
-                    replace(tally, example=examples(nobodies), remedy=f"If it is a real id, leave it out of {remedy}.")
-                )
-            ids, positions = ids.take(np.flatnonzero(is_kept)), renumbered[positions]
+                end = f", and took it for no {role}"
+                remedy = f"If it is an id, pass {option('placeholders')} without it."
+                tally = Tally(f"{self.name}: found a placeholder in", int(is_nobody.sum()), "row", end)
+                warn(replace(tally, example=examples(nobodies), remedy=remedy))
+            ids, positions = compact(ids, np.where(is_nobody, -1, positions))
         if noting and not self.is_piece:
             note_lookalikes(self.name, ids)
         return self.as_before(ids, role), positions
