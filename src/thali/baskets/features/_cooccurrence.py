@@ -11,7 +11,7 @@ _ZERO, _ONE = np.float32(0), np.float32(1)
 
 
 @inline
-def _share(count: float, split: float, scale: float, discount: float) -> float:
+def _share(count: np.float32, split: np.float32, scale: np.float32, discount: np.float32) -> np.float32:
     """The chance that the partner is the next item, were this one alone in the cart."""
     return split * scale * (_ONE - discount / count)
 
@@ -48,18 +48,15 @@ def gather(
     """
     out = found.values
     for cart in range(len(found.starts) - 1):
-        for row in range(found.starts[cart], found.starts[cart + 1]):
-            places[found.indices[row]] = row + 1
+        for at in range(found.starts[cart], found.starts[cart + 1]):
+            places[found.indices[at]] = at + 1
         for item in carts.indices[carts.starts[cart] : carts.starts[cart + 1]]:
             for entry in range(np.uint64(neighbours.starts[item]), np.uint64(neighbours.starts[item + 1])):
                 other = np.uint32(neighbours.indices[entry])
                 if not places[other]:
                     continue
-                row, count, split = (
-                    np.uint32(places[other] - 1),
-                    neighbours.values[entry, 0],
-                    neighbours.values[entry, 1],
-                )
+                row = np.uint32(places[other] - 1)
+                count, split = neighbours.values[entry, 0], neighbours.values[entry, 1]
                 share = _share(count, split, scales[item, 0], discount)
                 cosine = np.sqrt(count * split) * scales[item, 2] * scales[other, 2]
                 out[row, SHARES] += share
@@ -72,5 +69,5 @@ def gather(
                 out[row, REVERSE] = max(out[row, REVERSE], (count - discount) * scales[other, 3])
                 out[row, MOST] = max(out[row, MOST], count)
                 out[row, MET] += _ONE
-        for row in range(found.starts[cart], found.starts[cart + 1]):
-            places[found.indices[row]] = 0
+        for at in range(found.starts[cart], found.starts[cart + 1]):
+            places[found.indices[at]] = 0

@@ -12,8 +12,8 @@ from thali.baskets.fit.completion._kernels import LONGEST_PIECE
 from thali.baskets.record.flic import without_zeros
 from thali.cluster.executors import Executor, OnCluster, OnThreads, summed
 from thali.data.baskets import read_baskets
-from thali.data.containers import Reading
 from thali.data.ids import Id, Vocabulary
+from thali.data.reading import Reading
 from thali.errors import Remark, counted, examples, warn
 from thali.features.relations.contexts import Relations, find_relations
 from thali.features.relations.counting import count_pairs

@@ -117,7 +117,7 @@ def _complete_block(
     if (is_all_new := (sold.sizes == 0) & (carts.sizes > 0)).any():
         chances[is_all_new] = completer.chances(Rows.empty(1), opening=False)
     cold = carts.where(_may_borrow(carts, n_sold) & (borrowing.neighbours.sizes[carts.indices] > 0))
-    for row in np.flatnonzero(cold.sizes):
+    for row in np.flatnonzero(cold.sizes).tolist():
         share = _MOST_BORROWED * borrowing.shares[cold[row]].max()
         borrowed = _borrowed(completer, np.setdiff1d(sold[row], cold[row]), borrowing.neighbours.take(cold[row]))
         chances[row] += share * (borrowed - chances[row])

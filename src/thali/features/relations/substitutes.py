@@ -18,6 +18,7 @@ _LEAST_AGREEMENT = 1.5  # in those log-odds: more than a near price alone gives
 _GRADE_GAP = 30.0  # between the log scores of one kind and the next wider, so that sales cannot bridge it
 _WITHIN_KIND = 0.25  # the weight of content among items of one kind, against 1 for log sales
 _SALES_WITHOUT_KIND = 0.4  # the weight of log sales where content must do the kind's work too
+_SAME_CONTEXT = 0.4  # the least cosine of the context of a substitute that is only of a wider kind
 _CONTEXT_WEIGHT, _EVIDENCE_WEIGHT = 0.3, 2.0
 
 
@@ -75,6 +76,10 @@ def _offers(catalogue: Catalogue, subject: int, sources: Rows) -> tuple[Rows, Ar
     else:
         logs = _SALES_WITHOUT_KIND * sales + alike + context
     logs += _EVIDENCE_WEIGHT * evidence[items]
+    if has_kind and (matches[0] & is_open)[:n_sold].any():
+        # A department alone makes no substitute: pot plants do not replace a newspaper.
+        is_borne_out = matches[0][items] | (context >= _SAME_CONTEXT) | (evidence[items] > 0)
+        items, logs, grades = items[is_borne_out], logs[is_borne_out], grades[is_borne_out]
     logs -= logs.max(initial=-np.inf)
     shown = (grades + np.exp(logs)) / (max(len(matches), grades.max(initial=0)) + 1)
     return Rows.one(items, single(logs + _GRADE_GAP * grades)), shown

@@ -25,7 +25,7 @@ from thali.numerics.threads import blocks
 _HALF_TRUSTED = 4000  # carts, at which half of what the networks learn is kept
 _LEAST_CARTS = 1500  # with fewer, the prior does better alone
 _CARTS_A_BASKET = 6
-# The ranker gets a share of the fit's time. In items scored: for each pair that FLIC trained on, and for a cart besides.
+# The ranker's share of the fit, in items scored: what each pair that FLIC saw pays for, and a cart's fixed cost.
 _WORK, _CART_WORK = 2, 15_000
 _BLOCK_SCORES = 1 << 19
 _SURE = 10  # candidates of a cart that are always examples
@@ -59,7 +59,9 @@ class HeldOut:
         return counter_of(self.baskets, len(self.counts), self.counts.largest).count(slice(0, len(self.counts)))
 
 
-def fit_ranker(flic: Flic, neighbours: Rows, content: Content | None, held_out: HeldOut, epochs: int, run: Run) -> Ranker:
+def fit_ranker(
+    flic: Flic, neighbours: Rows, content: Content | None, held_out: HeldOut, epochs: int, run: Run
+) -> Ranker:
     """Learn to predict the rest of a basket from a part of it."""
     baskets, n_items = held_out.baskets, len(neighbours)
     affordable = _WORK * epochs * held_out.counts.sums.others.sum() / (n_items + _CART_WORK)
