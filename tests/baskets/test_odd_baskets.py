@@ -15,7 +15,7 @@ def usual():
     return thali.read_baskets(made_up_baskets(2000, N_ITEMS)).to_lists()
 
 
-def test_an_item_that_is_bought_alone_joins_no_cart_and_keeps_its_place_in_the_law(usual):
+def test_an_item_that_is_bought_alone_joins_no_cart_and_keeps_its_probability(usual):
     petrol = N_ITEMS
     baskets = usual + [[petrol]] * 1500 + [[petrol, *basket] for basket in usual[:20]]
     with pytest.warns(thali.DataWarning, match=rf"1 best seller nearly always bought alone \({petrol}\)"):

@@ -83,14 +83,14 @@ def _lookalikes(contexts: Rows, shares: Array, workers: Workers) -> tuple[Rows, 
 
     def search(block: slice) -> tuple[Rows, Array]:
         n_rows = block.stop - block.start
-        room = Ragged.room(n_rows, n_rows * min(len(contexts), _CONTEXT_SIZE * _MOST_KEEPERS))
-        expected = np.empty_like(room.values)
-        find_lookalikes(Ragged.of(contexts), kept_by, both_shares, block.start, _SAME_CONTEXT, room, expected)
-        starts, best = top_entries(room.values, room.starts, _MOST_LOOKALIKES)
-        return Rows(starts, room.indices[best], room.values[best]), expected[best]
+        found = Ragged.room(n_rows, n_rows * min(len(contexts), _CONTEXT_SIZE * _MOST_KEEPERS))
+        expected = np.empty_like(found.values)
+        find_lookalikes(Ragged.of(contexts), kept_by, both_shares, block.start, _SAME_CONTEXT, found, expected)
+        starts, best = top_entries(found.values, found.starts, _MOST_LOOKALIKES)
+        return Rows(starts, found.indices[best], found.values[best]), expected[best]
 
-    found, expected = zip(*workers.map(search, blocks(len(contexts), 1024)), strict=True)
-    return Rows.stacked(found), np.concatenate(expected)
+    parts, expected = zip(*workers.map(search, blocks(len(contexts), 1024)), strict=True)
+    return Rows.stacked(parts), np.concatenate(expected)
 
 
 def _substitutes(
