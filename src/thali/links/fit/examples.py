@@ -32,8 +32,9 @@ _MOST_LINKS = 12  # hidden links kept for one node, on average
 _MOST_NON_LINKS = 40  # likewise, where the data lists its non-links
 _SURE = 7  # a node's best candidates, which are always kept
 _FAR = 6  # non-links drawn at random for one node
-_EPOCHS, _UNITS = 4, (32, 16)
-_POINTWISE = 5.0  # `predict` compares pairs of different nodes, so the scores' level matters
+_BUSY = 10  # neighbours, past which a node's many links are damped in the pointwise loss
+_EPOCHS, _UNITS = 5, (32, 16)
+_POINTWISE = 2.0  # `predict` compares pairs of different nodes, so the scores' level matters
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +105,8 @@ class Fold:
         is_link = rows.places() < links.sizes.repeat(rows.sizes)
         rates = rows.data * np.where(is_link, 1, chances[requests.nodes].repeat(rows.sizes))
         columns = feature_values(families, Candidates.given(requests, rows))
-        groups, counts = np.full(len(rates), NEW, np.uint8), np.ones((len(requests), 1), np.float32)
+        groups = np.full(len(rates), NEW, np.uint8)
+        counts = single(1 + self.visible.degrees(requests.nodes)[:, None] / _BUSY) ** -0.5
         return Examples(rows.sizes, columns, single(is_link)[:, None], single(1 / rates), groups, counts)
 
     def _unlisted(self, families: Families, requests: NodeRequests, rng: np.random.Generator) -> Rows:

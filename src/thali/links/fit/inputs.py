@@ -51,8 +51,6 @@ class GraphData:
         if of_nodes is not None and joint and links.targets is not None:
             of_nodes, of_targets = _by_side(of_nodes, links.nodes, links.targets)
         links = _with_listed_nodes(links, of_nodes, of_targets)
-        named = None if links.targets is None else _named(links.targets, kept["items"])
-        links = replace(links, nodes=links.nodes if links.bipartite else _named(links.nodes, nodes), targets=named)
         pairs = None if pair_table is None else read_pair_features(pair_table, links, categorical)
         return cls(links, _numbered(links, of_nodes, of_targets), pairs, kept)
 
@@ -122,11 +120,6 @@ class GraphData:
 
     def _relations(self) -> Array:
         return np.zeros(len(self.links), np.int32) if self.links.relation is None else self.links.relation
-
-
-def _named(ids: Vocabulary, table: SideTable | None) -> Vocabulary:
-    names = None if table is None or ids.names is not None else table.names()
-    return ids.named(names) if names else ids
 
 
 def _by_side(table: Features, sources: Vocabulary, targets: Vocabulary) -> tuple[Features | None, Features | None]:

@@ -4,6 +4,7 @@ import numpy as np
 
 from thali.data.features import Features
 from thali.engine.examples import Examples
+from thali.engine.explanations import importances
 from thali.engine.family import feature_names
 from thali.engine.pipeline import Engine
 from thali.engine.ranker import Ranker
@@ -75,6 +76,8 @@ def learn(inputs: GraphData, graph: Graph, run: Run) -> EngineScorer:
         )
     families = run.once("Finding communities", Families, lambda: describe(graph, _FOLDS))
     ranker = run.once("Training the ranker", Ranker, lambda: train(examples, feature_names(families), _RANKER, run))
+    for family, share in importances(ranker, examples, feature_names(families)).items():
+        run.fact(f"importance of {family}", f"{share:.0%}")
     engine = Engine(families, ranker)
     if known is None and (log := ContactLog.of(inputs.links)):  # listed non-links ask which pairs are links, not when
         engine = with_forecaster(engine, DatedGraph.of(graph, log, inputs.node_features is not None), describe, run)
