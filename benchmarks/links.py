@@ -49,12 +49,15 @@ def reciprocal_ranks(lists, hidden, nodes):
     return best
 
 
-def compare(name, links, rivals, seeds=(0, 1, 2)):
-    """Show MRR@10 over some splits. `rivals(graph, nodes)` yields named lists."""
+def compare(name, links, baselines, seeds=(0, 1, 2)):
+    """Show MRR@10 over some splits. `baselines(graph, nodes)` yields named lists."""
     found = {}
     for seed in seeds:
         train, hidden, nodes = hide_tenth(links, seed)
-        lists = {"LinkModel": suggestions(LinkModel().fit(train), train, nodes), **dict(rivals(graph_of(train), nodes))}
+        lists = {
+            "LinkModel": suggestions(LinkModel().fit(train), train, nodes),
+            **dict(baselines(graph_of(train), nodes)),
+        }
         for label, rows in lists.items():
             found.setdefault(label, []).extend(reciprocal_ranks(rows, hidden, nodes))
     ours = np.array(found.pop("LinkModel"))

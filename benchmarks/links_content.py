@@ -74,8 +74,8 @@ def bipartite():
                 lists = model.suggest(asking(hidden, model.nodes_, seed))
                 found.setdefault(label, []).append(reciprocal_ranks(lists, hidden))
             nodes = asking(of_cold, model.nodes_, seed)
-            rivals = {"table": model.suggest(nodes, candidates=cold), "TF-IDF": by_tf_idf(items, shown, nodes, cold)}
-            for label, lists in rivals.items():
+            baselines = {"table": model.suggest(nodes, candidates=cold), "TF-IDF": by_tf_idf(items, shown, nodes, cold)}
+            for label, lists in baselines.items():
                 found.setdefault(f"cold games, {label}", []).append(reciprocal_ranks(lists, of_cold))
         report(name, found)
 
@@ -95,8 +95,8 @@ def one_side():
         shown = links.filter(~pl.any_horizontal(pl.all().is_in(cold.implode())))
         model = thali.LinkModel().fit(thali.read_links(shown, directed=False), node_features=items)
         warm, selves = items["item"].filter(~items["item"].is_in(cold.implode())), pl.DataFrame({"a": cold, "b": cold})
-        rivals = {"table": model.suggest(cold, candidates=warm), "TF-IDF": by_tf_idf(items, selves, cold, warm)}
-        for label, lists in rivals.items():
+        baselines = {"table": model.suggest(cold, candidates=warm), "TF-IDF": by_tf_idf(items, selves, cold, warm)}
+        for label, lists in baselines.items():
             found.setdefault(f"cold games, {label}", []).append(reciprocal_ranks(lists, both))
     report("Games reviewed in a row", found)
 

@@ -73,7 +73,7 @@ def newcomers():
 
 
 def before_and_after(name):
-    """Return older rows, 5% more links, and the trial's data: all those links, and the held-out tenth."""
+    """Return older rows, 5% more links, and the evaluation's data: all those links, and the held-out tenth."""
     if name in DATED:
         train, test = latest_tenth(read(log := rows(name)))
         known, moment = log.filter(pl.col("time") < test.time.min()), train.time.quantile(1 / 1.05, "nearest")

@@ -89,7 +89,7 @@ def scale():
 
 
 def walked_links(graph, nodes):
-    """Count the links that two steps from these nodes read, and those that the shortlist's third step reads."""
+    """Count the links that two steps from these nodes read, and those that retrieval's third step reads."""
     degrees, second, third = graph.neighbours.sizes, 0, 0
     for node in nodes:
         nears = graph.neighbours[node][:: -(-max(degrees[node], 1) // HUB)]

@@ -1,4 +1,4 @@
-"""Graphs, path sums, shortlists and plain scores, against enumeration and NetworkX."""
+"""Graphs, path sums, candidates and plain scores, against enumeration and NetworkX."""
 
 from itertools import combinations, permutations, product
 

@@ -37,10 +37,10 @@ def drawn(chances, seed=0):
     return edges(*np.nonzero(np.triu(np.random.default_rng(seed).random(chances.shape) < chances, 1)))
 
 
-def gain_over(links, rivals):
+def gain_over(links, baselines):
     train, hidden, nodes = hide_tenth(links, 0)
     ours = reciprocal_ranks(suggestions(LinkModel().fit(train), train, nodes), hidden, nodes).mean()
-    return ours / max(reciprocal_ranks(lists, hidden, nodes).mean() for _, lists in rivals(graph_of(train), nodes))
+    return ours / max(reciprocal_ranks(lists, hidden, nodes).mean() for _, lists in baselines(graph_of(train), nodes))
 
 
 def test_it_beats_every_directed_neighbour_count():

@@ -55,7 +55,7 @@ def suggestions(
     return in_batches(_block_lists, nodes, options, *shared, size=size, n_jobs=n_jobs, cluster=cluster)
 
 
-def _shortlists(record: LinkRecord, nodes: Array, way: int, relation: int, allowed: Array | None, depth: int) -> Rows:
+def _scored_rows(record: LinkRecord, nodes: Array, way: int, relation: int, allowed: Array | None, depth: int) -> Rows:
     ways = np.full(len(nodes), way)
     if record.graph.n_sources is not None:
         ways[nodes >= 0] = np.where(nodes[nodes >= 0] < record.graph.n_sources, OUT, IN)
@@ -96,11 +96,11 @@ def _by_degree(graph: Graph, sources: Array, targets: Array) -> Array:
 
 
 def _block_lists(nodes: Array, options: ListOptions, record: LinkRecord, way: int, relation: int) -> Rows:
-    def shortlist(places: Array, allowed: Array | None, depth: int) -> Rows:
-        return _shortlists(record, nodes[places], way, relation, allowed, min(depth, record.graph.n_nodes))
+    def scored(places: Array, allowed: Array | None, depth: int) -> Rows:
+        return _scored_rows(record, nodes[places], way, relation, allowed, min(depth, record.graph.n_nodes))
 
     is_formula = isinstance(record.scorer, EngineScorer) and not record.scorer.engine.ranker.networks
-    return pick_shortlisted(shortlist, len(nodes), options, record.variety, linear=is_formula)
+    return pick_shortlisted(scored, len(nodes), options, record.variety, linear=is_formula)
 
 
 def _known_scores(scorer: Scorer, graph: Graph, sources: Array, targets: Array, relations: Array) -> Array:
