@@ -6,9 +6,10 @@ from typing import Any
 import sqlalchemy as sa
 
 from thali.events import EventModel
+from thali.live import outcomes
 from thali.live.known import catalogue
 from thali.live.limits import DAY, HOUR, MINUTE, iso
-from thali.live.schema import counts, items, outcomes
+from thali.live.schema import counts, items
 
 _STEPS = (MINUTE, 5 * MINUTE, HOUR, 6 * HOUR, DAY)
 _MOST_BUCKETS = 100
@@ -39,15 +40,8 @@ def figures(connection: sa.Connection, model: EventModel, span: float, now: floa
             for slot, sums in slots
         ],
         "coverage": _coverage(connection, model, starts[0], now),
-        "refits": history(connection, _MOST_OUTCOMES),
+        "refits": outcomes.history(connection, _MOST_OUTCOMES),
     }
-
-
-def history(connection: sa.Connection, most: int) -> list[dict[str, Any]]:
-    """Say what came of the latest attempts to change the model, the last first."""
-    query = sa.select(*outcomes.c["at", "source", "status", "generation", "reason", "seconds"])
-    rows = connection.execute(query.order_by(outcomes.c.number.desc()).limit(most))
-    return [row._asdict() | {"at": iso(row.at)} for row in rows]
 
 
 def _events(connection: sa.Connection, is_within: Any, starts: range) -> list[dict[str, Any]]:

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 from thali.data.files import PathLike
 from thali.errors import InputError
@@ -50,9 +51,11 @@ class Follower:
             self.view = View(replica, others, Directory.read(connection, mark.position), edition)
         self._advance(database.mark())
 
-    @property
-    def problem(self) -> str | None:
-        return self._unloaded or self._behind
+    def state(self) -> dict[str, Any]:
+        """Say what this process serves, and why if that is not what the store names."""
+        view, problem = self.view, self._unloaded or self._behind
+        served = {"generation": view.edition[0], "fitted_at": view.replica.model._account.fitted_at or None}
+        return served | ({"problem": problem} if problem else {})
 
     def current(self) -> View:
         """Return a view that holds every acknowledged write or, if the store is down, the last one."""
@@ -77,6 +80,12 @@ class Follower:
         elif mark.position > self.view.replica.position:
             self._advance(mark)
         self.note_health(None)
+
+    def keep_up(self) -> None:
+        try:
+            self.follow()
+        except StoreError as error:
+            self.note_health(error)
 
     def note_health(self, error: StoreError | None) -> None:
         if self.is_down != (error is not None):

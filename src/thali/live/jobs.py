@@ -34,8 +34,14 @@ class Job(NamedTuple):
 
     def run(self, kept: KeptModels, database: Database, renew: Callable[[], None], stop: threading.Event) -> str | None:
         """Do it in a new process, which ends with this one or at `stop`. Return why it failed, if it did."""
-        command = [sys.executable, "-P", "-m", __name__]
-        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        with subprocess.Popen(
+            [sys.executable, "-P", "-c", f"from {__name__} import main; main()"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},  # so that it finds this very thali
+            process_group=0,  # Ctrl-C is for the parent to handle
+        ) as process:
             assert process.stdin and process.stdout
             try:
                 with suppress(BrokenPipeError):  # not in the arguments, where anyone could read the password
@@ -70,7 +76,3 @@ def main() -> None:
     except (ValueError, OSError, MemoryError) as error:
         print((str(error) or type(error).__name__).rstrip(".")[:2000], end="")
         sys.exit(1)
-
-
-if __name__ == "__main__":
-    main()

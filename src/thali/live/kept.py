@@ -17,11 +17,12 @@ import sqlalchemy as sa
 from thali.data.files import PathLike, changing, replacing
 from thali.errors import InputError
 from thali.events import EventModel
-from thali.live.database import Database, Writer
+from thali.live import outcomes
+from thali.live.database import Database
 from thali.live.errors import ConflictError
 from thali.live.limits import KEPT_MODELS
 from thali.live.replay import Replica, position_of, scrubbed
-from thali.live.schema import forgotten, outcomes
+from thali.live.schema import forgotten
 from thali.model.loading import load
 from thali.tasks import task_of
 
@@ -44,11 +45,6 @@ def load_events_model(path: PathLike, *, memory_map: bool = False) -> EventModel
     if not isinstance(model, EventModel):
         raise InputError(f"A store needs a model of events, but {path} is one of {task_of(model).name}.")
     return model
-
-
-def note_outcome(writer: Writer, source: str, status: str, reason: str | None = None, seconds: float = 0.0) -> None:
-    row = {"source": source, "status": status, "reason": reason, "generation": writer.changed.get("generation")}
-    writer.execute(outcomes.insert(), row | {"at": writer.now, "seconds": seconds})
 
 
 def _copy(source: Path, target: Path) -> None:
@@ -93,7 +89,7 @@ class KeptModels:
         source: str,
         *,
         judged: str | None = None,
-        holder: str | None = None,
+        holder: str = "",
         reason: str | None = None,
         seconds: float = 0.0,
     ) -> None:
@@ -109,17 +105,17 @@ class KeptModels:
             with suppress(OSError):
                 shutil.copymode(self.path, file)
             with self._database.writing() as writer:
-                if writer.head.generation != head.generation or holder not in (None, writer.head.lease_holder):
+                if writer.head.generation != head.generation or holder not in ("", writer.head.lease_holder):
                     raise ConflictError("Another process has taken over the refit.")
                 earlier = [each for each in head.kept if self.file(each[0]).exists()]
                 kept = [*earlier, [head.generation + 1, replica.position]][-KEPT_MODELS:]
                 writer.changed |= {"generation": head.generation + 1, "kept": kept}
                 if judged == checksum(self.path) or checksum(self.path) == head.refused:
                     writer.changed["placed"] = checksum(self.path)
-                note_outcome(writer, source, "accepted", reason, seconds)
+                outcomes.note(writer, source, "accepted", reason, seconds, holder)
             self.tidy(restoring=True)
 
-    def decline(self, model: EventModel, judged: str | None, reason: str, seconds: float) -> None:
+    def decline(self, model: EventModel, judged: str | None, reason: str, seconds: float, holder: str) -> None:
         """Set a dropped-in file aside, and put the current model back at the path."""
         with self.locked():
             with self._database.reading() as connection:
@@ -127,7 +123,7 @@ class KeptModels:
             with self._database.writing() as writer:
                 if judged == checksum(self.path):
                     writer.changed["placed"] = judged
-                note_outcome(writer, "file", "declined", reason, seconds)
+                outcomes.note(writer, "file", "declined", reason, seconds, holder)
             self.tidy()
 
     def roll_back(self) -> None:
@@ -143,7 +139,7 @@ class KeptModels:
                 writer.changed |= {"generation": head.generation + 1, "kept": head.kept[:-1]}
                 if checksum(self.path) == head.refused:
                     writer.changed["placed"] = head.refused
-                note_outcome(writer, "rollback", "rolled back")
+                outcomes.note(writer, "rollback", "rolled back")
             self.tidy(restoring=True)
 
     def last_forgetting(self) -> int:

@@ -10,9 +10,9 @@ import sqlalchemy as sa
 from thali.engine.snapshots import as_numbers
 from thali.errors import InputError, collect_notes
 from thali.events import EventModel
-from thali.live import gate
+from thali.live import gate, outcomes
 from thali.live.database import Database
-from thali.live.kept import KeptModels, checksum, load_events_model, note_outcome
+from thali.live.kept import KeptModels, checksum, load_events_model
 from thali.live.limits import MOST_HISTORY, MOST_IMPRESSIONS
 from thali.live.replay import ALWAYS, Replica, impressions_of
 from thali.live.schema import events, lists
@@ -30,7 +30,7 @@ class Succession:
         self._began, self._mark = time.monotonic(), database.mark()
         if (current := kept.current(database.head())) is None:
             raise InputError(f"The current model is missing from {kept.folder.name}.")
-        self._old = self._replica(load_events_model(current, memory_map=True))
+        self._old = self._replica(load_events_model(current, memory_map=True).set_params(progress=False))
 
     def refit(self) -> None:
         cut, goals = self._held_out(self._old.position, ALWAYS, _SHARE_HELD_OUT)
@@ -44,8 +44,9 @@ class Succession:
         if reason is None:
             self._publish(self._advanced(Replica(model, cut)), "refit")
             return
+        told = f"The refitted model was declined: {reason}."
         with self._database.writing() as writer:
-            note_outcome(writer, "refit", "declined", f"The refitted model was declined: {reason}.", self._seconds())
+            outcomes.note(writer, "refit", "declined", told, self._seconds(), self._holder)
 
     def take(self, file: Path) -> None:
         """Judge the file at the model's path, or the one that was set aside."""
@@ -53,9 +54,10 @@ class Succession:
         try:
             model = load_events_model(file)
         except InputError as error:  # it stays where it is, since it may be a copy that has only stalled
+            told = str(error).replace(str(file), file.name)
             with self._database.writing() as writer:
                 writer.changed["refused"] = judged
-                note_outcome(writer, "file", "declined", str(error).replace(str(file), file.name), self._seconds())
+                outcomes.note(writer, "file", "declined", told, self._seconds(), self._holder)
             return
         new = self._replica(model)
         cut, goals = self._held_out(max(self._old.position, new.position), new.after, 1.0)
@@ -69,7 +71,7 @@ class Succession:
             told = (
                 f"The new {self._kept.path.name} was declined: {reason}. `thali refit --force` takes it all the same."
             )
-            self._kept.decline(model, judged, told, self._seconds())
+            self._kept.decline(model, judged, told, self._seconds(), self._holder)
 
     def _publish(self, replica: Replica, source: str, judged: str | None = None) -> None:
         reason = "forced" if self._force else None
@@ -92,7 +94,7 @@ class Succession:
         There are none if they would be too few to judge by, or if the gate is forced.
         """
         is_new = events.c.seq.between(start + 1, self._mark.position) & (events.c.time > after)
-        query = sa.select(events.c.seq, events.c.user, events.c.item, events.c.basket).order_by(events.c.seq.desc())
+        query = sa.select(events.c.seq, events.c.user, events.c.item).order_by(events.c.seq.desc())
         query = query.where(is_new, events.c.role == "goal", ~events.c.muted, events.c.user.is_not(None))
         with self._database.reading() as connection:
             rows = connection.execute(query.limit(round(_MOST_HELD_OUT / share))).all()

@@ -2,7 +2,6 @@
 
 import threading
 import time
-import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
@@ -13,14 +12,15 @@ from thali.data.files import PathLike
 from thali.data.ids import Id, Ids, as_list
 from thali.errors import InputError
 from thali.events import EventModel
-from thali.live import dashboard, experiments, intake, lease, people, recording
+from thali.live import dashboard, experiments, intake, lease, outcomes, people, recording
 from thali.live.answering import POPULAR, Answer, Answerer
+from thali.live.chores import Chores
 from thali.live.database import Database, Writer
 from thali.live.errors import ConflictError, StoreError
 from thali.live.follower import Follower
 from thali.live.intake import Batch
 from thali.live.kept import KeptModels, load_events_model
-from thali.live.limits import seconds_of
+from thali.live.limits import MOST_IN_REQUEST, seconds_of
 from thali.live.logbook import Logbook
 from thali.live.puts import checked_put
 from thali.live.recording import Receipt
@@ -66,8 +66,9 @@ class Live:
         self._kept, self._logbook = KeptModels(path, self._database), Logbook(self._database)
         self._upkeep = Upkeep(self._database, self._kept, every, retention, self._say)
         self._answerer, self._senders = Answerer(self._logbook), Senders()
-        self._opening, self._opened = threading.Lock(), list[Follower]()
-        self._threads: list[threading.Thread] = []
+        self._opening = threading.Lock()
+        self._opened: Follower | None = None
+        self._chores = Chores(self._upkeep.stop, self._complain)
         self._state: dict[str, Any] = {}
         try:
             self._start(force, background)
@@ -86,20 +87,19 @@ class Live:
             return
         self._follower.current()
         self.state()
-        with self._writing() as writer:
-            writer.changed["challengers"] = sorted(self._challengers)
-        chores = [(self._follower.follow, _POLL_SECONDS), (self._logbook.flush, _POLL_SECONDS / 2)]
-        for chore, pause in (*chores, (self._keep_sums, _TALLY_SECONDS), (self._upkeep.look, _POLL_SECONDS)):
-            self._threads.append(threading.Thread(target=self._repeat, args=(chore, pause), name="thali", daemon=True))
-            self._threads[-1].start()
+        if self._challengers:  # so that a command, which has none, can name them in an experiment
+            with self._writing() as writer:
+                writer.changed["challengers"] = sorted({*self._challengers, *(writer.head.challengers or ())})
+        self._chores.start(self._follower.keep_up, _POLL_SECONDS)
+        self._chores.start(self._logbook.flush, _POLL_SECONDS / 2)
+        self._chores.start(self._keep_sums, _TALLY_SECONDS)
+        self._chores.start(self._upkeep.look, _POLL_SECONDS)
 
     def close(self) -> None:
         """Write out the logged lists, and stop any refit that this process began."""
         self._upkeep.finish()
-        deadline = time.monotonic() + 3  # a thread may be waiting for a store that hangs
-        for thread in self._threads:
-            thread.join(max(deadline - time.monotonic(), 0))
-        if not any(follower.is_down for follower in self._opened):
+        self._chores.join(3)
+        if not self._is_down:
             with suppress(StoreError):
                 self._logbook.flush()
         self._database.close()
@@ -154,7 +154,11 @@ class Live:
         known = self._follower.view.directory.accounts
         has_login = any(login.source not in known for batch in batches for login in batch.logins)
         with self._writing(after_lists=has_login) as writer:  # a login keeps the variant of the first list
-            return recording.record(self._database, writer, list(batches))
+            receipts = recording.record(self._database, writer, list(batches))
+        if sum(receipt.accepted for receipt in receipts) > MOST_IN_REQUEST:  # an import: the dashboard would lag
+            with suppress(StoreError):
+                tally(self._database)
+        return receipts
 
     def put_items(self, table: Any) -> dict[str, int]:
         """Set the fields given, in the item table's rows or in new ones. Return the counts `rows` and `new`."""
@@ -215,40 +219,17 @@ class Live:
 
     def state(self) -> dict[str, Any]:
         """Say which model is live, what came of the last attempt to change it, and whether the store is up."""
-        follower = next(iter(self._opened), None)
-        if follower is None or not follower.is_down:
-            with suppress(StoreError), self._database.reading() as connection:
-                self._database.mark()  # which gives up on a store that hangs
-                head, (last,) = self._database.head(), dashboard.history(connection, 1)
-                status = "running" if lease.is_held(head) else "none" if last["source"] == "start" else last["status"]
-                self._state = {
-                    "generation": head.generation,
-                    "position": head.position,
-                    "kept": [number for number, _ in head.kept],
-                    "problem": last["reason"] if last["status"] in ("declined", "failed") else None,
-                    "refit": {
-                        "status": status,
-                        "at": last["at"],
-                        "reason": last["reason"] if status != "running" else None,
-                    },
-                }
-                return self._state | self._own_state(follower, "ok")
-        return self._state | self._own_state(follower, "down")
-
-    def _own_state(self, follower: Follower | None, store: str) -> dict[str, Any]:
-        if follower is None:
-            return {"store": store, "fitted_at": None}
-        own = {
-            "generation": follower.view.edition[0],
-            "fitted_at": follower.view.replica.model._account.fitted_at or None,
-        }
-        return own | {"store": store} | ({"problem": follower.problem} if follower.problem else {})
+        store = "down"
+        if not self._is_down:
+            with suppress(StoreError):
+                self._state, store = outcomes.state(self._database), "ok"
+        return self._state | {"store": store} | (self._opened.state() if self._opened else {"fitted_at": None})
 
     def start_experiment(self, name: str, variants: Mapping[str, Any], *, shares: Any = None) -> dict[str, Any]:
         """Split users among `variants`: names, each with list options and perhaps a `model`. The control is first."""
         checked, view = experiments.checked_variants(name, variants, shares), self._follower.current()
         for variant in checked:
-            self._answerer.try_out(view, variant, self._database.head().challengers or ())
+            self._answerer.try_out(view, variant, {*self._challengers, *(self._database.head().challengers or ())})
         experiments.start(self._database, name, checked, view.replica)
         return self.experiment(name)
 
@@ -279,30 +260,36 @@ class Live:
 
     @property
     def _follower(self) -> Follower:
-        if not self._opened:  # a command that only rolls back or reads results needs no model
+        if self._opened is None:  # a command that only rolls back or reads results needs no model
             with self._opening:
-                if not self._opened:
-                    self._opened.append(
-                        Follower(self._database, self._kept, self._challengers, self._prepare, self._say)
-                    )
-        return self._opened[0]
+                if self._opened is None:
+                    self._opened = Follower(self._database, self._kept, self._challengers, self._prepare, self._say)
+        return self._opened
+
+    @property
+    def _is_down(self) -> bool:
+        return self._opened is not None and self._opened.is_down
 
     def _catch_up(self) -> None:
-        for follower in self._opened:
-            follower.follow()
+        if self._opened is not None:
+            self._opened.follow()
+
+    def _complain(self, text: str) -> None:
+        if not self._is_down:  # which has been said
+            self._say(text)
 
     @contextmanager
     def _writing(self, *, after_lists: bool = False) -> Iterator[Writer]:
         if self._upkeep.stop.is_set():
             raise StoreError("This live model has been closed.")
-        if any(follower.is_down for follower in self._opened):
+        if self._is_down:
             self._database.mark()  # which gives up on a store that hangs
         if after_lists:
             self._logbook.flush()
         with self._database.writing() as writer:
             yield writer
-        for follower in self._opened:
-            follower.note_health(None)  # so the next request asks the store again
+        if self._opened is not None:
+            self._opened.note_health(None)  # so the next request asks the store again
 
     @contextmanager
     def _reading_sums(self, patience: float = float("inf")) -> Iterator[Any]:
@@ -318,20 +305,6 @@ class Live:
         view = self._follower.view
         if (test := view.directory.experiment) and any(each.options.get("model") == POPULAR for each in test.variants):
             self._answerer.bestsellers(view.replica.model, refreshing=True)
-
-    def _repeat(self, chore: Callable[[], None], pause: float) -> None:
-        complaint = None
-        while not self._upkeep.stop.wait(pause):
-            try:
-                chore()
-                complaint = None
-            except Exception as error:  # whatever it was, the chore must be tried again
-                if chore == self._follower.follow and isinstance(error, StoreError):
-                    self._follower.note_health(error)
-                elif complaint != str(error) and not self._follower.is_down:
-                    is_foreseen = isinstance(error, OSError | InputError)
-                    self._say(f"warning: {error}" if is_foreseen else traceback.format_exc())
-                complaint = str(error)
 
 
 @contextmanager

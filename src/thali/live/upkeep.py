@@ -7,13 +7,13 @@ from contextlib import suppress
 
 import sqlalchemy as sa
 
-from thali.live import assignment, dashboard, lease
+from thali.live import assignment, lease, outcomes
 from thali.live.database import Database
 from thali.live.errors import ConflictError, StoreError
 from thali.live.jobs import Job
-from thali.live.kept import KeptModels, note_outcome
-from thali.live.limits import DAY, MINUTE
-from thali.live.schema import changes, counts, events, lists, outcomes
+from thali.live.kept import KeptModels
+from thali.live.limits import DAY, HOUR, MINUTE
+from thali.live.schema import changes, counts, events, lists
 from thali.live.tally import MINUTES_KEPT
 
 _SMALL_BYTES = 1 << 23  # of kept files, which are scrubbed sooner than a process would start
@@ -54,11 +54,10 @@ class Upkeep:
         return self._running
 
     def _next(self, holder: str, force: bool, refitting: bool) -> Job | None:
-        if self._kept.candidate(self._database.head()):
+        head, last = self._database.head(), outcomes.last(self._database)
+        if self._kept.candidate(head):
             return Job("file", holder, force)
-        with self._database.reading() as connection:
-            (last,) = dashboard.history(connection, 1)
-        was_declined = (last["source"], last["status"]) == ("file", "declined") and "--force" in last["reason"]
+        was_declined = (last.source, last.status) == ("file", "declined") and head.refused is None
         if force and was_declined and self._kept.set_aside.exists():
             return Job("set aside", holder, force)
         return Job("refit", holder, force) if refitting else None
@@ -72,10 +71,9 @@ class Upkeep:
                 if failure and not self.stop.is_set():
                     self._retry_at = time.monotonic() + _RETRY_SECONDS
                     self._note_failure(job, failure, generation, round(time.monotonic() - began, 1))
-                with self._database.reading() as connection:
-                    (last,) = dashboard.history(connection, 1)
-                if last["status"] in ("declined", "failed") and not self.stop.is_set():
-                    self._say(f"warning: keeping the old model. {last['reason']}")
+                last = outcomes.last(self._database)
+                if last.status in ("declined", "failed") and not self.stop.is_set():
+                    self._say(f"warning: keeping the old model. {last.reason}")
         finally:
             held.release()
 
@@ -84,7 +82,7 @@ class Upkeep:
         reason = f"{what} failed: {failure.replace(f'{self._kept.path.parent}/', '')}."
         with self._database.writing() as writer:
             if writer.head.generation == generation:  # else it was killed with only the tidying left to do
-                note_outcome(writer, source, "failed", reason, seconds)
+                outcomes.note(writer, source, "failed", reason, seconds, job.holder)
 
     def finish(self) -> None:
         self.stop.set()
@@ -108,7 +106,8 @@ class Upkeep:
         head, now = self._database.head(), time.monotonic()
         if now - self._swept_at > min(MINUTE, self._retention):
             self._swept_at = now
-            self.drop_old()
+            if not self.drop_old():
+                self._swept_at -= MINUTE
         if now >= self._tidy_at:  # what a killed process left undone
             self._tidy_at = now + _RETRY_SECONDS  # unless all goes well
             if not self._kept.is_tidy(head):
@@ -128,28 +127,27 @@ class Upkeep:
     def _is_refit_due(self) -> bool:
         if self._refit_every is None:
             return False
-        with self._database.reading() as connection:
-            last = connection.execute(sa.select(outcomes).order_by(outcomes.c.number.desc()).limit(1)).one()
-        head = self._database.head()
+        head, last = self._database.head(), outcomes.last(self._database)
         has_news = head.last_event > (0 if last.source in ("start", "file") else head.kept[-1][1])
         return has_news and time.time() - last.at >= self._refit_every and not lease.is_held(head)
 
-    def drop_old(self) -> None:
-        """Drop the rows that are past retention, in every kept model, tallied, and older than a running experiment."""
-        while not self.stop.is_set():
-            with self._database.writing() as writer:
-                head, experiment = writer.head, assignment.running(writer.connection)
-                before = min(writer.now - self._retention, experiment.started_at if experiment else writer.now)
-                last = min(head.tallied, head.dropped + _DROPPED_AT_ONCE, *(position for _, position in head.kept))
-                for table in (events, changes, lists):
-                    young = sa.select(table.c.seq).where(table.c.seq <= last, table.c.at >= before)
-                    last = writer.execute(young.order_by(table.c.seq).limit(1)).scalar_one_or_none() or last + 1
-                    last -= 1
-                if last <= head.dropped:
-                    for step, span in ((MINUTE, MINUTES_KEPT), (60 * MINUTE, _COUNTS_KEPT)):
-                        writer.execute(counts.delete().where(counts.c.step == step, counts.c.start < writer.now - span))
-                    return
+    def drop_old(self) -> bool:
+        """Drop some rows that are past retention, in every kept model, tallied, and older than a running experiment.
+
+        Return whether none is left.
+        """
+        with self._database.writing() as writer:
+            for step, span in ((MINUTE, MINUTES_KEPT), (HOUR, _COUNTS_KEPT)):
+                writer.execute(counts.delete().where(counts.c.step == step, counts.c.start < writer.now - span))
+            head, experiment = writer.head, assignment.running(writer.connection)
+            before = min(writer.now - self._retention, experiment.started_at if experiment else writer.now)
+            last = min(head.tallied, head.dropped + _DROPPED_AT_ONCE, *(position for _, position in head.kept))
+            for table in (events, changes, lists):
+                young = sa.select(table.c.seq).where(table.c.seq <= last, table.c.at >= before)
+                if (first := writer.execute(young.order_by(table.c.seq).limit(1)).scalar()) is not None:
+                    last = first - 1
+            if last > head.dropped:
                 for table in (events, changes, lists):
                     writer.execute(table.delete().where(table.c.seq <= last))
                 writer.changed["dropped"] = last
-            time.sleep(0.01)  # other writers' turn
+        return last < head.dropped + _DROPPED_AT_ONCE
