@@ -115,4 +115,13 @@ def test_a_refits_outcome_is_its_status(run, model, monkeypatch, status, code):
     state = {"generation": 2, "refit": {"status": status, "reason": "The reason."}}
     monkeypatch.setattr(thali.Live, "refit", lambda *_, **__: state)
     outcome = run("refit m.thali --store sqlite:///shop.db")
-    assert (outcome.status, "The reason." in outcome.err) == (code, True)
+    assert (outcome.status, "The reason." in outcome.err) == (code, code > 0)
+
+
+def test_a_live_model_forgets_only_through_its_store(run, model):
+    model.save("m.thali")
+    assert run("forget m.thali ann").status == 2
+    assert "Forgot 2 users" in run("forget m.thali ann,bob --store sqlite:///shop.db").err
+    assert not {"ann", "bob"} & set(thali.load("m.thali").users_)
+    assert "Give --store" in run("forget m.thali cy -o m.thali").err
+    assert run("forget m.thali cy -o copy.thali").status == 0

@@ -3,6 +3,7 @@
 import json
 import time
 
+import polars as pl
 import pytest
 
 import thali
@@ -93,6 +94,23 @@ def test_each_row_of_a_page_has_its_own_figures(live):
         ("page: trending", 2, 1),
     ]
     assert [row["clicks"] for row in live.dashboard()["slots"]] == [0, 1, 0]
+
+
+def test_rows_about_different_items_share_a_line(live):
+    for user, item in ("ann", "tea"), ("bob", "jam"):
+        live.ask("page", user, rows=[{"title": f"Goes with {item}, jammed", "query": "similar", "item": item}])
+        live.ask("page", user)
+    lines = {row["list"]: row["lists"] for row in live.dashboard()["lists"]}
+    assert lines["page: Goes with …, jammed"] == lines["page: Because you had …"] == 2
+
+
+def test_a_few_logged_lists_do_not_displace_the_impressions_of_the_fit(log, path, opened):
+    shown = log.select("user", pl.col("item").reverse(), "time")
+    thali.EventModel(n_jobs=1).fit(log, impressions=shown).save(path)
+    live = opened()
+    live.ask("recommend", "ann", n=2)
+    live.refit()
+    assert live.model._account.facts["impressions"].startswith(f"{len(shown) + 2:,}, ")
 
 
 def test_a_logged_list_is_an_impression_unless_the_site_reports_its_own(live, monkeypatch):

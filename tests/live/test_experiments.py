@@ -122,6 +122,8 @@ def test_an_option_that_only_a_pages_rows_take_reaches_them(live):
         for answer in (live.ask("page", user, rows=layout) for user in live.model.users_[:30])
     }
     assert sizes == {("a", True), ("b", False)}
+    usual = (live.ask("page", user) for user in live.model.users_[:10])
+    assert {(answer.variant, "Buy again" in answer.results["row"]) for answer in usual} <= sizes
 
 
 def test_a_variant_cannot_undo_a_requests_rules():

@@ -2,6 +2,7 @@ import datetime
 import subprocess
 import sys
 import threading
+import time
 
 import polars as pl
 import pytest
@@ -36,6 +37,36 @@ def test_a_retry_counts_once_if_anything_shows_it_to_be_one(live, opened, fields
     live.record(events)
     assert opened().record(events) == ((1, 0, 0) if counts_again else (0, 1, 0))
     assert len(items_of(live.model, "zed")) == 1 + counts_again
+
+
+def test_events_that_the_model_was_fitted_to_count_once(live, log):
+    old = log.sample(200, shuffle=True, seed=0).rename({"order": "basket"})
+    new = old.head(3).with_columns(basket=pl.col("basket") + 9000, time=pl.col("time") - pl.duration(seconds=1))
+    assert live.record(pl.concat([old.head(100), new, old.tail(100)])) == (3, 200, 0)
+    assert live.record(old.drop("basket")) == (0, 200, 0)
+    assert live.record(old.head(1).with_columns(user=pl.lit("zed"))).accepted == 1
+    assert len(live.model._events()) == len(log) + 4
+
+
+@pytest.mark.parametrize("clock", ["numbered days", "none"])
+def test_a_model_with_no_dates_takes_events_lists_and_refits(log, path, opened, clock):
+    days = log.with_columns(time=pl.col("time").rank("dense")).rename({"order": "basket"})
+    days = days.drop("time") if clock == "none" else days
+    thali.EventModel(n_jobs=1).fit(days).save(path)
+    live = opened()
+    assert live.record(days.head(5)) == (0, 5, 0)
+    for item in ("tea", "jam"):
+        live.record(bought("zed", item))
+        live.ask("recommend", "zed")
+    assert live.refit()["refit"]["status"] == "accepted"
+    assert items_of(live.model, "zed") == ["jam", "tea"]
+
+
+def test_a_senders_fast_clock_does_not_make_stamped_events_old(live):
+    live.record(bought("zed", "tea"))
+    event = bought("yan", "tea", time=live.model._now + 9 * 3600)
+    assert [live.record(event).accepted for _ in range(2)] == [1, 0]
+    assert live.model._now <= time.time()
 
 
 def test_repeats_within_a_batch_count_unless_they_share_an_id(live):
@@ -201,6 +232,22 @@ def test_one_sender_cannot_make_an_item_trend_or_invent_one(live):
     assert "spam" not in live.model.items_
     live.record(bought("zed", before[-1]), sender="another browser")
     assert items_of(live.model, "zed") == [before[-1]]
+
+
+@on_both
+def test_what_is_past_a_senders_bounds_still_counts_for_its_own_user(live, opened):
+    other = opened()
+    for number in range(limits.SENDER_USERS + 1):
+        live.record(bought(last := f"colleague {number}", "tea", "spam"), sender="an office")
+    assert last not in other.model.users_
+    for each in (other, opened()):
+        assert each.ask("recommend", last, repeats="only").results["item"].to_list() == ["tea"]
+        assert "Because you had tea" in each.ask("page", last).results["row"]
+    live.merge_users(last, "zed")
+    assert other.ask("recommend", "zed", repeats="only").results["item"].to_list() == ["tea"]
+    live.forget("zed")
+    with pytest.raises(thali.UnknownIdError):
+        other.ask("recommend", "zed")
 
 
 def test_a_sender_is_limited_in_rate_and_in_what_it_can_say(live):

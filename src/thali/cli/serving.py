@@ -111,18 +111,18 @@ def refit(model_file: ModelFile, store: _Store, force: _Force = False) -> None:
         state = live.refit(force=force)
     status, reason = state["refit"]["status"], state["refit"]["reason"] or ""
     if status == "failed":
-        raise InputError(f"The refit failed, and the old model stays. {reason}")
+        raise InputError(f"{reason} The old model stays.")
     if status == "declined":
-        note(f"Declined the new model, and the old one stays. {reason} --force insists.")
+        note(f"{reason} The old model stays.")
         raise Exit(DECLINED)
-    note(f"{model_file} is now generation {state['generation']}. {reason}".rstrip())
+    note(f"The new model is live, as generation {state['generation']} of {model_file}.")
 
 
 def rollback(model_file: ModelFile, store: _Store) -> None:
     """Return a live model to the one before, with all events since."""
     with _open(model_file, store) as live:
         state = live.rollback()
-    note(f"{model_file} is again the model that was fitted at {state['fitted_at']}.")
+    note(f"The model before is live again, with all events since, as generation {state['generation']} of {model_file}.")
 
 
 def experiment(

@@ -5,15 +5,16 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
+import thali
 from thali.cli.asking import Question, only_with
 from thali.cli.flags import READING
-from thali.cli.options import ANY_READER, DATA, Destination, Flags, Given, ModelFile
+from thali.cli.options import ANY_READER, DATA, Destination, Flags, Given, ModelFile, writable
 from thali.cli.terminal import note, note_facts
 from thali.cli.values import ids
 from thali.data.files import changing
-from thali.errors import InputError
+from thali.errors import InputError, counted
 
 _ITEM_TABLES = ("item_features", "target_features", "node_features")
 
@@ -72,11 +73,22 @@ def update(
 def forget(
     model_file: ModelFile,
     users: Annotated[list[str], Argument(metavar="USER...", help="Users or nodes, or a file with one on each line.")],
-    output: Destination,
+    output: Annotated[
+        Path | None, Option("-o", "--output", metavar="MODEL", help="The .thali file to write.", callback=writable())
+    ] = None,
+    store: Annotated[str | None, Option(metavar="URL", help="A live model's store, in place of -o.")] = None,
 ) -> None:
     """Remove people from a model, with no refit."""
+    if store is not None and (output is None or output.resolve() == model_file.resolve()):
+        with thali.Live(model_file, store=store, background=False) as live:
+            gone = live.forget(ids(users, live.model))
+        return note(f"Forgot {counted(gone['users'], 'user')}, in the store and in every kept model.")
+    if store is not None or output is None:
+        raise BadParameter("give either -o MODEL or, for a live model, --store URL.")
+    if Path(f"{output}.kept").is_dir():
+        raise InputError(f"{output} is a live model, whose store and kept models would bring them back. Give --store.")
     with _turn_to_write(output):
         question = Question(model_file, "without")
         people = ids(users, question.model)
         question(people[0] if len(people) == 1 else people).save(output)  # a lone unknown id is an error
-    note(f"Wrote {output}")
+    return note(f"Wrote {output}")

@@ -5,10 +5,11 @@ import threading
 import time
 from collections.abc import Collection, Mapping
 from functools import cache
+from itertools import compress
 from typing import Any, NamedTuple
 
 from thali.data.ids import as_list, is_one, spelling
-from thali.errors import InputError, examples, shown
+from thali.errors import InputError, collect_notes, examples, shown
 from thali.events import EventModel
 from thali.live.assignment import Variant
 from thali.live.bestsellers import Bestsellers
@@ -17,11 +18,14 @@ from thali.live.intake import as_id, as_user
 from thali.live.known import catalogue, knows_user
 from thali.live.limits import DAY
 from thali.live.logbook import Logbook, Shown, new_id
+from thali.live.logs import log_of
 from thali.live.variants import layered
 from thali.tasks import TASKS
 
 POPULAR = "popular"
 _LISTS = ("recommend", "recommend_for", "trending", "similar", "substitutes", "together", "rank", "page")
+_ROWS_ONLY = {"cooldown", "explore"}  # of a variant's options, which a page takes only in its rows
+_PERSONAL = ("recommend", "rank", "page")
 
 
 class Answer(NamedTuple):
@@ -72,24 +76,28 @@ class Answerer:
         variant = None if user is None else directory.variant(user)
         if variant is not None and variant.options.get("model") not in (None, POPULAR, *view.challengers):
             variant = None  # this server was started without it, which the check of the split will show
-        results = self._results(view, query, arguments, variant)
+        if user in directory.muted and arguments.get("history") is None and query in _PERSONAL:
+            arguments |= _with_muted(model, query, user, directory.muted.get(user, ()))
+            with collect_notes(quiet=True):  # of an unknown user, which they are not
+                results = self._results(view, query, arguments, variant)
+        else:
+            results = self._results(view, query, arguments, variant)
         list_id, variant_name = new_id(), variant.name if variant else None
         if log:
-            context = arguments.get("context") or {}
+            context, clock = arguments.get("context") or {}, model._now or at
             self._logbook.add(
                 Shown(
                     id=list_id,
                     user=user,
                     at=at,
-                    time=model._now
-                    if model._now is not None and at - model._now > DAY
-                    else at,  # a replay keeps its clock
+                    time=clock if at - clock > DAY else at,  # a replay keeps its clock
                     known=view.replica.position,
                     experiment=directory.experiment.name if directory.experiment and variant else None,
                     variant=variant_name,
                     context={name: context[name] for name in model._account.reading.context if name in context} or None,
                     placement=label,
                     is_seen=user is not None,
+                    subjects=_subjects(model, arguments.get("rows")),
                     results=results,
                 )
             )
@@ -97,6 +105,8 @@ class Answerer:
 
     def _results(self, view: View, query: str, arguments: Mapping[str, Any], variant: Variant | None) -> Any:
         model, options = view.replica.model, {} if variant is None else variant.options
+        if query == "page" and arguments.get("rows") is None and options.keys() & _ROWS_ONLY and "model" not in options:
+            arguments = {**arguments, "rows": _usual_rows(model, arguments)}
         if options:
             arguments = _with_options(query, arguments, options)
         if (name := options.get("model")) is None:
@@ -140,6 +150,25 @@ def _with_options(query: Any, arguments: Mapping[str, Any], options: Mapping[str
         rest = {name: value for name, value in options.items() if name not in (*taken, "repeats")}
         joined["rows"] = [_with_options(row.get("query"), row, rest) if isinstance(row, dict) else row for row in rows]
     return joined
+
+
+def _usual_rows(model: EventModel, arguments: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    visit = model._visit(history=arguments.get("history"))
+    return model._usual_rows(visit.requests(model._record.log, model._person(arguments.get("user"))))
+
+
+def _with_muted(model: EventModel, query: str, user: str, rows: tuple[Any, ...]) -> dict[str, Any]:
+    """Events past an untrusted sender's bounds move nobody else's lists, but their own user's."""
+    is_known = catalogue(model).encode([row[0] for row in rows]) >= 0
+    if not (known := [(user, *row) for row in compress(rows, is_known)]):
+        return {}
+    return {"history": log_of(known, model)} | ({"unknown": "fallback"} if query == "recommend" else {})
+
+
+def _subjects(model: EventModel, rows: Any) -> list[str]:
+    """Return the ids and names of the items that a page's rows are about."""
+    items, ids = catalogue(model), [row["item"] for row in rows or () if row.get("item") is not None]
+    return [*(items.names[at] or "" for at in items.encode(ids) if items.names and at >= 0), *map(spelling, ids)]
 
 
 def _knows(model: EventModel, arguments: Mapping[str, Any]) -> bool:

@@ -1,13 +1,12 @@
 """Which variant a user gets: by a hash of their id, unless a login has carried another over to it."""
 
 import hashlib
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from thali.live.database import Writer
-from thali.live.schema import aliases, changes, experiments, head, lists, members
+from thali.live.schema import experiments, head, lists, members
 
 _RUNNING = sa.select(experiments, head.c.salt).join(head, sa.true()).where(experiments.c.stopped_at.is_(None))
 _SUMS = ("lists", "clicks", "goals", "value", "past_orders", "past_units", "past_value")
@@ -59,45 +58,3 @@ def join(writer: Writer, source: str, target: str) -> str | None:
         members.insert(), member | {name: sum(getattr(row, name) for row in rows.values()) for name in _SUMS}
     )
     return variant
-
-
-@dataclass
-class Directory:
-    """All that a request needs to know of its user, held in memory so that it needs no database."""
-
-    position: int = 0
-    accounts: dict[str, str] = field(default_factory=dict)
-    experiment: Experiment | None = None
-    pins: dict[str, str] = field(default_factory=dict)
-
-    @classmethod
-    def read(cls, connection: sa.Connection, position: int) -> Self:
-        pins = sa.select(members.c.user, members.c.variant).where(members.c.pinned)
-        accounts: dict[str, str] = dict(iter(connection.execute(sa.select(aliases))))
-        return cls(position, accounts, running(connection), dict(iter(connection.execute(pins))))
-
-    def advanced(self, connection: sa.Connection, position: int) -> Self:
-        """Take up logins in place. After anything else that bears on users, read it all again."""
-        is_new = changes.c.seq.between(self.position + 1, position) & changes.c.kind.not_in(("items", "users"))
-        rows = connection.execute(sa.select(changes.c.kind, changes.c.body).where(is_new).order_by(changes.c.seq)).all()
-        if any(row.kind != "merge" for row in rows):
-            return self.read(connection, position)
-        for _, login in rows:
-            if login["variant"] is not None:
-                self.pins[login["target"]] = login["variant"]
-            self.accounts[login["source"]] = login["target"]
-        self.position = position
-        return self
-
-    def account(self, user: str) -> str:
-        while user in self.accounts:
-            user = self.accounts[user]
-        return user
-
-    def variant(self, user: str) -> Variant | None:
-        if self.experiment is None:
-            return None
-        pin = self.pins.get(user)
-        return next((each for each in self.experiment.variants if each.name == pin), None) or self.experiment.drawn(
-            user
-        )

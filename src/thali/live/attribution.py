@@ -14,11 +14,10 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from thali.live.database import Writer, among, in_parts, rows_among
-from thali.live.limits import DAY, MINUTE
+from thali.live.limits import DAY, MINUTE, SKEW_SECONDS
 from thali.live.schema import events, lists
 
 WINDOWS = {"interest": 30 * MINUTE, "goal": DAY}  # by role: how soon after a list an event must come
-SKEW_SECONDS = 60  # by which a sender's clock may be behind
 EVENT_COLUMNS = ("seq", "user", "item", "event", "role", "time", "at", "value", "list", "slot", "credit")
 _MOST_LISTS = 50  # a user's latest, in which an item is looked for
 _MOST_LOOKED_BACK = 20_000

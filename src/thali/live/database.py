@@ -38,6 +38,7 @@ class Mark(NamedTuple):
     last_event: int
     last_change: int
     last_list: int
+    last_muted: int
     generation: int
     scrubbed: int
     dropped: int
@@ -60,6 +61,12 @@ def rows_among(connection: sa.Connection, query: Any, values: Iterable[Any], **p
 
 def among(column: Any) -> Any:
     return column.in_(sa.bindparam("among", expanding=True))
+
+
+def between(table: sa.Table, *names: str) -> Any:
+    """Select some columns of the rows whose numbers run from the parameter `first` to `last`."""
+    is_within = table.c.seq.between(sa.bindparam("first"), sa.bindparam("last"))
+    return sa.select(*(table.c[name] for name in names)).where(is_within).order_by(table.c.seq)
 
 
 class Writer:
@@ -208,11 +215,8 @@ class Database:
         try:
             with self.reading() as connection, self._transaction(connection):
                 writer = Writer(connection)
-                if (writer.head.store, writer.head.version, self._file_number()) != (
-                    self.id,
-                    schema.VERSION,
-                    self._inode,
-                ):
+                found = writer.head.store, writer.head.version, self._file_number()
+                if found != (self.id, schema.VERSION, self._inode):
                     raise StoreError("The store has been removed, replaced or migrated since it was opened. Restart.")
                 yield writer
                 if writer.changed:

@@ -9,8 +9,10 @@ from typing import Any
 from thali.data.files import PathLike
 from thali.errors import InputError
 from thali.events import EventModel
-from thali.live.assignment import Directory
+from thali.live import outcomes
+from thali.live.backlog import Backlog
 from thali.live.database import Database, Mark
+from thali.live.directory import Directory
 from thali.live.errors import StoreError
 from thali.live.kept import KeptModels, load_events_model
 from thali.live.replay import Replica
@@ -26,6 +28,7 @@ class View:
     challengers: Mapping[str, Replica]
     directory: Directory
     edition: tuple[int, int]  # the generation of the model's file, and how far it was scrubbed
+    backlog: Backlog
 
 
 class Follower:
@@ -48,7 +51,7 @@ class Follower:
         mark = database.mark()
         others = {name: self._replica(load_events_model(file)) for name, file in challengers.items()}
         with database.reading() as connection:
-            self.view = View(replica, others, Directory.read(connection, mark.position), edition)
+            self.view = View(replica, others, Directory.read(connection, mark), edition, self._backlog())
         self._advance(database.mark())
 
     def state(self) -> dict[str, Any]:
@@ -104,10 +107,7 @@ class Follower:
         with self._database.reading() as connection:
             replica = view.replica.advanced(self._database, connection, mark)
             others = {name: each.advanced(self._database, connection, mark) for name, each in view.challengers.items()}
-            directory = view.directory
-            if mark.last_change > directory.position:
-                directory = directory.advanced(connection, mark.position)
-        return View(replica, others, directory, view.edition)
+            return View(replica, others, view.directory.advanced(connection, mark), view.edition, view.backlog)
 
     def _swap(self) -> None:
         """Load and catch up beside the old model, which answers until the new one knows as much."""
@@ -125,10 +125,14 @@ class Follower:
                 return
             with self._stepping:
                 is_new = edition[0] != self.view.edition[0]
-                self.view = self._advanced(replace(self.view, replica=replica, edition=edition), self._database.mark())
+                view = replace(self.view, replica=replica, edition=edition, backlog=self._backlog())
+                self.view = self._advanced(view, self._database.mark())
             self._unloaded = None
             if is_new:
                 self._say(f"Now serving generation {edition[0]} of {self._kept.path.name}")
+
+    def _backlog(self) -> Backlog:
+        return Backlog(outcomes.last_file_at(self._database))
 
     def _loaded(self) -> tuple[Replica, tuple[int, int]]:
         head = self._database.head()

@@ -20,7 +20,8 @@ from thali.errors import InputError, shown
 from thali.events import EventModel
 from thali.live.errors import BadRowError
 from thali.live.known import catalogue, knows_user
-from thali.live.limits import LARGEST_NUMBER, LONGEST_TEXT, MOST_CONTEXT
+from thali.live.limits import LARGEST_NUMBER, LONGEST_TEXT, MOST_CONTEXT, SKEW_SECONDS
+from thali.live.logs import takes_dates
 
 _EPOCH = datetime.datetime(1970, 1, 1)
 _NOBODY = SUSPECTS - CODES
@@ -139,6 +140,7 @@ def checked_events(events: Any, model: EventModel, *, trusted: bool = True) -> B
     role_of, user_of = cache(model._role_of), cache(partial(as_user, model=model))
     named: set[tuple[str | None, ...]] = set()
     places: dict[str, int] = {}  # of each item's first event
+    now, is_live = time.time(), model._record.log.clock.is_live
     for place, given, visitor in _flat(events, model):
         row = _checked_row(given, place)
         if row["item"] is not None and row["user"] is None and row["basket"] is None:
@@ -148,7 +150,7 @@ def checked_events(events: Any, model: EventModel, *, trusted: bool = True) -> B
             if row["user"] is None:
                 row["user"] = source
             elif trusted:
-                batch.logins.append(Login(source, row["user"], row["time"] or time.time()))
+                batch.logins.append(Login(source, row["user"], row["time"] or now))
         identity = (row["id"], row["user"], row["item"], row["event"])
         if row["item"] in ignored or (row["user"] is None and row["basket"] is None):
             batch.ignored += 1
@@ -158,6 +160,8 @@ def checked_events(events: Any, model: EventModel, *, trusted: bool = True) -> B
             named.add(identity)
             places.setdefault(row["item"], place)
             batch.rows.append(_as_stored(row, role_of(row["event"]), trusted))
+            if is_live and (row["time"] or 0) > now + SKEW_SECONDS:  # or stamped events would count as old
+                row["time"] = now
     batch.new_items = {item for item, at in zip(places, items.encode(list(places)), strict=True) if at < 0}
     if trusted and items.ids and isinstance(items.ids[0], int):
         _check_new_items(batch.new_items, places, model)
@@ -240,7 +244,7 @@ def _rows_of_table(table: Any, model: EventModel) -> list[dict[str, Any]]:
         names = set(getattr(table, "column_names", None) or table.columns)
         table = pl.DataFrame(table) if names <= _FIELDS.keys() else table
     if isinstance(table, pl.DataFrame) and {"item"} < set(table.columns) <= _FIELDS.keys():
-        return table.to_dicts()
+        return (table if takes_dates(model) else table.drop("time", strict=False)).to_dicts()
     log = model._read(table)
     frames = [log.to_frame()]
     if log.returns is not None:

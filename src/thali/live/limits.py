@@ -13,6 +13,7 @@ MOST_IN_REQUEST = 10_000  # events or rows, over HTTP
 LONGEST_TEXT = 500  # characters of an id or a label: PostgreSQL indexes up to 2,704 bytes
 MOST_CONTEXT = 32  # fields of one event
 LARGEST_NUMBER = 1e15  # a weight or a value, so that sums of squares stay finite
+SKEW_SECONDS = 60  # by which a sender's clock may be off
 
 MOST_FROM_SENDER = 200  # events in one untrusted request, which is also the burst
 SENDER_RATE = 20  # events a second

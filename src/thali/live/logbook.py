@@ -1,6 +1,7 @@
 """The log of the lists that were given. A request only adds to a queue, which a thread writes out."""
 
 import json
+import re
 import secrets
 import threading
 import time
@@ -19,6 +20,7 @@ from thali.live.limits import DAY, LONGEST_TEXT
 _MOST_WAITING = 50_000  # lists, while the store is down. Then the oldest go.
 _MOST_AT_ONCE = 2000
 _STORED = sa.select(schema.lists.c.id).where(among(schema.lists.c.id))  # a commit may succeed and still seem to fail
+_BECAUSE = "Because you had "  # the usual page's row about an item
 _MOST_LOGGED = 100  # items of one row
 _OWN_IMPRESSIONS_SECONDS = DAY  # for which a site that has reported an impression is taken to report them all
 
@@ -34,6 +36,7 @@ class Shown(NamedTuple):
     context: Mapping[str, Any] | None
     placement: str
     is_seen: bool  # by a user, in this order: so it is an impression
+    subjects: list[str]  # the ids and names of the items that its rows are about
     results: pl.DataFrame
 
 
@@ -46,15 +49,24 @@ def _storable(label: object) -> str:
     return str(label)[:LONGEST_TEXT].replace("\0", "")
 
 
+def _general(title: str, subjects: list[str]) -> str:
+    """Take an item's name out of a row's title, or the dashboard would have a line for each item."""
+    for subject in filter(None, subjects):
+        if subject in title:
+            title = re.sub(rf"(?<!\w){re.escape(subject)}(?!\w)", "…", title)
+    return f"{_BECAUSE}…" if title.startswith(_BECAUSE) else title
+
+
 def _rows(shown: Shown) -> str:
     items = [_storable(item) for item in shown.results["partner" if "partner" in shown.results.columns else "item"]]
     rows: dict[str, list[str]] = {}
     if "row" in shown.results.columns:
         for title, item in zip(shown.results["row"].to_list(), items, strict=True):
-            rows.setdefault(_storable(f"{shown.placement}: {title}"), []).append(item)
+            rows.setdefault(title, []).append(item)
+        labelled = [(_storable(f"{shown.placement}: {_general(title, shown.subjects)}"), rows[title]) for title in rows]
     else:
-        rows[shown.placement] = items
-    return json.dumps([[placement, listed[:_MOST_LOGGED]] for placement, listed in rows.items()])
+        labelled = [(shown.placement, items)]
+    return json.dumps([[placement, listed[:_MOST_LOGGED]] for placement, listed in labelled])
 
 
 class Logbook:

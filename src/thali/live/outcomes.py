@@ -29,6 +29,13 @@ def last(database: Database) -> Any:
         return connection.execute(_LATEST.limit(1)).one()
 
 
+def last_file_at(database: Database) -> float:
+    """Return when a model that was fitted elsewhere last went live."""
+    is_file = outcomes.c.source.in_(("start", "file")) & (outcomes.c.status == "accepted")
+    with database.reading() as connection:
+        return connection.execute(sa.select(sa.func.max(outcomes.c.at)).where(is_file)).scalar() or 0.0
+
+
 def history(connection: sa.Connection, most: int) -> list[dict[str, Any]]:
     return [row._asdict() | {"at": iso(row.at)} for row in connection.execute(_LATEST.limit(most))]
 

@@ -56,6 +56,8 @@ def record(database: Database, writer: Writer, batches: list[Batch]) -> list[Rec
     if any(row["role"] == "shown" and not row["muted"] for row in rows):
         writer.changed["own_impressions_at"] = writer.now
     writer.append(schema.events, rows)
+    if any(row["muted"] for row in rows):
+        writer.changed["last_muted"] = writer.position
     _note_new(writer, set().union(*(batch.new_items for batch in batches)))
     return receipts
 

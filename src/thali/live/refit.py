@@ -10,16 +10,19 @@ import sqlalchemy as sa
 from thali.engine.snapshots import as_numbers
 from thali.errors import InputError, collect_notes
 from thali.events import EventModel
+from thali.events.features.impressions import Impressions
 from thali.live import gate, outcomes
 from thali.live.database import Database
 from thali.live.kept import KeptModels, checksum, load_events_model
 from thali.live.limits import MOST_HISTORY, MOST_IMPRESSIONS
-from thali.live.replay import ALWAYS, Replica, impressions_of
+from thali.live.logs import impressions_of, listed_impressions
+from thali.live.replay import ALWAYS, Replica
 from thali.live.schema import events, lists
 
 _MOST_HELD_OUT = 3000  # goal events
 _SHARE_HELD_OUT = 0.2  # of those that are new to a refit, which learns them as updates and not in the fit
 _LISTS_AT_ONCE = 10_000
+_REMEDY = "`thali refit --force` insists."
 
 
 class Succession:
@@ -44,7 +47,7 @@ class Succession:
         if reason is None:
             self._publish(self._advanced(Replica(model, cut)), "refit")
             return
-        told = f"The refitted model was declined: {reason}."
+        told = f"The refitted model was declined: {reason}. {_REMEDY}"
         with self._database.writing() as writer:
             outcomes.note(writer, "refit", "declined", told, self._seconds(), self._holder)
 
@@ -68,9 +71,7 @@ class Succession:
         if reason is None:
             self._publish(new, "file", judged)
         else:
-            told = (
-                f"The new {self._kept.path.name} was declined: {reason}. `thali refit --force` takes it all the same."
-            )
+            told = f"The new {self._kept.path.name} was declined: {reason}. {_REMEDY}"
             self._kept.decline(model, judged, told, self._seconds(), self._holder)
 
     def _publish(self, replica: Replica, source: str, judged: str | None = None) -> None:
@@ -107,26 +108,26 @@ class Succession:
         return rows[-1].seq - 1, goals
 
     def _impressions(self, model: EventModel, until: int) -> pl.DataFrame | None:
-        """Gather the latest that the site reported and, up to the limit, the latest logged lists."""
+        """Gather the latest that the site reported and, up to the limit, the latest logged lists.
+
+        Return None if most of those that the model holds are not in the store, as after a fit with a table of them.
+        """
         reported = sa.select(*events.c["user", "item", "time", "list", "slot", "context"]).order_by(events.c.seq.desc())
         reported = reported.where(events.c.seq <= until, events.c.role == "shown", ~events.c.muted)
         logged = sa.select(*lists.c["seq", "user", "time", "id", "rows", "context"]).order_by(lists.c.seq.desc())
-        parts, names = [impressions_of([], model)], model._account.reading.context
+        parts = [impressions_of([], model)]
         with self._database.reading() as connection:
             if self._database.head().own_impressions_at:
                 for rows in connection.execute(reported.limit(MOST_IMPRESSIONS)).partitions(10 * _LISTS_AT_ONCE):
-                    flat = [
-                        (*row[:2], round(row.time * 1e6), *row[3:5], *map((row.context or {}).get, names))
-                        for row in rows
-                    ]
-                    parts.append(pl.DataFrame(flat, parts[0].schema, orient="row"))
+                    parts.append(impressions_of(rows, model))
             while sum(map(len, parts)) < MOST_IMPRESSIONS:
                 query = logged.where(lists.c.seq <= until, lists.c.is_impression).limit(_LISTS_AT_ONCE)
                 if not (rows := connection.execute(query).all()):
                     break
-                parts.append(impressions_of((row[1:] for row in rows), model))
+                parts.append(listed_impressions((row[1:] for row in rows), model))
                 until = rows[-1].seq - 1
-        return whole if len(whole := pl.concat(parts)) else None
+        held = sum(len(shown.item) for shown in model._record.family(Impressions).kept)
+        return whole if len(whole := pl.concat(parts)) > min(held, MOST_IMPRESSIONS) / 2 else None
 
 
 def _since(model: EventModel) -> float | None:

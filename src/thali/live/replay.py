@@ -4,41 +4,27 @@ A merge rewrites the stored rows and forgetting deletes them, so the rows that r
 stretch is therefore taken up in a few large steps, however many logins it holds.
 """
 
-import json
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from itertools import compress
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
-import polars as pl
 import sqlalchemy as sa
 
-from thali.data.containers import Events
-from thali.data.ids import Vocabulary
 from thali.engine.snapshots import as_numbers
 from thali.errors import InputError, collect_notes
 from thali.events import EventModel
 from thali.live import people
-from thali.live.database import Database, Mark
-from thali.live.known import catalogue, knows_user
+from thali.live.database import Database, Mark, between
+from thali.live.known import knows_user
+from thali.live.logs import EVENT_FIELDS, listed_impressions, log_of
 from thali.live.schema import aliases, changes, events, forgotten, lists
 
 _STRETCH = 50_000
-_EVENT = ("user", "item", "event", "time", "basket", "weight", "context", "stamped")
-_IMPRESSION = {"user": pl.String, "item": pl.String, "time": pl.Float64, "impression": pl.String, "slot": pl.Int64}
-
-
-def between(table: sa.Table, *names: str) -> Any:
-    """Select some columns of the rows whose numbers run from the parameter `first` to `last`."""
-    is_within = table.c.seq.between(sa.bindparam("first"), sa.bindparam("last"))
-    return sa.select(*(table.c[name] for name in names)).where(is_within).order_by(table.c.seq)
-
-
 _CHANGES = between(changes, "kind", "user", "body", "at")
-EVENTS = between(events, *_EVENT).where(~events.c.muted, events.c.time > sa.bindparam("after"))
+EVENTS = between(events, *EVENT_FIELDS).where(~events.c.muted, events.c.time > sa.bindparam("after"))
 LISTS = between(lists, "user", "time", "id", "rows", "context").where(
     lists.c.is_impression, lists.c.time > sa.bindparam("after")
 )
@@ -72,7 +58,7 @@ class Replica:
                 if mark.last_change >= first:
                     model = self._changed(model, database, connection.execute(_CHANGES, span).all())
                 if mark.last_list >= first and (rows := connection.execute(LISTS, span).all()):
-                    model = model._updated(impressions=impressions_of(rows, model), distinct=True)
+                    model = model._updated(impressions=listed_impressions(rows, model), distinct=True)
                 if mark.last_event >= first:
                     model = _with_events(model, connection.execute(EVENTS, span).all())
         return replace(self, model=model, position=max(end, self.position))
@@ -159,64 +145,3 @@ def _with_events(model: EventModel, rows: Sequence[Any]) -> EventModel:
     for stamped in (False, True):
         model = _tolerantly(model, [row for row in rows if row[-1] == stamped], step)
     return model
-
-
-class _Coded(NamedTuple):
-    ids: Vocabulary
-    codes: np.ndarray
-
-
-def _coded(values: Iterable[str | None]) -> _Coded:
-    """Number the distinct values, with -1 for None."""
-    seen: dict[str | None, int] = {None: -1}
-    codes = np.array([seen.setdefault(value, len(seen) - 1) for value in values], np.int32)
-    return _Coded(Vocabulary(tuple(value for value in seen if value is not None)), codes)
-
-
-def _as_datetimes(seconds: np.ndarray) -> pl.Series:
-    return pl.Series("time", np.rint(seconds * 1e6).astype("datetime64[us]"))
-
-
-def log_of(rows: Sequence[Any], model: EventModel) -> Events:
-    """Make a log of stored events. They are checked already, and the reader would take 9 ms for one."""
-    users, items, kinds, times, baskets, weights, contexts, _ = zip(*rows, strict=True)
-    user, item, basket = map(_coded, (users, items, baskets))
-    kind = _coded((each or "" for each in kinds) if any(kinds) else kinds)  # beside others, "" stands for none
-    time = start = np.array(times)
-    if len(basket.ids):  # a basket's rows stand side by side, at its earliest moment
-        _, visit = np.unique(user.codes.astype(np.int64) << 32 | basket.codes + 1, return_inverse=True)
-        opened = np.full(len(time), np.inf)
-        np.minimum.at(opened, visit, time)
-        start = np.where(basket.codes >= 0, opened[visit], time)
-    order = np.lexsort((time, basket.codes, start, user.codes))
-    context = {name: _coded(each and each.get(name) for each in contexts) for name in model._account.reading.context}
-    return Events(
-        user=user.codes[order],
-        item=item.codes[order],
-        users=user.ids,
-        items=item.ids,
-        time=_as_datetimes(time[order]),
-        basket=basket.codes[order] if len(basket.ids) else None,
-        baskets=pl.Series(basket.ids.ids, dtype=pl.String) if len(basket.ids) else None,
-        event=kind.codes[order] if len(kind.ids) else None,
-        kinds=kind.ids if len(kind.ids) else None,
-        weight=np.array([weight or 1.0 for weight in weights])[order] if any(weights) else None,
-        context={name: (column.ids, column.codes[order]) for name, column in context.items()},
-    )
-
-
-def impressions_of(rows: Iterable[Any], model: EventModel) -> pl.DataFrame:
-    """Give logged lists a row for each item. Each row of a page is a showing of its own.
-
-    An item that the model lacks, such as one that a caller had ranked, must not join its catalogue this way.
-    """
-    names, known = model._account.reading.context, catalogue(model)
-    flat = [
-        (user, item, time, f"{list_id}/{row}", slot, *((context or {}).get(name) for name in names))
-        for user, time, list_id, shown, context in rows
-        for row, (_, items) in enumerate(json.loads(shown))
-        for slot, item in enumerate(items, 1)
-    ]
-    flat = list(compress(flat, known.positions([str(each[1]) for each in flat]) >= 0))
-    frame = pl.DataFrame(flat, _IMPRESSION | dict.fromkeys(names, pl.String), orient="row")
-    return frame.replace_column(2, _as_datetimes(frame["time"].to_numpy()))

@@ -40,7 +40,7 @@ head = sa.Table(
     sa.Column("version", sa.Integer, nullable=False),
     sa.Column("store", sa.Text),  # its id, which model files quote
     sa.Column("salt", sa.Text),
-    *_sums(_Count, "position", "last_event", "last_change", "last_list"),
+    *_sums(_Count, "position", "last_event", "last_change", "last_list", "last_muted"),
     *_sums(_Count, "tallied", "scrubbed", "dropped"),  # how far attribution, forgetting and retention have come
     *_sums(_Count, "generation"),  # rises whenever another model goes live
     sa.Column("kept", _Json),  # [number, position] of each kept model, the current one last
@@ -60,7 +60,7 @@ events = sa.Table(
     sa.Column("slot", sa.Integer),
     sa.Column("context", _Json),
     sa.Column("stamped", sa.Boolean),  # the time is the server's
-    sa.Column("muted", sa.Boolean),  # beyond an untrusted sender's bounds, so no model takes it
+    sa.Column("muted", sa.Boolean),  # beyond an untrusted sender's bounds, so it counts only for its user
     sa.Column("credit", sa.Text),  # the list that it is attributed to
     sa.Index(
         "thali_events_key",

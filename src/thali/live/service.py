@@ -56,7 +56,7 @@ class Live:
         background: bool = True,
     ) -> None:
         every = None if refit_every is None else seconds_of(refit_every, "refit_every")
-        retention, self._challengers = seconds_of(retention, "retention"), dict(challengers or {})
+        self._retention, self._challengers = seconds_of(retention, "retention"), dict(challengers or {})
         if POPULAR in self._challengers:
             raise InputError(f"The name {POPULAR!r} is the best sellers'. Give another.", argument="challengers")
         if not Path(f"{path}.kept").expanduser().is_dir():
@@ -64,7 +64,7 @@ class Live:
         self._prepare, self._say = prepare or (lambda _: None), say or (lambda _: None)
         self._database = Database(store)
         self._kept, self._logbook = KeptModels(path, self._database), Logbook(self._database)
-        self._upkeep = Upkeep(self._database, self._kept, every, retention, self._say)
+        self._upkeep = Upkeep(self._database, self._kept, every, self._retention, self._say)
         self._answerer, self._senders = Answerer(self._logbook), Senders()
         self._opening = threading.Lock()
         self._opened: Follower | None = None
@@ -151,8 +151,10 @@ class Live:
 
     def record_all(self, batches: Sequence[Batch]) -> list[Receipt]:
         """The second half of `record`, for several batches in one commit."""
-        known = self._follower.view.directory.accounts
-        has_login = any(login.source not in known for batch in batches for login in batch.logins)
+        view = self._follower.view
+        for batch in batches:
+            view.backlog.drop_repeats(batch, view.replica.model, self._retention)
+        has_login = any(login.source not in view.directory.accounts for batch in batches for login in batch.logins)
         with self._writing(after_lists=has_login) as writer:  # a login keeps the variant of the first list
             receipts = recording.record(self._database, writer, list(batches))
         if sum(receipt.accepted for receipt in receipts) > MOST_IN_REQUEST:  # an import: the dashboard would lag

@@ -9,10 +9,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from thali.live import assignment, schema
-from thali.live.attribution import EVENT_COLUMNS, SKEW_SECONDS, Credit, attribute
-from thali.live.database import Database, Writer, among, in_parts, rows_among
-from thali.live.limits import DAY, HOUR, MINUTE
-from thali.live.replay import between
+from thali.live.attribution import EVENT_COLUMNS, Credit, attribute
+from thali.live.database import Database, Writer, among, between, in_parts, rows_among
+from thali.live.limits import DAY, HOUR, MINUTE, SKEW_SECONDS
 from thali.live.schema import changes, events, lists, members
 
 MINUTES_KEPT = DAY  # seconds for which sums by the minute are kept, beside those by the hour

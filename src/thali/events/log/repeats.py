@@ -12,6 +12,12 @@ _DAY = 86_400
 
 def without_repeats(log: EventLog, new: Arrivals, seen: KeyedTable) -> tuple[Arrivals, KeyedTable]:
     """Leave out what the log holds already. `seen` has its `fingerprints`, and is returned with the new ones."""
+    is_new, keys = are_new(log, new, seen)
+    return new.where(is_new), _with(seen, [each[is_new] for each in keys])
+
+
+def are_new(log: EventLog, new: Arrivals, seen: KeyedTable) -> tuple[Array, list[Array]]:
+    """Mark the events that are not among those `seen`, and return the fingerprints of all."""
     events, moments = new.events, new.moments
     by_id, by_basket, by_time = _fingerprints(new.person, events, events.time if moments is None else moments)
     if moments is None:
@@ -19,8 +25,7 @@ def without_repeats(log: EventLog, new: Arrivals, seen: KeyedTable) -> tuple[Arr
     elif not (log.coding.is_dated and (moments % _DAY).any()):  # a date alone says too little, as does a whole number
         by_time[log.coding.is_dated | (moments % 1 == 0)] = 0
     is_old = seen.get(np.concatenate([by_id, by_basket, by_time]))[0].reshape(3, -1)
-    is_new = ~np.where(by_id != 0, is_old[0], is_old[1] | is_old[2])
-    return new.where(is_new), _with(seen, [by_id[is_new], by_basket[is_new], by_time[is_new]])
+    return ~np.where(by_id != 0, is_old[0], is_old[1] | is_old[2]), [by_id, by_basket, by_time]
 
 
 def fingerprints(log: EventLog) -> KeyedTable:
