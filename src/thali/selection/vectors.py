@@ -8,13 +8,19 @@ from thali.numerics.arrays import Array
 from thali.numerics.threads import blocks
 
 
-def as_vectors(vectors: ArrayLike) -> Array:
-    """Return a matrix of finite numbers, one vector a row. A large array is not copied."""
+def as_matrix(vectors: ArrayLike) -> Array:
+    """Return a matrix of numbers, one vector a row. A large array is not copied."""
     matrix = _as_numbers(vectors, "vectors")
     if matrix.shape == (0,):
         return matrix.reshape(0, 1)
     if matrix.ndim != 2 or matrix.shape[1] == 0:
         raise InputError(f"vectors must have one row of numbers for each item, but got shape {matrix.shape}.")
+    return matrix
+
+
+def as_vectors(vectors: ArrayLike) -> Array:
+    """Like `as_matrix`, and refuse NaN and infinity."""
+    matrix = as_matrix(vectors)
     parts = blocks(len(matrix), 2**20 // matrix.shape[1])
     if not all(np.isfinite(matrix[part]).all() for part in parts):
         _refuse("vectors", np.concatenate([np.isfinite(matrix[part]).all(axis=1) for part in parts]))
