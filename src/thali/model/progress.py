@@ -1,13 +1,15 @@
-"""What a watching person sees on stderr: progress bars, and a word about compilation."""
+"""What a watching person sees on stderr: progress bars, for work and for compilation."""
 
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cache
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from numba.core import event
+
+from thali.numerics.kernel_cache import COMPILING
 
 _BAR_WIDTH = 40
 _REDRAW_SECONDS = 0.2
@@ -31,17 +33,41 @@ def bar(title: str, total: int | None, *, visible: bool) -> Iterator[Callable[[i
         yield advance
 
 
-@contextmanager
-def _terminal_bar(title: str, total: int | None) -> Iterator[Callable[[int], None]]:
+class _Display:
+    """The terminal's one live area, which bars share while any is open."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._progress: Any = None
+
+    @contextmanager
+    def bar(self, title: str, total: int | None) -> Iterator[Callable[[int], None]]:
+        with self._lock:
+            progress = self._progress = self._progress or _new_progress()
+            task = progress.add_task(title, total=total)
+            progress.start()
+        try:
+            yield lambda steps: progress.advance(task, steps)
+        finally:
+            with self._lock:
+                if len(progress.tasks) > 1:
+                    progress.remove_task(task)
+                else:
+                    progress.stop()
+                    self._progress = None
+
+
+def _new_progress() -> Any:
     from rich import progress
     from rich.console import Console
 
     console = Console(stderr=True, force_jupyter=False)
     columns = [progress.TextColumn("{task.description}", markup=False), progress.BarColumn()]
     columns += [progress.TaskProgressColumn(), progress.TimeElapsedColumn()]
-    with progress.Progress(*columns, console=console, transient=console.is_terminal, redirect_stdout=False) as display:
-        task = display.add_task(title, total=total)
-        yield lambda steps: display.advance(task, steps)
+    return progress.Progress(*columns, console=console, transient=console.is_terminal, redirect_stdout=False)
+
+
+_terminal_bar = _Display().bar
 
 
 @contextmanager
@@ -69,20 +95,37 @@ def _plain_bar(title: str, total: int | None) -> Iterator[Callable[[int], None]]
 
 
 class _CompileListener(event.Listener):  # type: ignore[misc]
+    """Shows a bar while a kernel compiles. Numba compiles in one thread at a time, and nests what a kernel calls."""
+
+    def __init__(self) -> None:
+        self.blocks: list[int] = []  # for each open block of `announcing_compilation`, the kernels that it expects
+        self._depth, self._done, self._bar = 0, 0, ExitStack()
+
     def on_start(self, _: Any) -> None:
-        _say_compiling()
+        self._depth += 1
+        if self._depth == 1 and (expected := list(self.blocks)):
+            if not self._done:
+                print("Compiling kernels for this processor. Later runs reuse them.", file=sys.stderr)
+            if is_watched() and not _in_notebook():
+                total = max(expected) if max(expected) > self._done else None
+                self._bar.enter_context(_terminal_bar(f"Compiling kernel {self._done + 1}", total))(self._done)
+            self._done += 1
 
     def on_end(self, _: Any) -> None:
-        pass
+        self._depth = max(self._depth - 1, 0)  # another thread may have been compiling when this began to listen
+        if not self._depth:
+            self._bar.close()
 
 
-@cache
-def _say_compiling() -> None:
-    print("Compiling kernels for this processor. Later runs reuse them.", file=sys.stderr)
+_LISTENER = _CompileListener()
+event.register(COMPILING, _LISTENER)
 
 
 @contextmanager
-def announcing_compilation() -> Iterator[None]:
-    """Say so, once, if Numba has to compile while the block runs."""
-    with event.install_listener("numba:compile", _CompileListener()):
+def announcing_compilation(expected: int = 0) -> Iterator[None]:
+    """Say so, and show a bar, if kernels have to be compiled while the block runs. Blocks may nest and overlap."""
+    _LISTENER.blocks.append(expected)
+    try:
         yield
+    finally:
+        _LISTENER.blocks.remove(expected)

@@ -5,76 +5,128 @@ code. Here there is no index: a file's name is a digest of all that its code dep
 """
 
 import hashlib
+import os
 import pickle
 import re
 import secrets
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from functools import cache
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 import llvmlite
 import numba
-from numba.core.caching import FunctionCache
+from numba.core import event
+from numba.core.caching import CompileResultCacheImpl, NullCache, UserProvidedCacheLocator
+from numba.core.compiler import CompileResult
 from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
+
+COMPILING = "thali:compile"  # a Numba event, which lasts while a kernel is compiled, here or by another process
 
 _ROOT = Path(__file__).parents[2]
 _IMPORT = re.compile(r"^(?:from (thali[\w.]*) import (\([^)]*\)|.*)|import (thali[\w.]*))", re.MULTILINE)
 _CHECKSUM_SIZE = 32
+_PATIENCE_SECONDS = 30  # with a process that has been suspended in the middle of a kernel
 
 
-class KernelCache(FunctionCache):  # type: ignore[misc]
+class KernelCache(NullCache):  # type: ignore[misc]
+    """One kernel's files, one for each signature, processor and compiler."""
+
     def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
-        name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
-        self._cache_file = _Files(Path(self._cache_path), name, source_digest(Path(function.__code__.co_filename)))
+        self._function, self._source = function, Path(function.__code__.co_filename)
+        self._name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
+        self._stem = f"{self._name}-{source_digest(self._source)}-"
+        self._turns: list[ExitStack] = []
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        # Numba would first load its whole compiler, which takes longer than all the rest of a query from the command.
-        rtsys.initialize(context)
-        return self._load_overload(signature, context)
-
-    def save_overload(self, signature: Any, result: Any) -> None:
-        with suppress(OSError):  # a full disk costs the cache, not the job
-            super().save_overload(signature, result)
-
-
-class _Files:
-    """One kernel's files, one for each signature, processor and compiler. It stands in for Numba's index."""
-
-    def __init__(self, folder: Path, name: str, sources: str) -> None:
-        self._folder, self._name, self._sources = folder, name, sources
-
-    def _path(self, key: Any) -> Path:
-        build = (key, numba.__version__, llvmlite.__version__, numba.config.BOUNDSCHECK, sys.hexversion)
-        return self._folder / f"{self._name}-{self._sources}-{_digest(repr(build).encode())}.kernel"
-
-    def load(self, key: Any) -> Any:
-        """Return what was saved, or None, on which Numba compiles again, if it is missing or damaged."""
-        with suppress(OSError, ImportError, AttributeError):  # the last two: a class in its signature has moved
-            content = self._path(key).read_bytes()
-            if hashlib.sha256(content[_CHECKSUM_SIZE:]).digest() == content[:_CHECKSUM_SIZE]:
-                saved_key, compiled = pickle.loads(content[_CHECKSUM_SIZE:])
-                return compiled if saved_key == key else None
+    @cached_property
+    def cache_path(self) -> Path | None:
+        """The first writable one of NUMBA_CACHE_DIR, the source's `__pycache__` and the user's cache folder."""
+        with suppress(RuntimeError):
+            return Path(CompileResultCacheImpl(self._function).locator.get_cache_path())
         return None
 
-    def save(self, key: Any, compiled: Any) -> None:
-        content, path = dumps((key, compiled)), self._path(key)
-        draft = path.with_suffix(f".{secrets.token_hex(4)}")
-        try:
-            draft.write_bytes(hashlib.sha256(content).digest() + content)
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
-        self.remove_outdated()
+    def _folders(self) -> Iterator[Path]:
+        """Yield where to look, which includes what was filled before it became read-only."""
+        beside = self._source.with_name("__pycache__")
+        if numba.config.CACHE_DIR:
+            yield Path(UserProvidedCacheLocator(self._function, str(self._source)).get_cache_path())
+        if not (numba.config.CACHE_DIR and os.access(beside, os.W_OK)):
+            yield beside
+        if self.cache_path:
+            yield self.cache_path
 
-    def remove_outdated(self) -> None:
-        for path in self._folder.glob(f"{self._name}-*"):
-            if not path.name.startswith(f"{self._name}-{self._sources}-"):
-                path.unlink(missing_ok=True)
+    @contextmanager
+    def taking_turns(self) -> Iterator[None]:
+        """After a miss in this block, make other processes wait for its result instead of compiling the same."""
+        with ExitStack() as turn:
+            self._turns.append(turn)
+            turn.callback(self._turns.pop)
+            yield
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Return what was saved, or None, on which Numba compiles."""
+        name = self._file_name(signature, context.codegen())
+        if (saved := self._read(name, signature)) is None:
+            self._turns[-1].enter_context(event.trigger_event(COMPILING, data=self._name))
+            if self.cache_path:
+                self._turns[-1].enter_context(_locked(self.cache_path / f".{name}.lock"))
+            if (saved := self._read(name, signature)) is None:
+                return None
+        # Numba would first load its whole compiler, which takes longer than all the rest of a query from the command.
+        rtsys.initialize(context)
+        return CompileResult._rebuild(context, *saved)
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        if self.cache_path is None or result.library.has_dynamic_globals:
+            return
+        content, path = (
+            dumps((signature, result._reduce())),
+            self.cache_path / self._file_name(signature, result.codegen),
+        )
+        draft = path.with_suffix(f".{secrets.token_hex(4)}")
+        with suppress(OSError):  # a full disk costs the cache, not the job
+            try:
+                draft.write_bytes(hashlib.sha256(content).digest() + content)
+                draft.replace(path)
+            finally:
+                draft.unlink(missing_ok=True)
+            for other in self.cache_path.glob(f"{self._name}-*"):
+                if not other.name.startswith(self._stem):
+                    other.unlink(missing_ok=True)
+
+    def _file_name(self, signature: Any, codegen: Any) -> str:
+        versions = (numba.__version__, llvmlite.__version__, sys.hexversion)
+        build = (signature, codegen.magic_tuple(), versions, numba.config.BOUNDSCHECK, int(numba.config.OPT))
+        return f"{self._stem}{_digest(repr(build).encode())}.kernel"
+
+    def _read(self, name: str, signature: Any) -> Any:
+        for folder in self._folders():
+            with suppress(OSError, ImportError, AttributeError):  # the last two: a class in its signature has moved
+                content = (folder / name).read_bytes()
+                if hashlib.sha256(content[_CHECKSUM_SIZE:]).digest() == content[:_CHECKSUM_SIZE]:
+                    saved_signature, saved = pickle.loads(content[_CHECKSUM_SIZE:])
+                    if saved_signature == signature:
+                        return saved
+        return None
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    """Hold a lock if one can be had. Without it, the worst that happens is that a kernel is compiled twice."""
+    from filelock import FileLock
+
+    lock = FileLock(path)
+    with suppress(OSError, NotImplementedError):  # out of patience, or a file system without locks
+        lock.acquire(timeout=_PATIENCE_SECONDS)
+    try:
+        yield
+    finally:
+        lock.release()
+        with suppress(OSError):
+            path.unlink()
 
 
 def _digest(content: bytes) -> str:
