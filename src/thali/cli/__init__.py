@@ -12,7 +12,7 @@ import typer
 from typer.core import TyperGroup
 
 import thali
-from thali.cli import demo, figures, fitting, lists, serving, tools, updating
+from thali.cli import demo, figures, fitting, lists, serving, tools, updating, warming
 from thali.cli.flags import as_flag
 from thali.cli.options import expanded
 from thali.cli.passwords import masked
@@ -59,7 +59,7 @@ for _name, _help, _commands in fitting.GROUPS:
 for _command in (
     *(demo.demo, tools.info, *lists.COMMANDS, *figures.COMMANDS),
     *(updating.update, updating.forget, tools.embed, tools.summarize, tools.report),
-    *(serving.serve, serving.refit, serving.rollback, serving.experiment),
+    *(serving.serve, serving.refit, serving.rollback, serving.experiment, warming.warm),
 ):
     app.command()(expanded(_command))
 
