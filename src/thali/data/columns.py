@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from thali.data.kinds import is_usual_kind
+from thali.data.orders import has_orders
 from thali.data.tables import headers
 from thali.data.tables.placeholders import CODES, SUSPECTS
 from thali.data.tables.roles import Roles, locate
@@ -17,12 +18,16 @@ from thali.errors import InputError, Remark, examples, option, shown, warn
 from thali.numerics.arrays import Array
 from thali.numerics.keys import pack, unpack
 
-_TIME_OF_DAY = re.compile(r"\d\d?:\d\d(:[\d.]+)?( [AP]M)?")
+_TIME_OF_DAY = re.compile(r"\d\d?:\d\d(:[\d.]+)?(\s?[AP]M)?", re.IGNORECASE)
 _RIVALS = {  # the names of columns that may take a role from one with a better name
     "user": [name for name in headers.ACTOR if not name.startswith("household")],
     "item": headers.OWN_ITEM,
 }
-_IDS = {"user": set(headers.USER_IDS) - set(headers.DEVICE), "item": set(headers.ITEM_IDS)}
+_PEERS = [  # names that have an equal claim to a role
+    set(headers.USER_IDS) - set(headers.DEVICE),
+    set(headers.ITEM_IDS),
+    {"user", "customer", "member", "buyer", "shopper"},
+]
 _MOST_BLANK = {"user": 0.8, "item": 0.02}  # the share of rows that may lack an id which another column has
 _NOBODY = SUSPECTS - CODES
 _RUNS, _RUN = 20, 1000  # a long table is judged on runs of rows from all over it
@@ -42,41 +47,64 @@ def open_table(sheet: Sheet, roles: Roles, header: bool | None) -> Table:
 
 def _choose_ids(table: Table, role: str) -> None:
     """Pass over a column that is mostly blank, constant or a row's key. Refuse two good ones that disagree."""
-    words, first = headers.plain_row(table.labels), table.found[role]
-    free = [*table.spare(), *(table.found[other] for other in ("names", "device") if other in table)]
-    rivals = [at for name in dict.fromkeys(_RIVALS[role]) for at in free if words[at] == name and table.is_plain(at)]
-    if not rivals:
+    if not table.spare() and "names" not in table and "device" not in table:
         return
+    words, first = headers.plain_row(table.labels), table.found[role]
+    order = _sampled(table, table.found["basket"]) if has_orders(table) else None
+    codes = {first: _sampled(table, first)} | _rivals(table, role, order)
     best, cause = first, None
-    codes = {at: _sampled(table, at) for at in (first, *rivals, table.found.get("basket", first))}
-    order = codes[table.found["basket"]] if "basket" in table else None
-
-    def flaw(at: int, other: int) -> str | None:
-        return _flaw(role, codes[at], codes[other], words[other], order)
-
-    for other in rivals:
-        if found := flaw(best, other):
-            best, cause = other, cause or found
-    label = shown(table.labels[best])
-    witnesses = [at for at in rivals if at != best and words[at] not in (*headers.SESSION, *headers.DEVICE)]
+    for other in list(codes)[1:]:
+        if flaw := _flaw(role, codes[best], codes[other], words[other], order):
+            best, cause = other, cause or flaw
+    label, others = shown(table.labels[best]), [at for at in codes if at != best]
+    if role == "item" and order is not None and _counts_lines(codes[best], order) and _is_numbers(table, best):
+        raise InputError(f"{table.name}: {label} numbers each order's lines. Name the items' with {option(role)}.")
+    witnesses = [at for at in others if words[at] not in (*headers.SESSION, *headers.DEVICE)]
     if role == "user" and any(_zero_is_many(table, best, codes[best], codes[at]) for at in witnesses):
         table.sheet.choices["no user"] = ("0",)
-    for other in (at for at in rivals if at != best and {words[at], words[best]} <= _IDS[role] and not flaw(at, best)):
-        ours, theirs, pairs = _counts(codes[best], codes[other])
-        both = f"{label} or {shown(table.labels[other])}"
-        if pairs > 1.25 * max(ours, theirs):
-            raise InputError(
-                f"{table.name}: the {role}s may be in {both}, which disagree. Name one with {option(role)}."
-            )
-        if max(ours, theirs) > 1.1 * min(ours, theirs):
-            text = f"{table.name}: the {role}s may be in {both}, which divides them otherwise; took the first"
-            warn(Remark(text, remedy=f"{option(role)} chooses."))
+    for other in (at for at in others if any({words[at], words[best]} <= peers for peers in _PEERS)):
+        if not _flaw(role, codes[other], codes[best], words[best], order):
+            _compare(table, role, f"{label} or {shown(table.labels[other])}", *_counts(codes[best], codes[other]))
     if cause:
         text = f"{table.name}: took the {role}s from {label}, because {shown(table.labels[first])} {cause}"
         warn(Remark(text, remedy=f"To use it anyway, pass {option(role, table.labels[first])}."))
         for holder in [holder for holder, at in table.found.items() if at == best]:
             table.decline(holder)
         table.found[role] = best
+
+
+def _rivals(table: Table, role: str, order: Array | None) -> dict[int, Array]:
+    """Number the other columns that could serve a role, best first."""
+    words, names = headers.plain_row(table.labels), _RIVALS[role]
+    if role == "user" and "device" in table:
+        names = [name for name in names if name not in headers.SESSION]
+    free = [*table.spare(), *(table.found[other] for other in ("names", "device") if other in table)]
+    found = [at for name in dict.fromkeys(names) for at in free if words[at] == name and table.is_plain(at)]
+    codes = {at: _sampled(table, at) for at in found}
+    if role == "item" and order is not None and not codes and "names" in table:
+        titles = _sampled(table, table.found["names"])  # a bare "name" is a product's only if it varies within orders
+        _, orders, pairs = _counts(titles, order)
+        return {table.found["names"]: titles} if pairs > orders else {}
+    return codes
+
+
+def _compare(table: Table, role: str, both: str, ours: int, theirs: int, pairs: int) -> None:
+    if pairs > 1.25 * max(ours, theirs):
+        raise InputError(f"{table.name}: the {role}s may be in {both}, which disagree. Name one with {option(role)}.")
+    if max(ours, theirs) > 1.1 * min(ours, theirs):  # such as products and their variants
+        text = f"{table.name}: the {role}s may be in {both}, which divides them otherwise; took the first"
+        warn(Remark(text, remedy=f"{option(role)} chooses."))
+
+
+def _is_numbers(table: Table, at: int) -> bool:
+    return all(map(str.isdecimal, filter(None, table.sample(at))))
+
+
+def _counts_lines(ids: Array, order: Array) -> bool:
+    """Tell whether nearly every order of n lines holds just the n lowest ids."""
+    owners, lines = unpack(np.unique(pack(order, ids)[(ids >= 0) & (order >= 0)]))
+    is_in_place = lines == np.arange(len(lines)) - np.searchsorted(owners, owners)
+    return bool(np.count_nonzero(lines) >= 8 and is_in_place.mean() > 0.95)
 
 
 def _zero_is_many(table: Table, at: int, ids: Array, other: Array) -> bool:
@@ -116,12 +144,12 @@ def _flaw(role: str, ids: Array, other: Array, other_name: str, order: Array | N
         return "holds one value" if not (is_device and lacking > 0.5) else None
     if is_visit:
         return None
-    if n_rows >= 10 and ours >= 0.98 * n_rows and 1 < theirs <= 0.7 * n_rows:
+    if n_rows >= 10 and ours >= 0.9 * n_rows and 1 < theirs <= 0.7 * ours:
         return "never repeats"
     if role == "item":
-        counts = np.bincount(ids[ids >= 0])
-        is_counting = pairs > 1.25 * max(ours, theirs) and ours > 1 and (np.diff(counts) <= 0).all()
-        return "numbers each order's lines" if is_counting and (order is not None or ours > 3) else None
+        if order is not None and pairs > 1.25 * max(ours, theirs) and _counts_lines(ids, order):
+            return "numbers each order's lines"
+        return "never repeats" if ours == n_rows >= 10 and 1 < theirs < ours and other_name in _PEERS[1] else None
     if order is not None and len(set(_counts(ids, order))) == 1 and 1 < theirs < ours == pairs and ours >= 5:
         return "is new for each order" if other_name in (*headers.USER_IDS, *headers.EMAIL) and not is_device else None
     return None
@@ -138,25 +166,14 @@ def decline_namesakes(table: Table) -> None:
             table.decline(role)
 
 
-def _take(table: Table, role: str, at: int, what: str) -> None:
-    table.found[role] = at
-    text = f"{table.name}: took the {what} from column {at + 1}"
-    warn(Remark(text, shown(table.labels[at]) if table.has_header else "", f"If not, pass {option(role, False)}."))
-
-
 def _timed(table: Table) -> list[int]:
     """Return the spare columns of times, such as `viewed_at`, but not those that date the user or the item."""
-
-    def describes(at: int, role: str) -> bool:
-        pairs = pl.DataFrame({"id": table.text(table.found[role]), "time": table.text(at)})
-        return pairs.n_unique() == pairs["id"].n_unique() < len(pairs) / 2
-
     named = [at for at in table.spare() if headers.ABOUT_TIME.fullmatch(headers.plain(table.labels[at]))]
     timed = [at for at in named if table.is_plain(at) and all(cells := table.sample(at)) and looks_like_times(cells)]
     roles = [role for role in ("user", "item") if role in table]
     if timed and "user" in table and "basket" in table and table["user"].n_unique() == table["basket"].n_unique():
         roles.remove("user")  # each has one order, whose time is theirs too
-    return [at for at in timed if not any(describes(at, role) for role in roles)]
+    return [at for at in timed if not any(table.describes(at, role) for role in roles)]
 
 
 def _first_times(table: Table, at: int) -> pl.Series | None:
@@ -177,7 +194,7 @@ def find_time(table: Table) -> None:
         ):
             timed = [at]
     if len(timed) == 1:
-        _take(table, "time", timed[0], "times")
+        table.take("time", timed[0], "times")
     elif timed:
         text = f"{table.name}: used no times, because {len(timed)} columns may hold them"
         warn(Remark(text, examples(table.labels[at] for at in timed), f"Name one with {option('time')}."))
@@ -186,8 +203,9 @@ def find_time(table: Table) -> None:
 def _refine_time(table: Table) -> None:
     """A column of bare dates gives way to one of whole timestamps on those days, or is joined by the time of day."""
     usual = table.spare_named(headers.TIME)
-    if usual is not None and all(map(_TIME_OF_DAY.fullmatch, filter(None, table.sample(table.found["time"])))):
-        table.found["time"], usual = usual, table.found["time"]
+    if all(map(_TIME_OF_DAY.fullmatch, filter(None, table.sample(table.found["time"])))):
+        for day in _timed(table)[:1] if usual is None else [usual]:
+            table.found["time"], usual = day, table.found["time"]
     dates = [cell.removesuffix(" 00:00:00") for cell in table.sample(table.found["time"]) if cell]
     is_compact = all(re.fullmatch(r"(19|20)\d{6}", cell) for cell in dates)
     if not dates or not (is_compact or looks_like_dates(dates)) or any(":" in cell for cell in dates):
@@ -224,5 +242,5 @@ def find_kinds(table: Table) -> None:
         kinds = list(filter(is_usual_kind, words))
         is_status = headers.STATUS.fullmatch(headers.plain(table.labels[at]))
         if all(words) and len(set(kinds)) > 1 and len(kinds) > len(words) / 2 and table.is_plain(at) and not is_status:
-            _take(table, "event", at, "kinds of event")
+            table.take("event", at, "kinds of event")
             return

@@ -127,7 +127,7 @@ def _from_table(table: Table, day_first: bool | None, status: Columns) -> Events
     """Return the usable rows, in the table's order."""
     (users, user), (items, item) = users_or_devices(table), table.ids("item")
     time = table.times(day_first, needed=True)
-    if table.like and time is not None:
+    if table.like and time is not None and not table.sheet.is_piece:
         time = time.fill_null(strategy="max")  # as if the whole batch had none
     is_cancelled = cancelled_rows(table, status, item >= 0)
     settle_baskets(table, user)

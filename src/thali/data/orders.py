@@ -17,10 +17,13 @@ from thali.numerics.sorting import sort_keys
 
 _ORDER_FIELDS = ("user", "device", "time", "time of day", "event", "context")
 _UNDONE = re.compile(
-    r"(?i)(?!.*(partial|\bnot\b|request)).*(?<![a-z])(cancell?(ed|ation)?|void(ed)?|fail(ed|ure)|refunded|returned|"
-    r"declined|rejected|denied|expired|reversed|charge.?back|unavailable|fraud|trash|abandoned)(?![a-z]).*"
+    r"(?i)(?!.*(partial|\bnot\b|request|\bno\b)).*(?<![a-z])(cancell?(ed|ation|ad[oa])?|void(ed)?|fail(ed|ure)|error|"
+    r"refund(ed)?|returned|declined|rejected|denied|expired|reversed|charge.?back|unavailable|fraud|trash|abandoned|"
+    r"storniert|ann?ull?([ée]e?|a[dt]o))(?![a-z]).*"
 )
-_FLAG = re.compile(r"(is|was|order)?(cancell?ed|cancel(lation)?|void(ed)?|refunded)(at|on|date|time|datetime)?")
+_FLAG = re.compile(
+    r"(is|was|order)?(cancell?ed|cancel(lation)?|void(ed)?|refunded|returned)(at|on|date|time|datetime|reason)?"
+)
 
 
 def _is_blank(column: pl.Series) -> Array:
@@ -29,11 +32,14 @@ def _is_blank(column: pl.Series) -> Array:
     ).to_numpy()
 
 
+def has_orders(table: Table) -> bool:
+    """A session is no order, since its visitor may sign in halfway."""
+    label = headers.plain(table.labels[table.found["basket"]]) if "basket" in table else None
+    return label is not None and label not in (*headers.SESSION, *headers.USER)
+
+
 def _orders(table: Table) -> Array | None:
-    """Number the rows' orders. A session is none, since its visitor may sign in halfway."""
-    if "basket" not in table or headers.plain(table.labels[table.found["basket"]]) in (*headers.SESSION, *headers.USER):
-        return None
-    return table.ids("basket")[1]
+    return table.ids("basket")[1] if has_orders(table) else None
 
 
 def fill_orders(table: Table) -> None:
@@ -87,17 +93,20 @@ def cancelled_rows(table: Table, status: Columns, among: Array) -> Array:
         ):
             column = _spread(column, order)
         values, codes = factorize(column)
-        undone |= np.array([*(_is_undone(str(value), is_flag) for value in values), False])[codes]
+        undone |= np.array([*(_is_undone(str(value), words[at], is_flag) for value in values), False])[codes]
     if len(rows := np.flatnonzero(undone & among)):
         why, remedy = " of cancelled, failed or refunded orders", f"To keep them, pass {option('status', False)}."
         warn(Tally(f"{table.name}: left out", len(rows), "row", why, table.example(rows), remedy=remedy))
     return undone & among
 
 
-def _is_undone(value: str, is_flag: bool) -> bool:
-    if is_flag and (parse_number(value) == 1 or value.lower() in ("y", "t", "x")):
-        return True
-    return (looks_like_times([value]) and not value.startswith("0000")) if is_flag else bool(_UNDONE.fullmatch(value))
+def _is_undone(value: str, label: str, is_flag: bool) -> bool:
+    if not is_flag:
+        return bool(_UNDONE.fullmatch(re.sub("(?<=[a-z])(?=[A-Z])", " ", value)))
+    if label.endswith("reason"):
+        return parse_number(value) is None and value not in NULL_WORDS
+    is_dated = looks_like_times([value]) and not value.startswith("0000")
+    return is_dated or parse_number(value) == 1 or value.lower() in ("y", "t", "x")
 
 
 def net_of_returns(groups: Array, amounts: Array, *moments: Array) -> Array:

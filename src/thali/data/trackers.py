@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _IDENTITIES = {"anonymousId", "userId", "messageId", "client_id", "app_instance_id", "user_pseudo_id", "domain_userid"}
 _PAYLOADS = re.compile(r"properties|traits|previousId|events|event_params|items|(contexts|unstruct_event|ti)(_.*)?")
 _OWN = r"(properties|params|event_params|ecommerce|(contexts|unstruct_event)[^.]*(\.\w+)?)\."  # the event's fields
-_PRODUCT = r"(.*\.)?(products|items|\w*product(_\d+)*)\."
+_PRODUCT = r"(.*\.)?(products|items|\w*product(\w*_\d+)?)\."
 # Each field's paths, best first. The first that has a value stands.
 _PATHS = {
     "id": ("messageId", "event_id", rf"{_OWN}event_id"),

@@ -39,9 +39,16 @@ def labelled(labels: Sequence[str], wanted: str) -> int | None:
     return next(iter(alike + [at for _, at in paths]), None)
 
 
+def rank_of_ending(label: str, usual: Sequence[str]) -> int:
+    """Return the place among some usual names of a label's last words, or their number if it has none."""
+    words = re.split(r"[\W_]+|(?<=[a-z])(?=[A-Z])", label)
+    endings = {"".join(words[at:]).casefold() for at in range(len(words))}
+    return next((rank for rank, name in enumerate(usual) if name in endings), len(usual))
+
+
 def _ids(nouns: str) -> tuple[str, ...]:
     """Spell each noun as a column of ids; the bare nouns come last, since beside an id they hold names."""
-    suffixes = ("id", "no", "nr", "number", "num", "code", "key", "uniqueid", "uuid")
+    suffixes = ("id", "no", "nr", "number", "num", "code", "key", "uniqueid", "uuid", "reference", "ref")
     spellings = [*(f"{{}}{suffix}" for suffix in suffixes), "id{}"]
     return (*(spelling.format(noun) for noun in nouns.split() for spelling in spellings), *nouns.split())
 
@@ -75,6 +82,7 @@ ORDER = (*_ids("basket order invoice transaction receipt cart bill ticket"), "ti
 SESSION = (*_ids("session visit playlist"), "usersession", "domainsessionid")
 DEVICE = (  # analytics tools' ids for strangers
     *("userpseudoid", "anonymousid", "distinctid", "domainuserid", "cookieid", "deviceid", "visitorid", "clientid"),
+    "fullvisitorid",
 )
 ACTOR = (*USER, "personid", "person", *DEVICE, *SESSION)
 BASKET = (*_ids("basket order invoice transaction receipt cart bill ticket session playlist"), "tid", *USER)
@@ -111,10 +119,11 @@ TARGET = (*dict.fromkeys(last + suffix for _, last in _ENDS for suffix in ("", "
 RELATION = ("relation", "relationid", "relationship", "relationtype", "edgetype", "linktype", "predicate")
 VALUE = ("value",)
 OUTCOME = ("label", "target", "click", "clicked", "purchased", "bought", "like", "liked", "converted", *RATING)
-STATUS = re.compile(
-    r"(order|financial|payment|transaction|(line)?item|line|fulfill?ment|invoice|purchase|sale|booking)?(status|state)"
+STATUS = re.compile(  # an order's, and not a customer's or a product's
+    r"(current|post|item|.*(order|financial|payment|transaction|line(item)?|fulfill?ment|invoice|purchase|sale|booking|"
+    r"shipping|shipment|delivery))?(status|state)(name|label|code|text)?"
 )
-ABOUT_TIME = re.compile(r".*(time|date|stamp).*|.*(at|dt|ts|day|when)|ts.*")
+ABOUT_TIME = re.compile(r".*(time|date|stamp|created).*|.*(at|dt|ts|day|when|edon)|ts.*")
 COMMENTS = ("comment", "comments", "review", "reviewtext", "text", "note", "notes", "summary")
 IS_ID = re.compile(r"(?<=[a-z])I[Dd]$|[\W_](?i:id)$")  # on a label as it is typed: placeID, place_id
 NUMBERED = re.compile(r"(item|product|column|col|v)?\d+")

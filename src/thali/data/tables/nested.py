@@ -6,18 +6,19 @@ from typing import Any
 
 from thali.errors import InputError
 
-_PRODUCTS = re.compile(r"(?i)(product|item|line|entrie)s?(_\d+)*$")  # the name of a list that has a row for each
+# The names of lists that have a row for each entry, best first: an order may have lines of tax too.
+_PRODUCTS = (re.compile(r"(?i)(product|item)s?(_\d+)*$|product\w*_\d+$"), re.compile(r"(?i)(line|entrie)s?$"))
 _MOST_DEPTH = 20
 
 
 def flat_rows(record: Mapping[str, Any], *, by_product: bool) -> list[dict[str, Any]]:
     """Return a record's fields by their paths: once or, `by_product`, for each entry of its list of products."""
     fields = dict(_fields(record, "", 0))
-    for path, value in fields.items() if by_product else ():
-        if _is_records(value) and _PRODUCTS.search(path):
-            del fields[path]
-            return [fields | dict(_fields(product, f"{path}.", 0)) for product in value]
-    return [fields]
+    lists = [path for path, value in fields.items() if _is_records(value)] if by_product else []
+    if not (chosen := [path for pattern in _PRODUCTS for path in lists if pattern.search(path)]):
+        return [fields]
+    products = fields.pop(chosen[0])
+    return [fields | dict(_fields(product, f"{chosen[0]}.", 0)) for product in products]
 
 
 def is_nested(value: object) -> bool:
@@ -55,7 +56,7 @@ def _unwrapped(value: Any, path: str) -> Any:
             _, _, rest = str(entry["schema"]).partition("/")  # iglu:vendor/name/format/version
             by_name.setdefault(rest.partition("/")[0], []).append(entry["data"])
         return by_name
-    return value[0] if len(value) == 1 and not _PRODUCTS.search(path) else value
+    return value[0] if len(value) == 1 and not any(name.search(path) for name in _PRODUCTS) else value
 
 
 def _typed_value(value: Any) -> Any:

@@ -1,6 +1,7 @@
 """Ids that mean nobody or nothing: `NULL`, `(not set)`, a guest's 0."""
 
 from collections.abc import Collection
+from string import capwords
 
 import numpy as np
 
@@ -10,12 +11,20 @@ from thali.numerics.arrays import Array
 
 
 def _cased(*words: str) -> frozenset[str]:
-    return frozenset(case(word) for word in words for case in (str.lower, str.upper, str.title, str))
+    cases = (str.lower, str.upper, str.title, str.capitalize, capwords, str)
+    return frozenset(case(word) for word in words for case in cases)
 
 
-_BLANKS = _cased("null", "none", "NaN", "n/a")  # each could be a real id, until it stands in several rows
-_PEOPLE = _cased("guest", "anonymous", "unknown", "walk-in", "guest user", "guest customer")
-CODES: frozenset[Id] = frozenset({0, "0", -1, "-1", "NA", "-", "?"})  # real ids, unless they are unlike the others
+_BLANKS = _cased("null", "none", "nil", "NaN", "n/a", "not set")  # each could be a real id, until it is in several rows
+_PEOPLE = _cased(
+    *(
+        form.format(word)
+        for word in ("guest", "anonymous", "unknown", "walk-in", "walk in")
+        for form in ("{}", "({})", "{} user", "{}_user", "{} customer", "{} checkout")
+    )
+)
+# These are real ids, unless they are unlike the others.
+CODES: frozenset[Id] = frozenset({0, -1, "-1", "NA", "-", "?", *("0" * width for width in range(1, 13))})
 SUSPECTS: frozenset[Id] = NULL_WORDS | _BLANKS | _PEOPLE | CODES
 _PERSONS = ("user", "customer", "device")  # roles
 _SAMPLE = 1000  # of the other ids, which are in order

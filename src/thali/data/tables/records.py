@@ -36,6 +36,10 @@ def with_records_opened(sheet: Sheet, roles: Roles | None) -> Sheet:
     if roles is None or not isinstance(sheet, FrameSheet) or sheet.header is None:
         return sheet
     frame = sheet.frame
+    at = match_roles(frame.columns, roles).get("item") if "user" in roles and "rating" not in roles else None
+    if at is not None and frame.dtypes[at] in (pl.List(pl.String), pl.List(pl.Int64)):  # an event about several items
+        frame = frame.explode(frame.columns[at], empty_as_null=True)
+        sheet = FrameSheet(frame, sheet.name, sheet.form, is_file=sheet.is_file)
     nested = [label for label, dtype in frame.schema.items() if pl.Struct in (dtype, getattr(dtype, "inner", None))]
     if not nested:
         return sheet

@@ -16,10 +16,11 @@ from thali.data.tables import workbooks
 from thali.data.tables.databases import is_url, open_database
 from thali.data.tables.delimited import DelimitedSheet
 from thali.data.tables.graph_files import graph_format, parse_graph
+from thali.data.tables.headers import ACTOR, ORDER
 from thali.data.tables.nested import is_nested
 from thali.data.tables.parquet import open_parquet, parquet_parts
 from thali.data.tables.records import from_records, with_records_opened
-from thali.data.tables.roles import Roles, match_roles
+from thali.data.tables.roles import Role, Roles, match_roles
 from thali.data.tables.sheet import FrameSheet, ListSheet, Sheet, to_series
 from thali.data.tables.text import as_utf8, read_bytes, require_text_memory
 from thali.data.trackers import is_tracked
@@ -32,6 +33,7 @@ _BINARY = re.compile(rb"[\x00-\x08]")
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 _JSON_BYTES = {",": 80, ":": 60, "{": 250, "[": 150}  # as Python objects
 _MARKUP = re.compile(rb"\s*<(\?xml|!doctype|html|head|meta|style|table)\b|(\s*%.*\n)*\s*@relation\s", re.IGNORECASE)
+_HOLDERS = {"holder": Role(None, (*ACTOR, *ORDER, "id"))}  # fields that make an object one record
 _readers: set[int] = set()  # the processes that have read data, of which a forked child inherits its parent
 
 
@@ -233,10 +235,12 @@ def _open_json(text: str, roles: Roles | None, name: str) -> Sheet:
             rows.append(row)
     except (json.JSONDecodeError, RecursionError) as error:
         raise InputError(f"{name} is not valid JSON: {error}.") from error
-    if len(rows) == 1 and isinstance(rows[0], dict) and not (is_tracked(rows[0]) or any(map(is_one, rows[0].values()))):
-        if len(lists := list(rows[0].values())) == 1 and isinstance(lists[0], list) and is_nested(lists[0]):
-            return _from_rows(lists[0], roles, name, "JSON", is_file=True)  # as in {"orders": [...]}
-        return _from_mapping(rows[0], roles, name)
+    if len(rows) == 1 and isinstance(rows[0], dict) and not is_tracked(rows[0]):
+        lists = [value for value in rows[0].values() if isinstance(value, list) and is_nested(value)]
+        if len(lists) == 1 and (len(rows[0]) == 1 or not match_roles(list(rows[0]), _HOLDERS)):
+            rows = lists  # a page of records, as in {"orders": [...], "count": 2}
+        elif not any(map(is_one, rows[0].values())):
+            return _from_mapping(rows[0], roles, name)
     if len(rows) == 1 and isinstance(rows[0], list) and not any(map(is_one, rows[0])):
         rows = rows[0]
     return _from_rows(rows, roles, name, "JSON", is_file=True)

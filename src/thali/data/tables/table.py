@@ -39,6 +39,7 @@ class Table(Grid):
         roles = self._as_before(roles)
         self.roles = {name: self._join(name, role) if role.parts else role for name, role in roles.items()}
         self.found = self._assign(self.roles)
+        self._find_prefixed()
         self.guessed = self._guess()
         self.found |= self.guessed
         self._blank_repeated_headers([self.found[name] for name, role in self.roles.items() if role.required])
@@ -51,7 +52,9 @@ class Table(Grid):
     def __getitem__(self, role: str) -> pl.Series:
         column = self.columns[self.found[role]]
         if is_opaque(column):
-            raise InputError(f"{self.name}: the {role} column must hold text or numbers, not {examples(column, 1)}")
+            raise InputError(
+                f"{self.name}: the {role} column must hold one id or number in each row, not {column.dtype}."
+            )
         return column
 
     def position(self, argument: str, column: Columns) -> int:
@@ -134,6 +137,26 @@ class Table(Grid):
             raise InputError(f"{self.name}: one column cannot serve two of {', '.join(map(option, found))}.")
         return found
 
+    def _find_prefixed(self) -> None:
+        """A required column may have other words before its usual name, as `ti_sku` and `Order Lines/Product` do."""
+        for name in ("user", "item"):
+            if name in self.roles and self.roles[name].required and name not in self and self.has_header:
+                usual = headers.OWN_ITEM if name == "item" else headers.USER_IDS
+                ranks = {at: headers.rank_of_ending(self.labels[at], usual) for at in self.spare() if self.is_plain(at)}
+                best = [at for at, rank in ranks.items() if rank == min(ranks.values()) < len(usual)]
+                if len(best) == 1:
+                    self.take(name, best[0], f"{name}s")
+
+    def take(self, role: str, at: int, what: str) -> None:
+        """Give a role a column that does not have its usual name, with a note."""
+        self.found[role] = at
+        remedy = f"If not, pass {option(role, None if self.roles[role].required else False)}."
+        warn(
+            Remark(
+                f"{self.name}: took the {what} from column {at + 1}", shown(self.labels[at]) * self.has_header, remedy
+            )
+        )
+
     def _guess(self) -> dict[str, int]:
         """Take the required columns that no name gave by position, or refuse."""
         required = [name for name, role in self.roles.items() if role.required]
@@ -145,6 +168,8 @@ class Table(Grid):
         dating = [at for at in free if headers.ABOUT_TIME.fullmatch(headers.plain(self.labels[at]))]
         free = {at: cells for at, cells in free.items() if at not in dating or not looks_like_unix_times(cells)}
         guess = guess_columns(self.name, missing, free, len(free) if is_open_ended else int(not is_partly_named))
+        if guess and "user" in guess and is_partly_named and "item" in self and self.describes(guess["user"], "item"):
+            guess = None  # such as a track's artist, in one listener's history
         free = free if guess else {at: cells for at, cells in free.items() if not looks_like_dates(cells)}
         row = examples(self.labels if self.has_header else self.sheet.head[self._first], 12)
         if guess is None or any(self.roles.get(name, Role(False, ())).given is not None for name in guess):
@@ -172,6 +197,11 @@ class Table(Grid):
         ids = [at for at in free if headers.IS_ID.search(self.labels[at])]
         is_settled = len(missing) == 1 and missing != ["rating"] and ids and ids == free[:1]
         return ids if is_settled and self.text(ids[0]).n_unique() < len(self) else free
+
+    def describes(self, at: int, role: str) -> bool:
+        """Tell whether a column has one value for each of a role's ids, which recur."""
+        pairs = pl.DataFrame({"id": self.text(self.found[role]), "value": self.text(at)})
+        return pairs.n_unique() == pairs["id"].n_unique() < len(pairs) / 2
 
     def decline(self, role: str) -> None:
         """Give up a column that only shares a role's name, in later data too."""
@@ -267,6 +297,8 @@ class Table(Grid):
             lacking = " or ".join(role for role, has in present.items() if not has[rows].all())
             if not keep.any():
                 cause = f"every row lacks its {lacking or next(iter(present))}"
+                if lacking in self.roles and not self.like:
+                    cause += f". If another column holds it, name that with {option(lacking)}"
                 raise NoDataError(f"{self.name} holds no data: {cause}.", has_rows=bool(len(rows)))
             self.leave_out(rows, f"with no {lacking}", [role for role, has in present.items() if not has[rows].all()])
         return keep

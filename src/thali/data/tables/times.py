@@ -15,14 +15,14 @@ _EPOCH = datetime(1970, 1, 1)
 _UTC_EPOCH = _EPOCH.replace(tzinfo=UTC)
 _SPREADSHEET_1970 = 25_569  # the number that spreadsheets give to 1 January 1970
 _UNIX_UNITS = (1, 10**3, 10**6, 10**9)
-_COMPACT = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}  # by the number of digits
 _ZONES = {"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "CET": 1, "CEST": 2}
-_SPELLING = re.compile(
-    r"(?P<weekday>(?i:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
-    r"(?P<first>\d+|[A-Za-z]+)(?P<gap>[-/., ]+)(?P<second>\d+|[A-Za-z]+)(?P<gap2>[-/., ]+)(?P<third>\d+)"
-    r"(?:(?P<gap3>T|,? +|,? at )\d\d?:\d\d(?P<seconds>:\d\d(\.\d+)?)?(?P<noon>\s?(?i:[ap]m))?"
-    r"(?P<zone> ?(?:Z|UTC|GMT|" + "|".join(_ZONES) + r")?)(?P<offset>[-+]\d\d(:?\d\d)?(?P<remark> .*)?)?)?"
+_CLOCK = re.compile(
+    r"(?:T|(?<= )at |(?<!\d))\d\d?:\d\d(?P<seconds>:\d\d(\.\d+)?)?(?P<millis>,\d{3}\b)?(?P<noon>\s?(?i:[ap]m))?"
+    r"(?P<zone> ?(?:Z|UTC|GMT|" + "|".join(_ZONES) + r"|(?=[-+])))?(?P<offset>[-+]\d\d(:?\d\d)?)?"
 )
+_REMARK = r"(:\d\d[.\d]* ?[A-Z]*[-+]\d\d:?\d\d)(\[| [(A-Z+-]).*"  # a zone's name, after an offset that says it all
+_WEEKDAY = re.compile(r"(?i)\b(mon|tue|wed|thu|fri|sat|sun)[a-z]*")
+_PART = re.compile(r"(\d+|(?<![\dA-Za-z%])[A-Za-z]+|[A-Za-z]{3,})")  # the th of 4th is none
 
 
 class TimeError(ValueError):
@@ -46,13 +46,12 @@ def unix_second(time: float) -> int | None:
 
 def looks_like_times(cells: Sequence[str]) -> bool:
     """Tell whether some cells of a column that has no name are all dates, or all Unix times."""
-    stated = [cell for cell in cells if cell]
-    return looks_like_dates(stated) or (bool(stated) and all(unix_second(parse_number(cell) or 0) for cell in stated))
+    return looks_like_dates(cells) or (any(cells) and all(unix_second(parse_number(c) or 0) for c in cells if c))
 
 
 def looks_like_dates(cells: Sequence[str]) -> bool:
     stated = [cell for cell in cells if cell]
-    return bool(stated) and all(re.search(r"\d[-/. ]\w+[-/. ,]+\d|\d, \d{4}", cell) for cell in stated)
+    return bool(stated) and all(re.search(r"\d[-/. ]\w+[-/. ,]+\d|\d, \d{4}|\d:\d\d.* \d{4}$", cell) for cell in stated)
 
 
 def looks_like_unix_times(cells: Sequence[str]) -> bool:
@@ -144,9 +143,12 @@ def _parse(texts: pl.Series, order: str | None) -> pl.Series:
     """Apply, again and again, the format of the first cell that is still unread, until one does not fit its own."""
     times = pl.Series([None], dtype=pl.Datetime("us")).new_from_index(0, len(texts))
     while len(unread := texts.filter(times.is_null() & texts.is_not_null())):
-        if (spelled := _SPELLING.fullmatch(unread[0])) and (pattern := _format(spelled, order)):
+        if re.search(_REMARK, unread[0]):
+            texts = texts.str.replace(_REMARK, "$1")
+            continue
+        if pattern := _format(unread[0], order):
             found = texts.str.to_datetime(pattern, time_unit="us", strict=False).dt.replace_time_zone(None)
-            found -= timedelta(hours=_ZONES.get((spelled["zone"] or "").strip(), 0))
+            found -= timedelta(hours=next((hours for zone, hours in _ZONES.items() if f" {zone} " in f"{pattern} "), 0))
             found = found.set((found.dt.year() < 1000).fill_null(False), None)  # %Y also takes two digits
         elif unix_second(parse_number(unread[0]) or 0):
             found = _from_unix(texts.cast(pl.Float64, strict=False))
@@ -158,30 +160,34 @@ def _parse(texts: pl.Series, order: str | None) -> pl.Series:
     return times
 
 
-def _format(spelled: re.Match[str], order: str | None) -> str | None:
+def _format(cell: str, order: str | None) -> str | None:
     """Return the strptime format of a cell, or None if that depends on the order of its parts and none is given."""
-    first, second, third = parts = spelled.group("first", "second", "third")
+    if re.fullmatch(r"\d{8}T\d{6}Z?", cell):
+        return "%Y%m%dT%H%M%S" + cell[15:]
+    pieces = _PART.split(_WEEKDAY.sub("%A", _CLOCK.sub("\0", cell, 1), 1))
+    if len(parts := pieces[1::2]) != 3 or "%" in cell or not parts[2].isdigit():
+        return None
+    (first, second, third), is_dotted = parts, pieces[2] == "."
     if first.isalpha():
         order = "mdy"
     elif len(first) == 4:
         order = "ymd"
-    elif second.isalpha() or (spelled["gap"] == "." and len(third) == 4 and int(second) <= 12):
+    elif second.isalpha() or (is_dotted and len(third) == 4 and int(second) <= 12):
         order = "dmy"
-    if order == "ymd" and len(third) > 2:
+    elif order == "mdy" and is_dotted and len(third) < 4:
         return None
-    if order is None or (order == "mdy" and spelled["gap"] == "." and first.isdigit() and len(third) < 4):
+    if order is None or (order == "ymd" and len(third) > 2):
         return None
-    codes = [
-        "%B" if part.isalpha() else "%Y" if len(part) == 4 else f"%{unit}"
-        for part, unit in zip(parts, order, strict=True)
-    ]
-    weekday = re.sub("[A-Za-z]+", "%A", spelled["weekday"] or "")
-    pattern = weekday + codes[0] + spelled["gap"] + codes[1] + spelled["gap2"] + codes[2]
-    if spelled["gap3"]:
-        noon = spelled["noon"] or ""
-        pattern += spelled["gap3"] + ("%I:%M" if noon else "%H:%M") + ":%S%.f" * bool(spelled["seconds"])
-        pattern += noon[:-2] + "%p" * bool(noon) + spelled["zone"] + "%#z" * bool(spelled["offset"])
-    return pattern + (spelled["remark"] or "").replace("%", "%%")
+    units = zip(parts, order, strict=True)
+    pieces[1::2] = ["%B" if part.isalpha() else "%Y" if len(part) == 4 else f"%{unit}" for part, unit in units]
+    return "".join(pieces).replace("\0", _clock_format(clock) if (clock := _CLOCK.search(cell)) else "")
+
+
+def _clock_format(clock: re.Match[str]) -> str:
+    seconds, millis, noon, zone, offset = (clock[name] or "" for name in _CLOCK.groupindex)
+    start = re.split(r"\d", clock[0])[0] + ("%I:%M" if noon else "%H:%M")
+    start += (":%S,%3f" if millis else ":%S%.f") * bool(seconds)
+    return start + noon[:-2] + "%p" * bool(noon) + zone + "%#z" * bool(offset)
 
 
 def unix_dates(times: pl.Series) -> pl.Series:
@@ -218,7 +224,7 @@ def _compact_dates(times: pl.Series, widths: tuple[int, ...] = (12, 14)) -> pl.S
     least, most = str(times.min()), str(times.max())
     if not (times.dtype.is_integer() and len(least) == len(most) in widths and "1950" <= least <= most < "2100"):
         return None
-    dates = times.cast(pl.String).str.to_datetime(_COMPACT[len(least)], time_unit="us", strict=False)
+    dates = times.cast(pl.String).str.to_datetime("%Y%m%d%H%M%S"[: len(least) - 2], time_unit="us", strict=False)
     return dates if dates.null_count() == times.null_count() else None
 
 

@@ -16,7 +16,7 @@ from thali.numerics.arrays import Array
 MISSING_WORDS = frozenset({"", "nan", "na", "n/a", "#n/a", "null", "none", "nil", "-", "?", "\\n", "<na>"})
 NULL_WORDS = frozenset(  # which no one gives to anything as its id
     {"NULL", "\\N", "#N/A", "<NA>", "#REF!", "#VALUE!", "undefined", "00000000-0000-0000-0000-000000000000"}
-    | {"(not set)", "(none)", "(null)", "(blank)", "(not provided)", "[object Object]"}
+    | {"(not set)", "(none)", "(null)", "(blank)", "(not provided)", "(other)", "(unknown)", "[object Object]"}
 )
 _TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _AMBIGUOUS_COMMA = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")  # 1,250 is a thousand and more, or one and a quarter
