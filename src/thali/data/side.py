@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from thali.data.containers import Links
 from thali.data.features import PairFeatures, encode
@@ -55,6 +56,8 @@ def _id_column(table: Table, known: Vocabulary) -> int:
     is_row_number = table.has_header and len(columns) > 1 and words[columns[0]] in headers.ROW_NUMBERS
     named = [at for at, word in enumerate(words) if word in _ID_NAMES]
     named.sort(key=lambda at: at not in columns)
+    for at in (at for at in named if table.columns[at].dtype == pl.String):  # '007 keeps its zeros in a spreadsheet
+        table.columns[at] = table.columns[at].str.replace(r"^'(\d{3,})$", "$1")
     columns = columns[1:] if is_row_number and named else columns
     held = {}
     for at in columns:

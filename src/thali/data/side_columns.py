@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from itertools import chain
 
 import numpy as np
 import polars as pl
@@ -16,8 +17,9 @@ from thali.numerics.arrays import Array
 from thali.numerics.keys import pack, run_starts
 from thali.numerics.rows import Rows
 
-_CURRENCY = r"[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CAD|AUD|NZD|CHF|JPY|CNY|INR|BRL|MXN|SEK|NOK|DKK|PLN|CZK|HUF|ZAR|SGD|HKD|KRW"
-_UNIT = rf"^\s*({_CURRENCY})\s*|\s*({_CURRENCY}|kr\.?|zł|%)\s*$"  # of a price or a share
+_UNIT = r"^\s*({0})\s*|\s*({0}|%)\s*$"  # of a price or a share
+_CURRENCY = r"[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CAD|AUD|CHF|JPY|CNY|INR|KRW|SEK|NOK|DKK|CZK|HUF|kr\.?|zł|Rs\.?"
+_CODE = r"^([A-Z]{3}) [\d.,]+[.,]\d\d$|^[\d.,]+[.,]\d\d ([A-Z]{3})$"  # of any currency, beside an amount with cents
 _SHEET_ERROR = r"^\s*(#[A-Z/0_]+[!?]|Err:\d+)\s*$"  # such as #DIV/0!
 _TAGS = re.compile(r".*(tags?|keywords|labels|categories|genres|collections|topics|colou?rs|sizes)")
 _DATE = r"\d\d?[-/. ]+(\d\d?|[[:alpha:]]{3,})[-/., ]+\d\d|\d,? \d{4}"  # some part of every spelling
@@ -111,7 +113,8 @@ def _is_plainly_text(column: pl.Series) -> bool:
 
 def _without_units(column: pl.Series) -> pl.Series:
     """Take off currency and percent signs, and the marks between thousands where the column shows which those are."""
-    column = column.str.replace(_SHEET_ERROR, "").str.replace_all(_UNIT, "")
+    codes = {code for cell in column.drop_nulls()[:_SAMPLE] for code in chain(*re.findall(_CODE, cell)) if code}
+    column = column.str.replace(_SHEET_ERROR, "").str.replace_all(_UNIT.format("|".join([_CURRENCY, *codes])), "")
     for mark, pattern in _THOUSANDS.items():
         if column.str.contains(f"{pattern}|{_DECIMALS[mark]}").any():
             is_grouped = column.str.contains(rf"^[-+]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+([^{mark}\d]\d+)?$")

@@ -1,6 +1,6 @@
 """Ids that mean nobody or nothing: `NULL`, `(not set)`, a guest's 0."""
 
-from collections.abc import Collection
+from collections.abc import Sequence
 from string import capwords
 
 import numpy as np
@@ -31,11 +31,15 @@ _SAMPLE = 1000  # of the other ids, which are in order
 _LEAST_ROWS = 20  # to judge a code by
 
 
-def placeholders(ids: Vocabulary, positions: Array, suspects: Collection[Id], role: str) -> list[Id]:
-    """Return those of the `suspects`, which are among the `ids` of a role, that stand for no one thing."""
+def placeholders(ids: Vocabulary, positions: Array, suspects: Sequence[Id], role: str, known: Sequence[Id]) -> list[Id]:
+    """Return those of the `suspects`, which are among the `ids` of a role, that stand for no one thing.
+
+    A small batch shows little, so its users are also compared with those `known` from earlier data.
+    """
     counts = np.bincount(positions + 1, minlength=len(ids) + 1)[1:]
     real_counts, is_person = np.delete(counts, list(map(ids.ids.index, suspects))), role in _PERSONS
-    others = [str(one) for one in ids.ids[:_SAMPLE] if one not in SUSPECTS]
+    peers = known if is_person and len(known) > len(ids) else ids.ids
+    others = [str(one) for one in peers[:_SAMPLE] if one not in SUSPECTS]
 
     def is_placeholder(one: Id) -> bool:
         count = counts[ids.ids.index(one)]
@@ -45,9 +49,9 @@ def placeholders(ids: Vocabulary, positions: Array, suspects: Collection[Id], ro
             return False
         if is_person and str(one) == "-1":
             return not any(other.startswith("-") for other in others)
-        if len(positions) < _LEAST_ROWS or len(others) < 3:
+        if max(len(positions), len(peers)) < _LEAST_ROWS or len(others) < 3:
             return False
-        return _stands_apart(one, others) or (is_person and _is_a_crowd(count, real_counts))
+        return _stands_apart(one, others) or (is_person and len(real_counts) > 2 and _is_a_crowd(count, real_counts))
 
     return sorted(filter(is_placeholder, suspects), key=str)
 
@@ -56,7 +60,7 @@ def _stands_apart(code: Id, others: list[str]) -> bool:
     """Tell a word among numbers, a number among words, or a 0 far below the rest."""
     numbers = np.sort([float(one) for one in others if one.removeprefix("-").isdecimal()])
     if len(numbers) < len(others):
-        return code != "NA" and not len(numbers) and min(map(len, others)) > 2
+        return code != "NA" and not len(numbers) and max(map(len, others)) > 2
     if code in ("NA", "-", "?"):
         return True
     return bool(numbers[0] > 50 * np.median(np.diff(numbers)))

@@ -87,7 +87,8 @@ class Sheet:
         known = None if self.like is None else self.like.ids.get(role)
         earlier = (self.like.reading.chosen if self.like else self.choices).get(f"no {role}", ())
         doubtful = [one for one in suspects if known is None or known.positions([str(one)])[0] < 0]
-        found = {*placeholders(ids, positions, doubtful, role), *(one for one in doubtful if str(one) in earlier)}
+        found = {one for one in doubtful if str(one) in earlier}
+        found.update(placeholders(ids, positions, doubtful, role, known.ids if known else ()))
         if found:
             self.choices[f"no {role}"] = tuple(sorted(map(str, found)))
         return sorted(found, key=str)
