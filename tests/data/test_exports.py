@@ -42,6 +42,11 @@ def sales(log, labels=("user", "item", "time")):
 EXPECTED = sorted(SALES.select("user", "item", "time").rows())
 EXPORTS = {
     "a row's key": export(item_id=row_number, sku=item, customer=user, date=time),
+    "a row's key beside a title": export(item_id=row_number, title=item, order=order, customer=user, date=time),
+    "lines in tens": export(item_no=10 * line + 10, description=item, order=order, customer=user, date=time),
+    "words before a usual name": export(app=pl.lit("web"), customer=user, ti_sku=item, date=time),
+    "no account at all": export(domain_sessionid=order, domain_userid=user, user_id=pl.lit("NULL"), sku=item, ts=time),
+    "a time of day first": export(customer=user, sku=item, time=time.dt.strftime("%r"), date_added=time.dt.date()),
     "a line's number": export(item_no=line + 1, sku=item, order=order, customer=user, date=time),
     "blank SKUs": export(SKU=pl.when(first_line).then("x" + item), Product=item, customer=user, date=time),
     "namesakes": export(buyer__name=user.str.head(1), buyer__email=user, sku=item, date=time),
@@ -104,13 +109,24 @@ def test_two_good_columns_that_disagree_are_refused():
         assert len(thali.read_events(export(user=user, product_id=item < "TS-3", sku=item)).items) == 2
 
 
+def test_what_only_describes_the_rows_is_no_user_or_item():
+    with pytest.raises(InputError, match="'User' or 'Customer'"):
+        thali.read_events(export(User=row_number % 3, Customer=user, sku=item))
+    with pytest.raises(InputError, match="'item' numbers each order's lines"):
+        thali.read_baskets(export(order=order, item=line + 1, material=item))
+    with pytest.raises(InputError, match="user="):
+        thali.read_events(export(artist=item < "TS-3", track=item, played_at=time))
+
+
 @pytest.mark.parametrize("spelled", [time.dt.strftime("%F %R"), time.dt.strftime("%d %b %Y %R"), time.dt.epoch("s")])
 def test_a_time_is_no_user(spelled):
     with pytest.raises(InputError, match="no user column"):
         thali.read_events(export(ended_at=spelled, track=item))
 
 
-@pytest.mark.parametrize("nobody", ["NULL", "null", "Guest", "(not set)", "\\N", "-1", "0", "NA"])
+@pytest.mark.parametrize(
+    "nobody", ["NULL", "null", "Guest", "(not set)", "\\N", "-1", "0", "0000", "NA", "Walk-in Customer"]
+)
 def test_a_placeholder_is_no_user(write, nobody):
     account = pl.when(user < "c2").then(pl.lit(nobody)).otherwise("90" + user.str.tail(1))
     path = write(export(customer=account, order=order, sku=item, stars=line).write_csv())
@@ -130,6 +146,12 @@ def test_user_0_is_a_user_unless_it_is_plainly_many_people():
     assert 0 in thali.read_events(few.with_columns(email=pl.col("user"))).users.ids
     ranked = (300 * np.random.default_rng(0).random(5000) ** 3).astype(int)
     assert 0 in thali.read_events({"user": ranked, "item": ranked[::-1]}).users.ids
+
+
+def test_a_batch_s_guest_is_told_from_the_known_users():
+    for first, n_users in (1, 1), (5000, 0):
+        log = thali.read_events(export(user=first + row_number % 30, order=order, sku=item))
+        assert len(thali.read_events([{"user": 0, "order": "o", "sku": "TS-1"}], like=log).users) == n_users
 
 
 def test_a_placeholder_is_no_item_or_node():
@@ -152,6 +174,9 @@ def test_whole_numbers_lose_the_point_that_a_blank_gave_them(write):
         {"Financial Status": ("partially_refunded", "refunded")},
         {"order_state": ("pending", "Payment failed")},
         {"Cancelled at": (None, "2026-03-01 10:00")},
+        {"displayFinancialStatus": ("Paid", "PaymentFailed")},
+        {"current_state": ("Delivered", "Payment error")},
+        {"cancel_reason": (None, "customer")},
         {"is_refunded": ("false", "true")},
     ],
     ids=str,
@@ -250,7 +275,13 @@ def self_describing(who, when, number, skus):
 
 def shop_order(who, when, number, skus):
     lines = [{"id": f"{number}{sku}", "sku": sku, "title": f"The {sku}", "quantity": 2} for sku in skus]
-    order = {"id": number, "created_at": str(when), "customer": {"id": who}, "line_items": lines}
+    order = {
+        "id": number,
+        "created_at": str(when),
+        "customer": {"id": who},
+        "tax_lines": [{"a": 1}],
+        "line_items": lines,
+    }
     return order | {"device": {"type": "phone"}}
 
 
@@ -274,6 +305,11 @@ def test_nested_events_have_a_row_for_each_product(write, tmp_path, form):
         assert sales(log, ["basket", "weight", "device.type"])[0] == ("o0", 2, "phone")
         assert log.items.names[0] == "The TS-0"
     assert len(thali.read_baskets(sources[0])) == 20
+
+
+def test_a_page_of_orders_and_lists_of_ids(write):
+    assert sales(thali.read_events(write(json.dumps({"total": 20, "items": nested(shop_order)}), "a.json"))) == EXPECTED
+    assert sales(thali.read_events(SALES.group_by("user", "time").agg(items="item"))) == EXPECTED
 
 
 @pytest.mark.parametrize("form", TRACKERS)
@@ -310,6 +346,14 @@ def test_a_batch_shares_its_fields_and_a_page_view_has_no_item():
         "Feb 8, 2026 3:57:53 AM PST",
         "Sun, 08 Feb 2026 11:57:53 GMT",
         "February 8, 2026 at 11:57:53am",
+        "2026-02-08 11:57:53 +0000 UTC m=+0.0123",
+        "2026-02-08T12:57:53+01:00[Europe/Paris]",
+        "2026-02-08 11:57:53,000",
+        "20260208T115753Z",
+        "Sun Feb  8 11:57:53 2026",
+        "Sun Feb 08 06:57:53 EST 2026",
+        "08/Feb/2026:11:57:53 +0000",
+        "8th February 2026 11:57:53",
         "1770551873.0",
         Decimal("1770551873.000"),
     ],
@@ -324,12 +368,10 @@ def test_a_year_that_could_be_at_either_end_is_never_guessed_in_silence():
         return thali.read_events({"user": dates, "item": dates, "date": dates}, **options).reading.facts["last date"]
 
     assert last("24.11.29", "24.12.02", "25.01.15") == last("29.11.24", "02.12.24", "15.01.25") == "2025-01-15"
-    for dates in ["24.11.29"], ["24.11.29", "24.11.30"]:
+    for dates in ["24.11.29"], ["24.11.29", "24.11.30"], ["28.11.24", "29.11.24"]:
         with pytest.raises(InputError, match="day_first="):
             last(*dates)
     assert (last("24.11.29", day_first=False), last("24.11.29", day_first=True)) == ("2024-11-29", "2029-11-24")
-    with pytest.warns(DataWarning, match="year last"):
-        assert last("28.11.24", "29.11.24") == "2024-11-29"
 
 
 def test_a_graph_s_opening_comment_and_typed_labels(write):

@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 
 import thali
 from thali import DataWarning, InputError
-from thali.data.event_ids import hashed
 from thali.data.ids import Vocabulary
 from thali.data.impressions import read_impressions
 from thali.data.later import read_later
 from thali.data.quick import read_clean_events
 from thali.errors import collect_notes
+from thali.numerics.hashing import hashed
 
 pytestmark = pytest.mark.filterwarnings("ignore::thali.DataWarning")
 

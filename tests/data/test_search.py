@@ -53,7 +53,7 @@ GOODS = (
     ],
 )
 def test_search_finds_singulars_split_words_and_initials(text, found):
-    assert Vocabulary(GOODS).search(text, 6) == found
+    assert Vocabulary(GOODS).search_and_count(text, 6)[0] == found
 
 
 def test_search_counts_what_a_plain_scan_finds():
@@ -66,7 +66,7 @@ def test_search_counts_what_a_plain_scan_finds():
         holding = [label for label in labels if all(pattern.search(label) for pattern in patterns)]
         found, count = ids.search_and_count(text, len(labels))
         assert (sorted(labels[at] for at in found), count) == (holding, len(holding))
-        assert ids.search(text, 5) == found[:5]
+        assert ids.search_and_count(text, 5)[0] == found[:5]
     assert Vocabulary(()).search_and_count("a", 5) == ([], 0)
 
 

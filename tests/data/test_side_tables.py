@@ -135,3 +135,11 @@ def test_puts_agree_with_a_dict():
             truth.setdefault(row["item"], {}).update(row)
     found = {row["item"]: row for row in table.to_frame("item").to_dicts()}
     assert found == {item: dict.fromkeys(fields) | row for item, row in truth.items()}
+
+
+def test_any_currency_s_code_and_ids_that_a_spreadsheet_was_told_are_text():
+    frame = pl.DataFrame(
+        {"sku": ["'001", "'002"], "price": ["4.00 TRY", "1,200.50 TRY"], "paper": ["80 GSM", "90 GSM"]}
+    )
+    (table,) = read_side_tables({"item_features": (frame, Vocabulary(("001", "002")))}, ())
+    assert table.to_frame().rows() == [("001", 4, "80 GSM"), ("002", 1200.5, "90 GSM")]

@@ -1,4 +1,4 @@
-"""Events' ids as 64-bit hashes. Models keep them, so the hash of a text must never change."""
+"""Events' ids as 64-bit hashes, which models keep."""
 
 import numpy as np
 import polars as pl
@@ -7,36 +7,10 @@ from thali.data.containers import Events
 from thali.data.tables import headers
 from thali.data.tables.table import Table
 from thali.numerics.arrays import Array
-from thali.numerics.kernel import kernel
+from thali.numerics.hashing import hashed
 from thali.numerics.keys import run_starts
-from thali.numerics.threads import blocks
 
-_BLOCK = 1 << 18
-
-
-@kernel
-def _fnv1a(text: Array, sizes: Array, hashes: Array) -> None:
-    """Carry each row's hash on over its stretch of the text, and a closing byte."""
-    at = 0
-    for row in range(len(sizes)):
-        state = hashes[row]
-        for byte in text[at : at + sizes[row]]:
-            state = (state ^ np.uint64(byte)) * np.uint64(0x100000001B3)
-        hashes[row] = (state ^ np.uint64(0xFF)) * np.uint64(0x100000001B3)
-        at += sizes[row]
-
-
-def hashed(texts: list[str] | pl.Series) -> Array:
-    """Return a uint64 for each text, the same in every process and release."""
-    hashes = np.full(len(texts), 0xCBF29CE484222325, np.uint64)
-    for block in blocks(len(texts), _BLOCK):
-        if isinstance(part := texts[block], list):
-            encoded = [text.encode(errors="replace") for text in part]
-            joined, sizes = b"".join(encoded), np.array(list(map(len, encoded)), np.int64)
-        else:
-            joined, sizes = part.str.join("")[0].encode(), part.str.len_bytes().to_numpy().astype(np.int64)
-        _fnv1a(np.frombuffer(joined, np.uint8), sizes, hashes[block])
-    return hashes
+_SAMPLE = 1 << 18
 
 
 def row_hashes(ids: list[str] | pl.Series, log: Events, label: str) -> Array:
@@ -72,14 +46,18 @@ def event_ids(table: Table, log: Events) -> Array | None:
     if headers.plain(label) == "eventhash":
         return texts.cast(pl.UInt64, strict=False).fill_null(0).to_numpy()
     if table.roles["id"].given is None and not table.roles["id"].earlier:
-        first = pl.DataFrame({"id": texts[:_BLOCK], "user": log.user[:_BLOCK]}).drop_nulls()
+        first = pl.DataFrame({"id": texts[:_SAMPLE], "user": log.user[:_SAMPLE]}).drop_nulls()
         is_shared = first.n_unique() > 1.1 * first["id"].n_unique()  # such as a concert's id, or a kind's code
         if is_shared or (headers.plain(label) == "id" and first["id"].n_unique() < 0.9 * len(first) and not table.like):
             table.decline("id")
             return None
-    counts_rows = table.sheet.is_file and texts[:3].to_list() in (
-        ["0", "1", "2"][: len(texts)],
-        ["1", "2", "3"][: len(texts)],
+    counts_rows = table.sheet.is_file and ",".join(texts[:3].fill_null("")) in (
+        "0",
+        "1",
+        "0,1",
+        "1,2",
+        "0,1,2",
+        "1,2,3",
     )
     if counts_rows and table.roles["id"].given is None and (log.time is None or headers.plain(label) != "id"):
         return None  # with no time, tomorrow's row 1 could not be told from today's

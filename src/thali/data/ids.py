@@ -15,7 +15,7 @@ from thali.errors import InputError, Remark, UnknownIdError, counted, examples, 
 from thali.numerics.arrays import Array, expect
 
 if TYPE_CHECKING:
-    from thali.data.search import LabelIndex
+    from thali.numerics.search import LabelIndex
 
 Id: TypeAlias = int | str
 Ids: TypeAlias = Id | Iterable[Id]
@@ -172,12 +172,8 @@ class Vocabulary:
         hint = f"Close matches: {close}." if close else f"Known ones look like {examples(self.ids)}"
         return UnknownIdError(f"Unknown {noun} {shown(value)}. {hint}")
 
-    def search(self, text: str, n: int) -> list[int]:
-        """Return up to n positions whose id or name holds every word of `text`, case, accents and punctuation aside."""
-        return self.search_and_count(text, n)[0]
-
     def search_and_count(self, text: str, n: int) -> tuple[list[int], int]:
-        """Like `search`, with the number of matches in all."""
+        """Return up to n positions whose id or name holds every word of `text`, and how many do in all."""
         if not text.strip():
             return list(range(min(n, len(self)))), len(self)
         found, count = self._index.search(text, n)
@@ -325,7 +321,7 @@ class Vocabulary:
 
     @cached_property
     def _index(self) -> "LabelIndex":
-        from thali.data.search import LabelIndex  # which loads Numba
+        from thali.numerics.search import LabelIndex  # which loads Numba
 
         names = {at: name for at, name in enumerate(self.names or ()) if name}
         return LabelIndex([*map(str, self.ids), *names.values()], np.array([*range(len(self)), *names], np.int32))

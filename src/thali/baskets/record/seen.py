@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 
 from thali.data.containers import Baskets
-from thali.data.event_ids import hashed
 from thali.data.ids import spelling
 from thali.engine.snapshots import as_numbers, has_dates
 from thali.numerics.arrays import Array, expect_array
+from thali.numerics.hashing import hashed
 from thali.numerics.keys import find
 
 _ITEM_BITS = np.uint64(8)  # enough to tell a changed basket, and too few to tell what a basket held

@@ -9,9 +9,9 @@ import numpy as np
 import polars as pl
 
 from thali.data.ids import Id, Vocabulary, id_series
-from thali.data.tables.hashing import BLOCK, hashed_distinct, numbered
 from thali.errors import Remark, counted, examples, option, warn
 from thali.numerics.arrays import Array
+from thali.numerics.hashing import BLOCK, hashed_distinct, numbered
 
 MISSING_WORDS = frozenset({"", "nan", "na", "n/a", "#n/a", "null", "none", "nil", "-", "?", "\\n", "<na>"})
 NULL_WORDS = frozenset(  # which no one gives to anything as its id

@@ -4,7 +4,6 @@ import numpy as np
 import polars as pl
 
 from thali.data.containers import Events
-from thali.data.event_ids import hashed
 from thali.data.impressions import Impressions
 from thali.engine.snapshots import as_numbers, has_dates
 from thali.errors import InputError, shown
@@ -14,6 +13,7 @@ from thali.events.log.history import SHOWN, UNDO, History
 from thali.events.log.impressions import OPEN, SLOTS, Shown, Slates
 from thali.events.log.log import Arrivals
 from thali.numerics.arrays import Array, joined
+from thali.numerics.hashing import hashed
 from thali.numerics.keys import run_starts
 
 _SAME_TIME = -1  # the basket of a cancellation that names none

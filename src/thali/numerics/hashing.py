@@ -1,4 +1,4 @@
-"""Numbering a long column of text. Polars hashes much faster than it groups, so only the hashing is its own."""
+"""Hashes of text: lasting ones, and Polars' own to number a long column, which is much faster than its grouping."""
 
 import numpy as np
 import polars as pl
@@ -60,3 +60,28 @@ def hashed_distinct(column: pl.Series, codes: Array) -> pl.Series:
         if count > before:
             found.append(part.gather(firsts[: count - before]))
     return pl.concat(found)
+
+
+@kernel
+def _fnv1a(text: Array, sizes: Array, hashes: Array) -> None:
+    """Carry each row's hash on over its stretch of the text, and a closing byte."""
+    at = 0
+    for row in range(len(sizes)):
+        state = hashes[row]
+        for byte in text[at : at + sizes[row]]:
+            state = (state ^ np.uint64(byte)) * np.uint64(0x100000001B3)
+        hashes[row] = (state ^ np.uint64(0xFF)) * np.uint64(0x100000001B3)
+        at += sizes[row]
+
+
+def hashed(texts: list[str] | pl.Series) -> Array:
+    """Return a uint64 for each text, the same in every process and release."""
+    hashes = np.full(len(texts), 0xCBF29CE484222325, np.uint64)
+    for block in blocks(len(texts), BLOCK):
+        if isinstance(part := texts[block], list):
+            encoded = [text.encode(errors="replace") for text in part]
+            joined, sizes = b"".join(encoded), np.array(list(map(len, encoded)), np.int64)
+        else:
+            joined, sizes = part.str.join("")[0].encode(), part.str.len_bytes().to_numpy().astype(np.int64)
+        _fnv1a(np.frombuffer(joined, np.uint8), sizes, hashes[block])
+    return hashes

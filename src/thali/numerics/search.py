@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from thali.data import _search
+from thali.numerics import _search
 from thali.numerics.arrays import Array
 from thali.numerics.keys import pack, unpack
 
