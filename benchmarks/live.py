@@ -1,9 +1,11 @@
-"""A live model from Python, on made-up traffic: rates, the dashboard, kills and a large store.
+"""A live model from Python, on made-up traffic: the dashboard, kills and a large store.
 
 Set THALI_STORE to the URL of an empty PostgreSQL database to use it in place of SQLite. Its thali tables are dropped.
 THALI_EVENTS sets the size of `large` (ten million), and THALI_KILLS the number of `kills` (100).
 """
 
+import itertools
+import multiprocessing
 import os
 import random
 import subprocess
@@ -12,7 +14,7 @@ import tempfile
 import threading
 import time
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +25,7 @@ import thali
 from benchmarks.common import clock, main, show
 from thali.live import ConflictError, schema
 from thali.live.database import Database
+from thali.live.jobs import Job
 
 ITEMS = 5000
 
@@ -58,26 +61,6 @@ def shop(events=50_000):
         yield path, store
 
 
-def rates():
-    with shop() as (path, store), thali.Live(path, store=store) as live:
-        events = with_ids(traffic(np.random.default_rng(1), 102_000, 2500), 0)
-        for size, part in ((100, events[:100_000]), (1, events[100_000:])):
-            cpu = time.process_time()
-            _, seconds = clock(
-                lambda size=size, part=part: [live.record(part[at : at + size]) for at in range(0, len(part), size)]
-            )
-            show(
-                f"Batches of {size}",
-                events_a_second=len(part) / seconds,
-                a_cpu_second=len(part) / (time.process_time() - cpu),
-            )
-        users = live.model.users_[:1000]
-        for name, ask in (("model", live.model.recommend), ("ask", lambda user: live.ask("recommend", user))):
-            cpu = time.process_time()
-            _, seconds = clock(lambda ask=ask: list(map(ask, users)))
-            show(f"A list from live.{name}", ms=seconds, cpu_ms=time.process_time() - cpu)
-
-
 def dashboard():
     """A million events over a month, and an experiment with 20,000 lists."""
     with shop() as (path, store), thali.Live(path, store=store) as live:
@@ -105,50 +88,53 @@ def dashboard():
             )
 
 
-def victim(path, store, first):
-    """Record numbered events and print each batch's end, among refits, rollbacks and dropped-in files, until killed."""
+def in_this_process(job, kept, database, *_):
+    """Stand in for `Job.run`, so that few kills fall on the start of a process. serving_live.py has the real thing."""
+    job.do(kept, database)
+
+
+def victim(path, store, acknowledged, is_ready):
+    """Record numbered events among refits, rollbacks and dropped-in files, until killed. Start with a retry."""
 
     def change_models():
         while True:
-            try:
-                random.choice([live.refit, live.refit, live.rollback, drop_in])()
-            except ConflictError:
-                time.sleep(0.05)
+            with suppress(ConflictError):
+                random.choice([live.refit, live.rollback, drop_in])()
+            time.sleep(0.01)
 
     def drop_in():
         thali.load(path, memory_map=False).updated([("dropped in", "0")]).save(path)
         live.refit(force=True)
 
+    Job.run = in_this_process
     live = thali.Live(path, store=store)
     threading.Thread(target=change_models, daemon=True).start()
-    for at in range(first, sys.maxsize, 5):
+    for at in itertools.count(max(acknowledged.value - 5, 0), 5):
         live.record([{"id": n, "user": f"sent {n}", "item": n % 50, "event": "purchase"} for n in range(at, at + 5)])
-        print(at + 5, flush=True)
-        live.model.trending()
-        time.sleep(0.02)
+        acknowledged.value, is_ready.value = at + 5, True
+        time.sleep(0.01)
 
 
 def kills():
-    """After each kill, the next process sends again from the last batch that was acknowledged."""
-    count = int(os.environ.get("THALI_KILLS", 100))
-    with shop(4000) as (path, store):
-        acknowledged, lost, doubled, rng = 0, set(), set(), random.Random(0)
-        with thali.Live(path, store=store, background=False) as live:
-            _, refit_seconds = clock(live.refit)
+    count, context = int(os.environ.get("THALI_KILLS", 100)), multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["thali.live"])
+    acknowledged, lost, doubled, rng = context.RawValue("q"), set(), set(), random.Random(0)
+    with shop(1000) as (path, store):
+        _, fit_seconds = clock(thali.load(path)._refitted)
         for _ in range(count):
-            code = f"from benchmarks.live import victim; victim({str(path)!r}, {store!r}, {max(acknowledged - 5, 0)})"
-            with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, text=True) as process:
-                first = process.stdout.readline()
-                time.sleep(rng.uniform(0, 2 * refit_seconds))
-                for each in [*(psutil.Process(process.pid).children() if rng.random() < 0.5 else ()), process]:
-                    each.kill()
-                acknowledged = int([first, *process.stdout][-1])
+            is_ready = context.RawValue("b")
+            (process := context.Process(target=victim, args=(path, store, acknowledged, is_ready))).start()
+            while not is_ready.value:
+                assert process.is_alive()
+                time.sleep(0.01)
+            time.sleep(rng.uniform(0, 2 * fit_seconds))
+            process.kill()
+            process.join()
             with thali.Live(path, store=store, background=False) as live:
-                held = Counter(live.model._events().to_frame()["user"])
-                outcomes = live.state()["generation"]
-            lost |= {n for n in range(acknowledged) if not held[f"sent {n}"]}
-            doubled |= {n for n in range(acknowledged + 5) if held[f"sent {n}"] > 1}
-        show(f"{count} kills", acknowledged=acknowledged, lost=len(lost), doubled=len(doubled), models=outcomes)
+                held, generation = Counter(live.model._events().to_frame()["user"]), live.state()["generation"]
+            lost |= {n for n in range(acknowledged.value) if not held[f"sent {n}"]}
+            doubled |= {n for n in range(acknowledged.value + 5) if held[f"sent {n}"] > 1}
+    show(f"{count} kills", acknowledged=acknowledged.value, lost=len(lost), doubled=len(doubled), models=generation)
 
 
 def large():
@@ -164,17 +150,23 @@ def large():
 
 
 def fill(path, store, total):
-    rng, peak = np.random.default_rng(1), 0
+    def watch_memory():
+        while True:
+            sizes.append(psutil.Process().memory_info().rss)
+            time.sleep(0.05)
+
+    rng, sizes = np.random.default_rng(1), []
+    threading.Thread(target=watch_memory, daemon=True).start()
     with thali.Live(path, store=store) as live:
         for first in range(0, total, 1000):
             live.record(with_ids(traffic(rng, 1000, total // 50), first))
             live.ask("recommend", str(first % 2500), unknown="fallback")
             if (first + 1000) % (total * 3 // 10) == 0:
                 state, seconds = clock(live.refit)
-                show(f"A refit after {first + 1000:,}", status=state["refit"]["status"], seconds=seconds)
-            peak = max(peak, psutil.Process().memory_info().rss)
-        show(f"{total:,} events", users=len(live.model.users_), peak_gb=peak / 1e9)
+                status = state["refit"]["status"]
+                show(f"A refit after {first + 1000:,}", status=status, seconds=seconds, peak_gb=max(sizes) / 1e9)
+        show(f"{total:,} events", users=len(live.model.users_), peak_gb=max(sizes) / 1e9, now_gb=sizes[-1] / 1e9)
 
 
 if __name__ == "__main__":
-    main(rates, dashboard, kills, large)
+    main(dashboard, kills, large)

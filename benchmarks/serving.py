@@ -20,7 +20,20 @@ from benchmarks.common import data_path, main, show
 
 HEADERS = "Host: localhost\r\nContent-Type: application/json\r\n"
 CONNECTIONS = 8
+STAGGER = 0.02  # seconds between new connections, or the first worker to wake would accept them all
 SECONDS = 6  # of each load, and three times that while the file is being replaced
+
+
+@contextlib.contextmanager
+def started(path, *flags):
+    """Yield the server's process and port."""
+    command = [sys.executable, "-m", "thali", "serve", path, "--port", "0", *flags]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            said = (re.search(r"http://127.0.0.1:(\d+)", line) for line in server.stderr)
+            yield server, int(next(filter(None, said))[1])
+        finally:
+            server.terminate()
 
 
 @contextlib.contextmanager
@@ -28,13 +41,8 @@ def serving(model, *flags):
     """Yield the server's process, port and model file."""
     with tempfile.TemporaryDirectory() as folder:
         model.save(path := Path(folder, "model.thali"))
-        command = [sys.executable, "-m", "thali", "serve", path, "--port", "0", *flags]
-        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
-            try:
-                said = (re.search(r"127.0.0.1:(\d+)", line) for line in server.stderr)
-                yield server, int(next(filter(None, said))[1]), path
-            finally:
-                server.terminate()
+        with started(path, *flags) as (server, port):
+            yield server, port, path
 
 
 def request(route, body):
@@ -52,7 +60,8 @@ def cases_of(route, bodies, models):
     return list(map(case, bodies))
 
 
-async def connection(port, cases, until, latencies, failures):
+async def connection(port, cases, until, latencies, failures, number):
+    await asyncio.sleep(number % CONNECTIONS * STAGGER)
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
     for message, is_right in itertools.cycle(cases):
         if (start := time.perf_counter()) > until:
@@ -76,7 +85,7 @@ def load(port, cases, connections, seconds, beside=()):
             writer.write(message)
         until = time.perf_counter() + seconds
         await asyncio.gather(
-            *(connection(port, cases[at:] + cases[:at], until, latencies, failures) for at in range(connections))
+            *(connection(port, cases[at:] + cases[:at], until, latencies, failures, at) for at in range(connections))
         )
         for writer in writers:
             writer.close()

@@ -1,6 +1,7 @@
 """`thali serve --store` under load on loopback, with the client on the same machine.
 
-The store is SQLite, or the empty PostgreSQL database that THALI_BENCHMARK_STORE names (for one part at a time).
+The store is SQLite, or the empty PostgreSQL database that THALI_STORE names (for one part at a time).
+THALI_KILLS sets the number of `kills` (100).
 """
 
 import asyncio
@@ -11,8 +12,6 @@ import itertools
 import json
 import os
 import re
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -23,9 +22,11 @@ import psutil
 
 import thali
 from benchmarks.common import data_path, main, show
-from benchmarks.serving import CONNECTIONS, SECONDS, request
+from benchmarks.serving import CONNECTIONS, SECONDS, STAGGER, request, started
+from thali.data import samples
 
 EVENT_RATE = 200  # a second, beside the lists
+EVENT_SENDERS = 64  # connections, so that a slow answer does not hold back the next event
 
 
 @functools.cache
@@ -38,22 +39,15 @@ def shop(model):
     """Yield a model's file and the flags of a store."""
     with tempfile.TemporaryDirectory() as folder:
         model.save(path := Path(folder, "shop.thali"))
-        yield path, ("--store", os.environ.get("THALI_BENCHMARK_STORE", f"sqlite:///{folder}/shop.db"))
+        yield path, ("--store", os.environ.get("THALI_STORE", f"sqlite:///{folder}/shop.db"))
 
 
-@contextlib.contextmanager
-def serving(path, *flags):
-    command = [sys.executable, "-m", "thali", "serve", path, "--port", "0", *flags]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
-        try:
-            said = (re.search(r"http://127.0.0.1:(\d+)", line) for line in server.stderr)
-            yield psutil.Process(server.pid), int(next(filter(None, said))[1])
-        finally:
-            server.terminate()
+def family(server):
+    return [parent := psutil.Process(server.pid), *parent.children(recursive=True)]
 
 
 def cpu_seconds(server):
-    return sum(sum(process.cpu_times()[:2]) for process in [server, *server.children(recursive=True)])
+    return sum(sum(process.cpu_times()[:2]) for process in family(server))
 
 
 @contextlib.asynccontextmanager
@@ -76,7 +70,8 @@ async def keep_asking(port, route, bodies, seconds, connections=CONNECTIONS, rat
     """Post as fast as answers come, or at a `rate` a second. Return each request's seconds."""
     start, latencies, numbers = time.perf_counter(), [], itertools.count()
 
-    async def one_connection():
+    async def one_connection(number):
+        await asyncio.sleep(number * STAGGER * CONNECTIONS / connections)
         async with connected(port) as post:
             while time.perf_counter() < start + seconds:
                 if (wait := start + next(numbers) / rate - time.perf_counter()) > 0:
@@ -86,7 +81,7 @@ async def keep_asking(port, route, bodies, seconds, connections=CONNECTIONS, rat
                 latencies.append(time.perf_counter() - sent)
                 assert answer["accepted"] == len(body["events"]) if route == "events" else answer["results"]
 
-    await asyncio.gather(*(one_connection() for _ in range(connections)))
+    await asyncio.gather(*(one_connection(number) for number in range(connections)))
     return latencies
 
 
@@ -100,7 +95,7 @@ def purchases(model, size, name=""):
 
 
 def events():
-    with shop(retail()) as (path, store), serving(path, *store) as (server, port):
+    with shop(retail()) as (path, store), started(path, *store) as (server, port):
         for size, connections in (1, 1), (1, CONNECTIONS), (100, CONNECTIONS):
             before, bodies = cpu_seconds(server), purchases(retail(), size, connections)
             stored = size * len(asyncio.run(keep_asking(port, "events", bodies, SECONDS, connections)))
@@ -117,12 +112,12 @@ def lists():
 
     async def load(port, rate):
         await keep_asking(port, "recommend", asking, 1)
-        beside = [keep_asking(port, "events", buying, SECONDS, rate=rate)] if rate else []
+        beside = [keep_asking(port, "events", buying, SECONDS, EVENT_SENDERS, rate)] if rate else []
         return await asyncio.gather(keep_asking(port, "recommend", asking, SECONDS), *beside)
 
     with shop(model) as (path, store):
         for workers, (flags, rate) in itertools.product("12", [((), 0), (store, EVENT_RATE)]):
-            with serving(path, "--workers", workers, *flags) as (server, port):
+            with started(path, "--workers", workers, *flags) as (server, port):
                 before = cpu_seconds(server)
                 latencies, *written = asyncio.run(load(port, rate))
                 cpu = (cpu_seconds(server) - before) * SECONDS / (SECONDS + 1)
@@ -163,7 +158,7 @@ def globo(steps=300, size=150, most_users=12):
                 await post("events", {"events": step.with_columns(pl.col("time").cast(pl.String)).to_dicts()})
         return gains
 
-    with shop(model) as (path, store), serving(path, "--workers", "2", *store) as (_, port):
+    with shop(model) as (path, store), started(path, "--workers", "2", *store) as (_, port):
         served = np.array(asyncio.run(over_http(port)))
     direct = []
     for firsts, step in script:
@@ -173,10 +168,9 @@ def globo(steps=300, size=150, most_users=12):
     show("Globo replayed, NDCG@10", http=served.mean(), python=float(np.mean(direct)), paired_error=error)
 
 
-def kills(rounds=100):
+def kills():
     """Kill the server and its children at random moments of writes, refits and swaps. Resend what had no answer."""
-    from thali.data import samples
-
+    rounds = int(os.environ.get("THALI_KILLS", 100))
     now, rng = datetime.datetime.now(datetime.UTC).replace(tzinfo=None), np.random.default_rng(0)
     model = thali.EventModel().fit(
         samples.made_up_events(60).with_columns(time=pl.col("time") - pl.col("time").max() + now)
@@ -196,14 +190,14 @@ def kills(rounds=100):
         retries = iter(list(unanswered))
         buyers = asyncio.gather(*(buy(port, retries) for _ in range(4)))
         await asyncio.sleep(rng.uniform(0.2, 8))
-        for process in [server, *server.children(recursive=True)]:
+        for process in family(server):
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
         await buyers
 
     with shop(model) as (path, store):
         for _ in range(rounds):
-            with serving(path, *store, "--refit-every", "2s") as (server, port):
+            with started(path, *store, "--refit-every", "2s") as (server, port):
                 asyncio.run(buy_and_kill(server, port))
         with thali.Live(path, store=store[1], background=False) as live:
             live.record([{"id": user, "user": user, "item": item} for user, item in unanswered.items()])

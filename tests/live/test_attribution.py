@@ -117,7 +117,7 @@ def test_a_logged_list_is_an_impression_unless_the_site_reports_its_own(live, mo
     given, refitted = [], thali.EventModel._refitted
 
     def watched(model, *, impressions, **options):
-        given.append(sorted(impressions.select("user", "slot").iter_rows()))
+        given.append(sorted(zip(impressions.users.decode(impressions.user), impressions.slot, strict=True)))
         return refitted(model, impressions=impressions, **options)
 
     monkeypatch.setattr(thali.EventModel, "_refitted", watched)

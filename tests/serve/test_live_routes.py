@@ -19,6 +19,7 @@ from thali.serve.app import create_app
 from thali.serve.intake import GroupCommit
 from thali.serve.options import Options
 from thali.serve.stored import Stored
+from thali.serve.work import Lanes
 
 pytestmark = pytest.mark.filterwarnings("ignore::thali.DataWarning")
 MAIN, PUBLIC, SITE = {"Authorization": "Bearer main"}, {"Authorization": "Bearer public"}, "https://shop.example"
@@ -245,7 +246,7 @@ def test_batches_that_wait_share_one_commit_and_none_pays_for_anothers_fault():
         return names
 
     async def send():
-        group = GroupCommit(SimpleNamespace(record_all=record_all))
+        group = GroupCommit(SimpleNamespace(record_all=record_all), Lanes())
         first = asyncio.create_task(group.record(SimpleNamespace(name="first", rows=[])))
         await asyncio.to_thread(entered.wait, 60)
         later = [asyncio.create_task(group.record(SimpleNamespace(name=name, rows=[]))) for name in ("a", "bad", "b")]

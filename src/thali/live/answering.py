@@ -52,9 +52,9 @@ class Answerer:
         query: str,
         given: tuple[Any, ...],
         arguments: dict[str, Any],
-        log: bool,
-        viewer: Any,
-        placement: Any,
+        log: bool = True,
+        viewer: Any = None,
+        placement: Any = None,
     ) -> Answer:
         if query not in TASKS["events"].queries:
             raise InputError(f"There is no query {shown(query)}. There are: {', '.join(TASKS['events'].queries)}.")

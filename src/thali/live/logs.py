@@ -1,8 +1,9 @@
-"""The store's rows as a model takes them. They are checked already, and the reader would take 9 ms for one."""
+"""The store's rows as a model takes them. They are checked already, and a reader takes 10 ms or more for any."""
 
 import json
 from collections.abc import Iterable, Sequence
 from itertools import compress
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,12 +11,12 @@ import polars as pl
 
 from thali.data.containers import Events
 from thali.data.ids import Vocabulary
+from thali.data.impressions import Impressions
 from thali.events import EventModel
 from thali.live.known import catalogue
 from thali.numerics.arrays import Array
 
 EVENT_FIELDS = ("user", "item", "event", "time", "basket", "weight", "context", "stamped")
-_IMPRESSION = {"user": pl.String, "item": pl.String, "time": pl.Float64, "impression": pl.String, "slot": pl.Int64}
 
 
 class _Coded(NamedTuple):
@@ -82,25 +83,33 @@ def log_of(rows: Sequence[Any], model: EventModel) -> Events:
     )
 
 
-def listed_impressions(lists: Iterable[Any], model: EventModel) -> pl.DataFrame:
-    """Give logged lists a row for each item. Each row of a page is a showing of its own."""
-    flat = [
-        (user, item, time, f"{list_id}/{row}", slot, context)
+def rows_of_lists(lists: Iterable[Any]) -> list[tuple[Any, ...]]:
+    """Give logged lists a row for each item, for `impressions_of`. Each row of a page is a showing of its own."""
+    return [
+        (user, item, time, showing, slot, context)
         for user, time, list_id, shown, context in lists
         for row, (_, items) in enumerate(json.loads(shown))
+        for showing in [f"{list_id}/{row}"]
         for slot, item in enumerate(items, 1)
     ]
-    return impressions_of(flat, model)
 
 
-def impressions_of(rows: Sequence[Any], model: EventModel) -> pl.DataFrame:
+def impressions_of(rows: Sequence[Any], model: EventModel) -> Impressions | None:
     """Make a table of rows of user, item, time, impression, slot and context.
 
     An item that the model lacks, such as one that a caller had ranked, must not join its catalogue this way.
     """
-    names, is_known = model._account.reading.context, catalogue(model).positions([row[1] for row in rows]) >= 0
-    flat = [(*row[:5], *map((row[5] or {}).get, names)) for row in compress(rows, is_known)]
-    frame = pl.DataFrame(flat, _IMPRESSION | dict.fromkeys(names, pl.String), orient="row")
-    if not takes_dates(model):
-        return frame.with_columns(time=model._record.log.clock.now)
-    return frame.replace_column(2, _as_datetimes(frame["time"].to_numpy()))
+    if not (rows := list(compress(rows, catalogue(model).positions([row[1] for row in rows]) >= 0))):
+        return None
+    user, item, showing = (_coded(map(itemgetter(at), rows)) for at in (0, 1, 3))
+    time, slot = (np.array([row[at] for row in rows], np.float64) for at in (2, 4))
+    return Impressions(
+        user=user.codes,
+        item=item.codes,
+        users=user.ids,
+        items=item.ids,
+        time=_as_datetimes(time) if takes_dates(model) else None,
+        impression=showing.codes,
+        slot=slot,
+        context={name: _coded(row[5] and row[5].get(name) for row in rows) for name in model._account.reading.context},
+    )

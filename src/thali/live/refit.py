@@ -2,20 +2,21 @@
 
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import polars as pl
 import sqlalchemy as sa
 
+from thali.data.impressions import Impressions
 from thali.engine.snapshots import as_numbers
 from thali.errors import InputError, collect_notes
 from thali.events import EventModel
-from thali.events.features.impressions import Impressions
+from thali.events.features.impressions import Impressions as ImpressionCounts
 from thali.live import gate, outcomes
 from thali.live.database import Database
 from thali.live.kept import KeptModels, checksum, load_events_model
 from thali.live.limits import MOST_HISTORY, MOST_IMPRESSIONS
-from thali.live.logs import impressions_of, listed_impressions
+from thali.live.logs import impressions_of, rows_of_lists
 from thali.live.replay import ALWAYS, Replica
 from thali.live.schema import events, lists
 
@@ -107,7 +108,7 @@ class Succession:
             return self._mark.position, {}
         return rows[-1].seq - 1, goals
 
-    def _impressions(self, model: EventModel, until: int) -> pl.DataFrame | None:
+    def _impressions(self, model: EventModel, until: int) -> Impressions | None:
         """Gather the latest that the site reported and, up to the limit, the latest logged lists.
 
         Return None if most of those that the model holds are not in the store, as after a fit with a table of them.
@@ -115,19 +116,18 @@ class Succession:
         reported = sa.select(*events.c["user", "item", "time", "list", "slot", "context"]).order_by(events.c.seq.desc())
         reported = reported.where(events.c.seq <= until, events.c.role == "shown", ~events.c.muted)
         logged = sa.select(*lists.c["seq", "user", "time", "id", "rows", "context"]).order_by(lists.c.seq.desc())
-        parts = [impressions_of([], model)]
+        rows: list[Any] = []
         with self._database.reading() as connection:
             if self._database.head().own_impressions_at:
-                for rows in connection.execute(reported.limit(MOST_IMPRESSIONS)).partitions(10 * _LISTS_AT_ONCE):
-                    parts.append(impressions_of(rows, model))
-            while sum(map(len, parts)) < MOST_IMPRESSIONS:
+                rows += connection.execute(reported.limit(MOST_IMPRESSIONS))
+            while len(rows) < MOST_IMPRESSIONS:
                 query = logged.where(lists.c.seq <= until, lists.c.is_impression).limit(_LISTS_AT_ONCE)
-                if not (rows := connection.execute(query).all()):
+                if not (some := connection.execute(query).all()):
                     break
-                parts.append(listed_impressions((row[1:] for row in rows), model))
-                until = rows[-1].seq - 1
-        held = sum(len(shown.item) for shown in model._record.family(Impressions).kept)
-        return whole if len(whole := pl.concat(parts)) > min(held, MOST_IMPRESSIONS) / 2 else None
+                rows += rows_of_lists(row[1:] for row in some)
+                until = some[-1].seq - 1
+        held = sum(len(shown.item) for shown in model._record.family(ImpressionCounts).kept)
+        return impressions_of(rows, model) if len(rows) > min(held, MOST_IMPRESSIONS) / 2 else None
 
 
 def _since(model: EventModel) -> float | None:

@@ -19,7 +19,7 @@ from thali.events import EventModel
 from thali.live import people
 from thali.live.database import Database, Mark, between
 from thali.live.known import knows_user
-from thali.live.logs import EVENT_FIELDS, listed_impressions, log_of
+from thali.live.logs import EVENT_FIELDS, impressions_of, log_of, rows_of_lists
 from thali.live.schema import aliases, changes, events, forgotten, lists
 
 _STRETCH = 50_000
@@ -58,7 +58,7 @@ class Replica:
                 if mark.last_change >= first:
                     model = self._changed(model, database, connection.execute(_CHANGES, span).all())
                 if mark.last_list >= first and (rows := connection.execute(LISTS, span).all()):
-                    model = model._updated(impressions=listed_impressions(rows, model), distinct=True)
+                    model = model._updated(impressions=impressions_of(rows_of_lists(rows), model), distinct=True)
                 if mark.last_event >= first:
                     model = _with_events(model, connection.execute(EVENTS, span).all())
         return replace(self, model=model, position=max(end, self.position))

@@ -1,5 +1,6 @@
 """From a request's body to a query's answer, or to a refusal that names the field at fault."""
 
+import asyncio
 import json
 import re
 from collections.abc import Awaitable, Callable
@@ -17,7 +18,7 @@ from thali.numerics.cancellation import CancelledError
 from thali.serve.refusals import CLIENT_LEFT, as_field, invalid, refusal
 from thali.serve.routes import Logging, Query
 from thali.serve.source import Source
-from thali.serve.work import BusyError, Lane, Lanes, lane_for
+from thali.serve.work import BusyError, Lanes, lane_for
 
 _HINTS = re.compile(r" (Close matches:|Known ones look like) .*|(?<=\d ids) \(.*\)(?=\. Give the id)", re.DOTALL)
 
@@ -44,8 +45,8 @@ def endpoint(
         try:
             logging, query = Logging.taken_from(fields), body.model_validate(fields)
             lane = lane_for(name, query, len(text), len(source.model._listed_ids), budget)
-            if lane is Lane.AT_ONCE and source.live is not None:
-                lane = Lane.SHORT
+            if source.live is not None:
+                await asyncio.get_running_loop().run_in_executor(lanes.waiting_room, source.catch_up)
             return await lanes.run(lane, lambda: _ask(source, name, query, logging), request.receive)
         except ValidationError as error:
             return invalid(error.errors(), "body")

@@ -29,8 +29,8 @@ from thali.tasks import task_of
 def create_app(source: Source, options: Options, counts: Counts | None = None) -> ASGIApp:
     app = FastAPI(title="thali", version=thali.__version__, redoc_url=None, exception_handlers=_HANDLERS)
     secured = [Depends(HTTPBearer())] if options.token else []  # for the API reference; Guards does the checking
-    metrics, home = Metrics(counts or Counts(), source.metrics), page()
-    _add_queries(app, source, options, secured)
+    metrics, home, lanes = Metrics(counts or Counts(), source.metrics), page(), Lanes()
+    _add_queries(app, source, lanes, options, secured)
 
     @app.api_route("/", methods=["GET", "HEAD"], include_in_schema=False)
     async def show_page() -> Response:
@@ -54,7 +54,7 @@ def create_app(source: Source, options: Options, counts: Counts | None = None) -
         from thali.serve.intake import EVENT_PATHS, add_event_routes
         from thali.serve.managing import managing_routes
 
-        add_event_routes(app, source.live, options)
+        add_event_routes(app, source.live, lanes, options)
         app.include_router(managing_routes(source.live, options), dependencies=secured)
         sending = EVENT_PATHS
     metrics.name_routes({*_paths(app), *sending})
@@ -78,8 +78,7 @@ def _guarded(app: ASGIApp, options: Options, reading: set[str], sending: tuple[s
     return Hosts(app, options.hosts) if options.hosts or not options.token else app
 
 
-def _add_queries(app: FastAPI, source: Source, options: Options, secured: list[Any]) -> None:
-    lanes = Lanes()
+def _add_queries(app: FastAPI, source: Source, lanes: Lanes, options: Options, secured: list[Any]) -> None:
     for name, body in routes(task_of(source.model)).items():
         schema = body.model_json_schema()
         if source.live is not None:

@@ -16,6 +16,7 @@ from thali.live.limits import MOST_IN_REQUEST
 from thali.serve.guards import NO_TOKEN, bearer, is_token
 from thali.serve.options import Options
 from thali.serve.refusals import RefusalError
+from thali.serve.work import Lanes
 from thali.serve.writes import as_json, body_of, documented, in_thread, refusing
 
 _SEGMENT_CALLS = ("track", "page", "screen", "identify", "alias", "group", "batch")
@@ -25,14 +26,15 @@ EVENT_PATHS = ("/events", *TRACKER_PATHS)
 
 _SHORT_BODY_BYTES = 4096  # checked on the event loop: a thread would cost more
 _MOST_WAITING = 50_000  # events, while the store is slow
+_BUSY_PAUSE = 0.08  # seconds between commits, while events and queries both keep a worker busy
 _EXAMPLE = {"events": [{"id": "order-7-1", "user": "ann", "item": "tea", "event": "purchase", "value": 3.5}]}
 
 
 class GroupCommit:
     """Stores in one transaction all the batches that arrived during the last one, so that they share its fsync."""
 
-    def __init__(self, live: Live) -> None:
-        self._live = live
+    def __init__(self, live: Live, lanes: Lanes) -> None:
+        self._live, self._lanes = live, lanes
         self._waiting: list[tuple[Any, asyncio.Future[Receipt]]] = []
         self._size = 0
         self._task: asyncio.Task[None] | None = None
@@ -50,6 +52,7 @@ class GroupCommit:
     async def _drain(self) -> None:
         while self._waiting:
             group, self._waiting, self._size = self._waiting, [], 0
+            queries = self._lanes.begun
             outcomes = await in_thread(self._commit, [batch for batch, _ in group])
             for (_, receipt), outcome in zip(group, outcomes, strict=True):
                 if receipt.cancelled():
@@ -58,6 +61,10 @@ class GroupCommit:
                     receipt.set_exception(outcome)
                 else:
                     receipt.set_result(outcome)
+            if (
+                len(group) > 1 and self._lanes.begun > queries + 1
+            ):  # each commit costs the queries an update of the model
+                await asyncio.sleep(_BUSY_PAUSE)
 
     def _commit(self, batches: list[Any]) -> list[Receipt | Exception]:
         try:
@@ -68,8 +75,8 @@ class GroupCommit:
         return [self._commit([batch])[0] for batch in batches]  # so that one batch's fault costs no other
 
 
-def add_event_routes(app: FastAPI, live: Live, options: Options) -> None:
-    commits = GroupCommit(live)
+def add_event_routes(app: FastAPI, live: Live, lanes: Lanes, options: Options) -> None:
+    commits = GroupCommit(live, lanes)
 
     async def events(request: Request) -> Response:
         """Store events, in thali's shape or a tracker's, and answer once they are committed."""

@@ -12,15 +12,18 @@ if TYPE_CHECKING:
 
 
 class Source:
-    live: "Live | None" = None  # with one, `ask` and `state` may wait for a database, so they need a thread
+    live: "Live | None" = None  # with one, `catch_up` and `state` may wait for a database, so they need a thread
 
     @property
     def model(self) -> Model[Any]:
         """The latest model, at once."""
         raise NotImplementedError
 
+    def catch_up(self) -> None:
+        """Take in every write that has been acknowledged."""
+
     def ask(self, query: str, arguments: dict[str, Any], logging: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-        """Return a query's results, and the other fields of its answer."""
+        """Return a query's results, and the other fields of its answer, with no waiting."""
         return getattr(self.model, query)(**arguments), {}
 
     def state(self) -> dict[str, Any]:

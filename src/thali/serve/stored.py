@@ -63,13 +63,16 @@ class Stored(Source):
     def model(self) -> Model[Any]:
         return self.live.last_model
 
+    def catch_up(self) -> None:
+        self.live._follower.current()
+
     def ask(self, query: str, arguments: dict[str, Any], logging: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-        answer = self.live.ask(query, **logging, **arguments)
+        answer = self.live._answerer.ask(self.live._follower.view, query, (), arguments, **logging)
         beside = {"list": answer.list, "variant": answer.variant}
         return answer.results, {name: value for name, value in beside.items() if value is not None}
 
     def state(self) -> dict[str, Any]:
-        self.live.model  # noqa: B018  # it catches up, so that the last date is that of the latest event
+        self.catch_up()  # so that the last date is that of the latest event
         state = self.live.state()
         return state | {"status": "ok" if state["store"] == "ok" else "degraded"}
 

@@ -5,6 +5,7 @@ import math
 import threading
 from collections import Counter
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from enum import Enum, auto
 from typing import Any, TypeVar
 
@@ -91,9 +92,13 @@ class Lanes:
         threads = {Lane.SHORT: usable_cores() + 1, Lane.BULK: 1, Lane.SIMULATION: 1}
         self._limiters = {lane: CapacityLimiter(count) for lane, count in threads.items()}
         self._open = Counter[Lane]()
+        self.begun = 0
+        # Requests catch up with a store in turn, so the first does it for all, and no slow write takes their thread.
+        self.waiting_room = ThreadPoolExecutor(1, "thali-catch-up")
 
     async def run(self, lane: Lane, work: Callable[[], Result], receive: Receive) -> Result:
         """Do a request's work in its turn. It is cancelled if the client leaves or the server stops."""
+        self.begun += 1
         if lane is Lane.AT_ONCE:
             return work()
         limiter, unwanted = self._limiters[lane], threading.Event()
