@@ -307,6 +307,11 @@ def test_nested_events_have_a_row_for_each_product(write, tmp_path, form):
     assert len(thali.read_baskets(sources[0])) == 20
 
 
+def test_the_names_of_pages_do_not_displace_products_ids():
+    pages = [{"type": "page", "anonymousId": "v", "timestamp": str(START), "properties": {"name": "Home"}}] * 30
+    assert sales(thali.read_events(nested(segment) + pages)) == EXPECTED
+
+
 def test_a_page_of_orders_and_lists_of_ids(write):
     assert sales(thali.read_events(write(json.dumps({"total": 20, "items": nested(shop_order)}), "a.json"))) == EXPECTED
     assert sales(thali.read_events(SALES.group_by("user", "time").agg(items="item"))) == EXPECTED
@@ -368,10 +373,12 @@ def test_a_year_that_could_be_at_either_end_is_never_guessed_in_silence():
         return thali.read_events({"user": dates, "item": dates, "date": dates}, **options).reading.facts["last date"]
 
     assert last("24.11.29", "24.12.02", "25.01.15") == last("29.11.24", "02.12.24", "15.01.25") == "2025-01-15"
-    for dates in ["24.11.29"], ["24.11.29", "24.11.30"], ["28.11.24", "29.11.24"]:
+    for dates in ["24.11.29"], ["24.11.29", "24.11.30"]:
         with pytest.raises(InputError, match="day_first="):
             last(*dates)
     assert (last("24.11.29", day_first=False), last("24.11.29", day_first=True)) == ("2024-11-29", "2029-11-24")
+    with pytest.warns(DataWarning, match="year last"):
+        assert last("28.11.24", "29.11.24") == "2024-11-29"
 
 
 def test_a_graph_s_opening_comment_and_typed_labels(write):

@@ -30,7 +30,7 @@ _PEERS = [  # names that have an equal claim to a role
 ]
 _MOST_BLANK = {"user": 0.8, "item": 0.02}  # the share of rows that may lack an id which another column has
 _NOBODY = SUSPECTS - CODES
-_RUNS, _RUN = 20, 1000  # a long table is judged on runs of rows from all over it
+_RUNS, _RUN = 20, 500  # a long table is judged on runs of rows from all over it
 
 
 def open_table(sheet: Sheet, roles: Roles, header: bool | None) -> Table:
@@ -47,17 +47,18 @@ def open_table(sheet: Sheet, roles: Roles, header: bool | None) -> Table:
 
 def _choose_ids(table: Table, role: str) -> None:
     """Pass over a column that is mostly blank, constant or a row's key. Refuse two good ones that disagree."""
-    if not table.spare() and "names" not in table and "device" not in table:
+    words, first, rivals = headers.plain_row(table.labels), table.found[role], _rivals(table, role)
+    may_count = role == "item" and has_orders(table) and table.spare() and _is_small_numbers(table.sample(first))
+    if not rivals and not may_count:
         return
-    words, first = headers.plain_row(table.labels), table.found[role]
     order = _sampled(table, table.found["basket"]) if has_orders(table) else None
-    codes = {first: _sampled(table, first)} | _rivals(table, role, order)
+    codes = {at: _sampled(table, at) for at in (first, *rivals)}
     best, cause = first, None
-    for other in list(codes)[1:]:
+    for other in rivals:
         if flaw := _flaw(role, codes[best], codes[other], words[other], order):
             best, cause = other, cause or flaw
     label, others = shown(table.labels[best]), [at for at in codes if at != best]
-    if role == "item" and order is not None and _counts_lines(codes[best], order) and _is_numbers(table, best):
+    if may_count and order is not None and best == first and _counts_lines(codes[best], order):
         raise InputError(f"{table.name}: {label} numbers each order's lines. Name the items' with {option(role)}.")
     witnesses = [at for at in others if words[at] not in (*headers.SESSION, *headers.DEVICE)]
     if role == "user" and any(_zero_is_many(table, best, codes[best], codes[at]) for at in witnesses):
@@ -73,19 +74,19 @@ def _choose_ids(table: Table, role: str) -> None:
         table.found[role] = best
 
 
-def _rivals(table: Table, role: str, order: Array | None) -> dict[int, Array]:
-    """Number the other columns that could serve a role, best first."""
+def _rivals(table: Table, role: str) -> list[int]:
+    """Return the other columns that could serve a role, best first."""
     words, names = headers.plain_row(table.labels), _RIVALS[role]
     if role == "user" and "device" in table:
         names = [name for name in names if name not in headers.SESSION]
     free = [*table.spare(), *(table.found[other] for other in ("names", "device") if other in table)]
     found = [at for name in dict.fromkeys(names) for at in free if words[at] == name and table.is_plain(at)]
-    codes = {at: _sampled(table, at) for at in found}
-    if role == "item" and order is not None and not codes and "names" in table:
-        titles = _sampled(table, table.found["names"])  # a bare "name" is a product's only if it varies within orders
-        _, orders, pairs = _counts(titles, order)
-        return {table.found["names"]: titles} if pairs > orders else {}
-    return codes
+    if found or role != "item" or "names" not in table or not has_orders(table):
+        return found
+    # A bare "name" or "title" is a product's only in a table of orders, within which it varies.
+    orders, titles = (table.sample(table.found[other]) for other in ("basket", "names"))
+    varies = all(orders) and len(set(zip(orders, titles, strict=True))) > len(set(orders))
+    return [table.found["names"]] if varies else []
 
 
 def _compare(table: Table, role: str, both: str, ours: int, theirs: int, pairs: int) -> None:
@@ -96,8 +97,8 @@ def _compare(table: Table, role: str, both: str, ours: int, theirs: int, pairs: 
         warn(Remark(text, remedy=f"{option(role)} chooses."))
 
 
-def _is_numbers(table: Table, at: int) -> bool:
-    return all(map(str.isdecimal, filter(None, table.sample(at))))
+def _is_small_numbers(cells: list[str]) -> bool:
+    return all(re.fullmatch(r"0*\d{0,4}", cell) for cell in cells)
 
 
 def _counts_lines(ids: Array, order: Array) -> bool:
@@ -239,7 +240,7 @@ def find_kinds(table: Table) -> None:
         return
     for at in table.spare():
         words = table.sample(at)
-        kinds = list(filter(is_usual_kind, words))
+        kinds = [word for word in words if word[:1].isalpha() and is_usual_kind(word)]
         is_status = headers.STATUS.fullmatch(headers.plain(table.labels[at]))
         if all(words) and len(set(kinds)) > 1 and len(kinds) > len(words) / 2 and table.is_plain(at) and not is_status:
             table.take("event", at, "kinds of event")

@@ -27,9 +27,8 @@ _FLAG = re.compile(
 
 
 def _is_blank(column: pl.Series) -> Array:
-    return (
-        column.fill_null("").is_in(["", "null", *NULL_WORDS]) if column.dtype == pl.String else column.is_null()
-    ).to_numpy()
+    is_blank = column.is_in(["", "null", *NULL_WORDS]) if column.dtype == pl.String else column.is_null()
+    return is_blank.fill_null(True).to_numpy()
 
 
 def has_orders(table: Table) -> bool:
@@ -111,9 +110,9 @@ def _is_undone(value: str, label: str, is_flag: bool) -> bool:
 
 def net_of_returns(groups: Array, amounts: Array, *moments: Array) -> Array:
     """Take each negative amount from its group's latest earlier positive ones. What finds none stays negative."""
-    rows = np.flatnonzero(np.isin(groups, groups[amounts < 0]) & (groups >= 0))
-    if not len(rows):
+    if not len(returning := groups[(amounts < 0) & (groups >= 0)]):
         return amounts
+    rows = pl.Series(groups).is_in(pl.Series(returning).implode()).arg_true().to_numpy()
     keys = sort_keys(groups[rows], *(column[rows] for column in moments), (amounts[rows] < 0).astype(np.int64))
     rows = rows[np.argsort(keys, kind="stable")]
     left, owners, unreturned = amounts[rows].tolist(), groups[rows].tolist(), list[int]()
@@ -124,9 +123,9 @@ def net_of_returns(groups: Array, amounts: Array, *moments: Array) -> Array:
             unreturned.append(at)
         while left[at] < 0 and unreturned:
             taken = min(-left[at], left[unreturned[-1]])
-            left[at], left[unreturned[-1]] = round(left[at] + taken, 9), round(left[unreturned[-1]] - taken, 9)
+            left[at], left[unreturned[-1]] = left[at] + taken, left[unreturned[-1]] - taken
             if not left[unreturned[-1]]:
                 unreturned.pop()
     amounts = amounts.copy()
-    amounts[rows] = left
+    amounts[rows] = np.round(left, 9)
     return amounts

@@ -129,7 +129,8 @@ class DelimitedSheet(Sheet):
         width = max(map(len, self.head[max(first - 1, 0) :]), default=1)
         self.check_width(width)
         columns = self._split_table(first, width) or self._split_rows(first, width)
-        for column in columns if self._quoting and width > 1 else ():
+        has_long_cells = self._quoting and width > 1 and self._raw.count(b"\n") > first + len(columns[0])
+        for column in columns if has_long_cells else ():
             self._refuse_hidden_rows(column, first, width)
         return columns
 

@@ -37,8 +37,7 @@ class Grid:
         return len(self.columns[0])
 
     def is_used(self, position: int) -> bool:
-        column = self.columns[position]
-        return any(self._has_text(part).any() for part in (column.head(100), column))
+        return any(self.sample(position)) or self._has_text(self.columns[position]).any()
 
     def is_plain(self, position: int) -> bool:
         return self.is_used(position) and not is_opaque(self.columns[position])

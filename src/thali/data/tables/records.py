@@ -1,6 +1,7 @@
 """Records, nested or flat, as a sheet."""
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import polars as pl
@@ -13,6 +14,7 @@ from thali.data.trackers import field_at, is_tracked, tracked_fields
 from thali.numerics.memory import require_memory
 
 _TRACKED = ("user", "item", "name", "event", "time", "basket")
+_FLAT = {str, int, float, bool, type(None)}
 _GROWTH = 20  # of a frame's memory, as Python objects
 
 
@@ -22,11 +24,9 @@ def from_records(
     """For a reader with `roles`, nested fields become columns, and a list of products becomes a row for each."""
     if roles is not None and "item" in roles and "rating" not in roles and is_tracked(rows):
         rows = _tracked(rows, roles)
-    elif roles is not None and any(
-        is_nested(value) for row in rows for value in row.values() if type(value) is not str
-    ):
-        rows = _flattened(rows, roles)
-    keys = sorted(dict.fromkeys(key for row in rows for key in row), key=lambda key: "." in str(key))
+    elif roles is not None and not _FLAT.issuperset(map(type, chain.from_iterable(row.values() for row in rows))):
+        rows = _flattened(rows, roles) if any(is_nested(value) for row in rows for value in row.values()) else rows
+    keys = sorted(dict.fromkeys(chain.from_iterable(rows)), key=lambda key: "." in str(key))
     frame = pl.DataFrame({str(key): to_series([row.get(key) for row in rows]) for key in keys})
     return FrameSheet(frame, name, form, is_file=is_file)
 

@@ -259,7 +259,7 @@ class Table(Grid):
             column = (day + " " + self.text(self.found["time of day"])).fill_null(day)
         try:
             day_first = earlier.get("day_first") if day_first is None and "dates" not in earlier else day_first
-            times, order = read_times(column, day_first, earlier.get("dates"))
+            times, order, is_guess = read_times(column, day_first, earlier.get("dates"))
         except TimeError as problem:
             if needed or self.roles["time"].given is not None:
                 remedy = f"{option('time', False)} leaves times out"
@@ -272,6 +272,9 @@ class Table(Grid):
             return None
         if order or day_first is not None:
             self.sheet.choices.update({"dates": order} if order else {"day_first": day_first})
+        if is_guess:
+            text = f"{self.name}: read dates with the year last, which keeps them closest together"
+            warn(Remark(text, remedy=f"If the year is first, pass {option('day_first', False)}."))
         return self._as_dates(times) if times.dtype.is_numeric() and not earlier.get("plain times") else times
 
     def _as_dates(self, times: pl.Series) -> pl.Series:

@@ -36,6 +36,7 @@ class TimeError(ValueError):
 class Times(NamedTuple):
     values: pl.Series
     order: str | None = None  # "dmy", "mdy" or "ymd", if any date could be read in several orders
+    is_guess: bool = False  # whether the year could as well stand at the other end
 
 
 def unix_second(time: float) -> int | None:
@@ -128,8 +129,9 @@ def _readings(texts: pl.Series, orders: list[str]) -> list[Times]:
     late_span, early_span = min(_years(reading.values) for reading in late), _years(early.values)
     if late_span > max(3 * early_span, 10) or (early_span < late_span and "dmy" not in orders):
         return [early]
-    is_late = early_span > max(3 * late_span, 10) or texts.str.contains("/", literal=True).any()
-    return late if is_late and early_span >= late_span else readings
+    if early_span > max(3 * late_span, 10) or texts.str.contains("/", literal=True).any():
+        return late if early_span >= late_span else readings
+    return [reading._replace(is_guess=True) for reading in late] if early_span > late_span else readings
 
 
 def _years(times: pl.Series) -> float:

@@ -11,7 +11,7 @@ import polars as pl
 from thali.data.ids import Id, Vocabulary, id_series
 from thali.errors import Remark, counted, examples, option, warn
 from thali.numerics.arrays import Array
-from thali.numerics.hashing import BLOCK, hashed_distinct, numbered
+from thali.numerics.hashing import BLOCK, numbered
 
 MISSING_WORDS = frozenset({"", "nan", "na", "n/a", "#n/a", "null", "none", "nil", "-", "?", "\\n", "<na>"})
 NULL_WORDS = frozenset(  # which no one gives to anything as its id
@@ -48,16 +48,15 @@ def factorize(*columns: pl.Series) -> tuple[Vocabulary, Array]:
     if len({part.dtype for part in parts}) > 1:
         parts = [part.cast(pl.Int128 if all(p.dtype.is_integer() for p in parts) else pl.String) for part in parts]
     column = parts[0] if len(parts) == 1 else as_ids(pl.concat(parts))
-    values, codes = (numbered if column.dtype == pl.String and len(column) > BLOCK else distinct)(column)
+    values, codes = distinct(column)
     ids, positions = _ordered(values)
     return ids, positions[codes]
 
 
 def distinct(column: pl.Series) -> tuple[pl.Series, Array]:
-    """Return the distinct values of integers or text, with a null, and each cell's place among them."""
+    """Return the values of integers or text, with few repeats and maybe a null, and each cell's place among them."""
     if column.dtype == pl.String and len(column) > BLOCK:
-        places = np.empty(len(column), np.int32)
-        return hashed_distinct(column, places), places
+        return numbered(column)
     if column.dtype == pl.String:
         categories = pl.Categories.random()
         coded = column.cast(pl.Categorical(categories))
@@ -80,13 +79,13 @@ def _ordered(values: pl.Series) -> tuple[Vocabulary, Array]:
         values = values.str.strip_chars().str.strip_chars("\x00\ufeff\u200b").str.normalize("NFC").replace("", None)
         if values.str.contains(".0", literal=True).any():
             values = _without_points(values)
-    values, codes = distinct(values)
     order = values.arg_sort(nulls_last=True).to_numpy()[: values.count()]
     if values.dtype == pl.String and values.str.contains(r"^[0-9]+$").all():
         order = order[values.str.len_bytes().gather(order).to_numpy().argsort(kind="stable")]
-    positions = np.full(len(values), -1, np.int32)
-    positions[order] = np.arange(len(order))
-    return Vocabulary(tuple(values.gather(order).to_list())), positions[codes]
+    ordered, positions = values.gather(order), np.full(len(values), -1, np.int32)
+    is_first = ordered.ne_missing(ordered.shift())
+    positions[order] = np.cumsum(is_first.to_numpy()) - 1
+    return Vocabulary(tuple(ordered.filter(is_first).to_list())), positions
 
 
 def _without_points(texts: pl.Series) -> pl.Series:
