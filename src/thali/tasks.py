@@ -90,6 +90,7 @@ _ROWS = (
         reader_options=("user", "item", "position", "basket", "event", "weight", "id", "context", "status", "ignore"),
         fit_options=("item_features", "user_features", "impressions", "new_items"),
         settings=("goal", "negative", "shown"),
+        reads_shards=True,
     ),
 )
 TASKS = {task.name: task for task in _ROWS}

@@ -10,21 +10,15 @@ import psutil
 import pytest
 
 import thali
+from tests.cluster.conftest import spread
 from thali import DataWarning, InputError
 from thali.cluster import ParquetDataset
 from thali.cluster.connection import Cluster, connect
+from thali.cluster.dealing import shards_of
 from thali.cluster.executors import executor_for
-from thali.cluster.sharding import shard_baskets, shard_ratings, shards_of
+from thali.cluster.sharding import shard_baskets, shard_ratings
 from thali.data import samples
 from thali.numerics.threads import Workers
-
-
-def spread(frame, folder):
-    """Write a data set whose users and baskets straddle its files."""
-    folder.mkdir()
-    for part in range(3):
-        frame[part::3].write_parquet(folder / f"part-{part}.parquet")
-    return folder
 
 
 @pytest.fixture(scope="module")

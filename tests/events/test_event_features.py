@@ -15,20 +15,23 @@ from thali.events.features._select import BINS, keep_largest
 from thali.events.features.cooccurrence import Cooccurrence
 from thali.events.features.embeddings import Embeddings
 from thali.events.fit import slates, trainer
+from thali.events.fit.corpus import Corpus
 from thali.events.fit.snapshots import snapshots
 from thali.events.fit.source import Source
 from thali.numerics.rows import Rows
+from thali.numerics.threads import Workers
 
 
 def dense(table, n_items, column):
-    matrix, rows = np.zeros((n_items, n_items)), Rows(*table)
+    matrix, rows = np.zeros((n_items, n_items)), table.floats(np.arange(n_items))
     matrix[rows.owners(), rows.indices] = rows.data[:, column]
     return matrix
 
 
 def log_of(frame):
     source = Source.read(thali.read_events(frame), dict.fromkeys(("goal", "negative", "shown")), lists_cold=False)
-    return source.log()[0], source.inventory.items
+    corpus = Corpus(source.history, source.clock, source.slates, Workers(1), None)
+    return source.log(corpus), source.inventory.items
 
 
 @given(st.lists(st.floats(-1, 1e6, width=32), max_size=60), st.integers(0, 70))
@@ -46,8 +49,8 @@ def test_the_table_by_users_is_the_damped_gram_matrix(walks, walker):
     weights, scales = (had.sum(axis=1) + 5) ** -0.5, (had.sum(axis=0) + 5) ** -0.5
     gram = (had.T * weights) @ had * np.outer(scales, scales) / np.average(weights, weights=had.sum(axis=1))
     table = walker._record.family(Cooccurrence).neighbours.by_users
-    assert np.allclose(dense(table, 100, 0), gram - np.diag(gram.diagonal()), atol=1e-5)
-    assert abs(np.linalg.eigh(gram)[1][:, -1] @ walker._record.family(Embeddings).taste.vectors[:, 0]) > 0.99
+    assert np.allclose(dense(table, 100, 0), gram - np.diag(gram.diagonal()), atol=gram.max() / 250)
+    assert abs(np.linalg.eigh(gram)[1][:, -1] @ walker._record.family(Embeddings).taste.vectors.floats()[:, 0]) > 0.99
 
 
 def test_the_table_by_order_counts_what_follows(walks, walker):

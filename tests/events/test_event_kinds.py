@@ -9,7 +9,7 @@ from tests.events.conftest import chance
 
 @pytest.fixture(scope="module")
 def feedback(orders):
-    """Likes, a product that is only ever disliked, one that is only shown, and a staple that its user turned against."""
+    """Likes, a product that is only disliked, one that is only shown, and a staple that its user turned against."""
     likes, end = orders.head(2500).drop("basket").with_columns(event=pl.lit("like")), orders["time"].max()
     rows = [
         (f"user {at}", item, end, kind)

@@ -44,6 +44,4 @@ def test_a_pickle_keeps_its_kinds_and_table_and_its_unix_times_become_dates():
     assert_frame_equal(model._events().to_frame().select(log.columns), log, check_row_order=False)
     assert model.kinds_ == {"buy": "goal", "view": "interest", "dislike": "negative"}
     assert model.recommend(0, where={"side": "left"}, candidates=[20, 21], at="2026-07-01")["item"].to_list() == [21]
-    assert (
-        len(model.updated([{"user": 0, "item": 3, "time": 1_783_000_000_000 - 8e8, "event": "buy"}])._events()) == 601
-    )
+    assert len(model.updated([{"user": 0, "item": 3, "time": 1_782_160_000_000, "event": "buy"}])._events()) == 601

@@ -32,9 +32,13 @@ class Cluster:
     def cores(self) -> int:
         return max(int(self.ray.cluster_resources().get("CPU", 1)), 1)
 
-    def submit(self, function: Callable[..., Any], *arguments: Any, results: int = 1) -> Any:
-        """Start one task, and return a reference to each result. References among the arguments arrive as values."""
-        return self._task.options(num_returns=results, scheduling_strategy="SPREAD").remote(function, *arguments)
+    def submit(self, function: Callable[..., Any], *arguments: Any, results: int = 1, near: bool = False) -> Any:
+        """Start one task, and return a reference to each result. References among the arguments arrive as values.
+
+        Tasks go to the machines in turn. One that is to be `near` its arguments goes where most of them are, if it can.
+        """
+        strategy = "DEFAULT" if near else "SPREAD"
+        return self._task.options(num_returns=results, scheduling_strategy=strategy).remote(function, *arguments)
 
     def get(self, references: Any) -> Any:
         """Wait for results, and return writable copies. A task's InputError is raised as itself."""

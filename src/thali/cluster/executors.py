@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from thali.cluster.connection import Cluster
 
 Tasks = Iterable[tuple[Any, ...]]
+_FAN_IN = 5  # results that one task combines
 
 
 class OnThreads:
@@ -50,6 +51,14 @@ class OnThreads:
         """Return a handle to a value that many tasks take."""
         return value
 
+    def get(self, handles: Any) -> Any:
+        """Return the value of a handle, or of each in a list."""
+        return handles
+
+    def folded(self, function: Callable[..., Any], handles: list[Any], *shared: Any) -> Any:
+        """Combine some results by `function(*shared, *results)`, and return a handle. One stays as it is."""
+        return function(*shared, *handles) if len(handles) > 1 else handles[0]
+
 
 class OnCluster:
     """The same on Ray, where a handle is a reference into the object store.
@@ -73,10 +82,18 @@ class OnCluster:
         return self.cluster.get(self.keep(function, tasks))
 
     def keep(self, function: Callable[..., Any], tasks: Tasks) -> list[Any]:
-        return [self.cluster.submit(function, *task) for task in tasks]
+        return [self.cluster.submit(function, *task, near=True) for task in tasks]
 
     def share(self, value: Any) -> Any:
         return self.cluster.ray.put(value)
+
+    def get(self, handles: Any) -> Any:
+        return self.cluster.get(handles)
+
+    def folded(self, function: Callable[..., Any], handles: list[Any], *shared: Any) -> Any:
+        while len(handles) > 1:
+            handles = self.keep(function, [(*shared, *handles[some]) for some in blocks(len(handles), _FAN_IN)])
+        return handles[0]
 
 
 Executor = OnThreads | OnCluster

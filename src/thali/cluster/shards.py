@@ -1,6 +1,5 @@
 """Ragged rows that live in the object store, a range of rows to a shard."""
 
-import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 
 from thali.cluster.connection import Cluster
 from thali.numerics.arrays import Array, starts_of
+from thali.numerics.mapped import Spool
 from thali.numerics.rows import Rows
 
 
@@ -51,22 +51,15 @@ class Shards:
 
     def spooled(self) -> Rows:
         """Stream the shards, one at a time, into temporary files, and return them as memory-mapped Rows."""
-        sizes, value_type = [], None
-        with tempfile.TemporaryFile() as indices, tempfile.TemporaryFile() as values:
-            for reference in self.references:
-                rows: Rows = self.cluster.get(reference)
-                sizes.append(rows.sizes)
-                indices.write(rows.indices.data)
-                if rows.values is not None:
-                    values.write(rows.values.data)
-                    value_type = rows.values.dtype
-            indices.flush()
-            values.flush()
-            return Rows(
-                starts_of(np.concatenate(sizes)),
-                np.asarray(np.memmap(indices, np.int32, "c")),
-                None if value_type is None else np.asarray(np.memmap(values, value_type, "c")),
-            )
+        sizes, indices, values, count = [], Spool(), Spool(), 0
+        for reference in self.references:
+            rows: Rows = self.cluster.get(reference)
+            sizes.append(rows.sizes)
+            indices.write(count, rows.indices)
+            values.write(count, np.zeros(0) if rows.values is None else rows.values)
+            count += len(rows.indices)
+        found = values.mapped(count)
+        return Rows(starts_of(np.concatenate(sizes)), indices.mapped(count), found if len(found) else None)
 
     def transposed(self, column_sizes: Array) -> "Shards":
         """Regroup the entries by column, into shards of about equal size."""

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thali.numerics.arrays import Array, joined, starts_of
+from thali.numerics.arrays import Array, starts_of
 from thali.numerics.keys import find
 from thali.numerics.rows import Rows
 
@@ -19,34 +19,20 @@ class Examples(NamedTuple):
     """
 
     sizes: Array
-    columns: Array  # float32, rows x features; or uint16, their upper halves
+    columns: Array  # float32, rows x features
     labels: Array  # float32, rows x heads, from 0 to 1
     weights: Array  # float32: how many candidates each row stands for
     groups: Array  # uint8
     counts: Array  # float32, requests x heads: how many requests each stands for in the pointwise loss; may be 0
 
+    @property
+    def firsts(self) -> Array:
+        """The first row of each request, or some other row if it has none."""
+        return np.minimum(self.sizes.cumsum() - self.sizes, len(self.columns) - 1)
+
     def take(self, requests: Array) -> "Examples":
         rows = Rows(starts_of(self.sizes), np.arange(len(self.columns))).take(requests).indices
         return Examples(self.sizes[requests], *(part[rows] for part in self[1:5]), self.counts[requests])  # type: ignore[call-arg]
-
-    def packed(self) -> "Examples":
-        """Halve the columns' memory. Three digits are left, and the ranker reads features on a log scale."""
-        return self._replace(columns=((self.columns.view(np.uint32) + np.uint32(0x8000)) >> 16).astype(np.uint16))
-
-    def features(self, rows: Array | slice) -> Array:
-        """Return some rows of the columns as float32."""
-        columns = self.columns[rows]
-        return np.left_shift(columns, 16, dtype=np.uint32).view(np.float32) if columns.dtype == np.uint16 else columns
-
-
-def gathered(parts: list[Examples]) -> Examples:
-    """Join examples and empty the list, freeing each part as it is copied."""
-    rest = joined([part._replace(columns=part.columns[:0]) for part in parts])
-    columns, stop = np.empty((len(rest.labels), rest.columns.shape[1]), rest.columns.dtype), len(rest.labels)
-    while parts:
-        part = parts.pop().columns
-        columns[stop - len(part) : stop], stop = part, stop - len(part)
-    return rest._replace(columns=columns)
 
 
 def labels_of(answers: Rows, candidates: Rows) -> Array:

@@ -14,7 +14,7 @@ from thali.numerics.arrays import Array
 from thali.numerics.streams import generator
 
 _LEAST_SCORE = 0.02
-_IMPORTANCE_REQUESTS = 150
+IMPORTANCE_REQUESTS = 150
 
 
 def reasons_for(engine: Engine[Requests], candidate: Candidates[Requests]) -> list[Reason]:
@@ -57,8 +57,7 @@ def _by_family(engine: Engine[Any], row: Array) -> list[Array]:
 
 def importances(ranker: Ranker, examples: Examples, names: tuple[str, ...]) -> dict[str, float]:
     """Return each family's share in the order: how far shuffling its features within a request moves the odds."""
-    some = examples.take(np.arange(0, len(examples.sizes), len(examples.sizes) // _IMPORTANCE_REQUESTS + 1))
-    some = some._replace(columns=some.features(slice(None)))
+    some = examples.take(np.arange(0, len(examples.sizes), len(examples.sizes) // IMPORTANCE_REQUESTS + 1))
     owners = np.arange(len(some.sizes)).repeat(some.sizes)
     shuffled = some.columns[np.lexsort([generator(0).random(len(owners)), owners])]
     families, odds = np.array([name.partition(": ")[0] for name in names]), ranker.log_odds(some.columns, names)

@@ -1,18 +1,20 @@
 """Small networks that turn a candidate's features into calibrated log-odds, and learn from whole lists."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from thali.engine._network import TILE, adam_step, add_network, list_errors, scale_inputs
 from thali.engine.examples import Examples
-from thali.numerics.arrays import Array, expect, expect_array, single, starts_of
+from thali.engine.packing import Packed, recode
+from thali.numerics.arrays import Array, expect, expect_array, joined, single, starts_of
 from thali.numerics.simd import LANES, padded
 from thali.numerics.streams import generator
-from thali.numerics.threads import Workers, balanced_blocks, blocks
+from thali.numerics.threads import Workers, balanced_blocks
 
 _MEMBERS, _UNITS = 2, (64, 32)
 _BATCH, _LEAST_BATCHES = (96, 512), 400  # the least and most rows in a batch; small data gets small ones
@@ -64,7 +66,7 @@ class Ranker:
     @classmethod
     def fit(
         cls,
-        examples: Examples,
+        examples: Examples | list[Packed],
         names: tuple[str, ...],
         key: int,
         workers: Workers,
@@ -78,20 +80,36 @@ class Ranker:
         """Return the ranker, and its listwise loss in each epoch. `names` are those of the examples' columns.
 
         `pointwise` scales each request's logistic loss. It must not depend on the labels, or calibration would suffer.
-        `units` are the hidden layers' widths, each a multiple of 2 * LANES.
+        `units` are the hidden layers' widths, each a multiple of 2 * LANES. Packed examples are used up, and take
+        no `prior`.
         """
-        used, scaling = _scaling(examples.features(slice(None, None, len(examples.columns) // _SCALING_ROWS + 1)))
+        parts = examples if isinstance(examples, list) else []
+        if isinstance(examples, list):
+            examples = joined([part.examples._replace(columns=part.examples.columns[:, :0]) for part in parts])
+        some = slice(None, None, len(examples.columns) // _SCALING_ROWS + 1)
+        used, scaling = _scaling(np.vstack([part.floats(some) for part in parts]) if parts else examples.columns[some])
         order, places = generator(key).permutation(len(examples.sizes)), _in_lanes(used)
         scales = single(_POINTWISE * examples.counts * np.reshape(pointwise, (-1, 1)))[order]
-        shuffled = examples._replace(columns=np.arange(len(examples.columns))).take(order)
-        rows = shuffled.columns
-        shuffled = shuffled._replace(columns=_inputs(examples, rows, places, scaling, workers))
-        offsets = cls.linear(prior).log_odds(examples.columns, names)[rows] if prior else None
-        trained = workers.map(
-            lambda member: _train(shuffled, scales, offsets, epochs, units, generator(key, member)), range(members)
+        if parts:
+            inputs = _packed_inputs(parts, places, scaling, workers)
+        else:
+            inputs = np.split(_inputs(examples.columns, places, scaling), examples.sizes.cumsum()[:-1])
+        offsets = (
+            cls.linear(prior).log_odds(examples.columns, names) if prior else np.zeros(len(examples.columns), np.int8)
         )
+        shuffled, inputs = examples._replace(columns=offsets).take(order), [inputs[at] for at in order.tolist()]
+        lists = _Lists(inputs, shuffled, scales, shuffled.columns if prior else None)
+        trained = workers.map(lambda member: _train(lists, epochs, units, generator(key, member)), range(members))
         networks, losses = zip(*trained, strict=True)
         return cls(tuple(names[at] for at in used), scaling, networks, dict(prior or {})), np.mean(losses, axis=0)
+
+    def within(self, names: Sequence[str]) -> Self:
+        """Return a ranker that needs only these features, and takes each of its others to be as usual."""
+        is_kept = np.isin(self.features, names)
+        features = tuple(name if kept else names[0] for name, kept in zip(self.features, is_kept, strict=True))
+        return replace(
+            self, features=features, scaling=self.scaling * np.pad(is_kept, (0, self.scaling.shape[1] - len(is_kept)))
+        )
 
     def shrunk(self, share: float) -> Self:
         """Keep only a share of what the networks add to the prior."""
@@ -161,41 +179,51 @@ def floor_of(column: Array) -> float:
     return max(float(np.quantile(sizes, 0.7 if column.min() < 0 else 0.05)), 1e-20) if len(sizes) else 1.0
 
 
+def _log_scale(column: Array) -> tuple[float, float, float, float]:
+    """Return a column's floor, and the mean, deviation and largest distance from the mean of its logarithms."""
+    logs = np.copysign(np.log1p(np.abs(column) / (floor := floor_of(column))), column).astype(np.float64)
+    return floor, logs.mean(), logs.std(), np.abs(logs - logs.mean()).max()
+
+
 def _scaling(sample: Array) -> tuple[Array, Array]:
-    floors = single([floor_of(column) for column in sample.T])
-    logs = np.copysign(np.log1p(np.abs(sample) / floors), sample)
-    centres, spreads = logs.mean(axis=0, dtype=np.float64), logs.std(axis=0, dtype=np.float64)
+    floors, centres, spreads, reaches = np.array([_log_scale(np.ascontiguousarray(column)) for column in sample.T]).T
     _, firsts = np.unique(np.column_stack([centres, spreads]), axis=0, return_index=True)  # twins teach nothing more
     used = np.sort(firsts[spreads[firsts] > 1e-3])
-    spreads = np.maximum(spreads, np.abs(logs - centres).max(axis=0) / 6)  # or a rare column would always be clipped
+    spreads = np.maximum(spreads, reaches / 6)  # or a rare column would always be clipped
     scaling = np.array([1 / floors[used], 1 / spreads[used], -centres[used] / spreads[used]])
     return used, single(np.pad(scaling, ((0, 0), (0, len(_in_lanes(used)) - len(used)))))
 
 
-def _inputs(examples: Examples, rows: Array, places: Array, scaling: Array, workers: Workers) -> Array:
-    """Scale some rows of the examples. If those were packed to save memory, an input takes one byte."""
-    is_packed = examples.columns.dtype == np.uint16
-    inputs = np.empty((len(rows), len(places)), np.int8 if is_packed else np.float32)
-
-    def scale(part: slice) -> None:
-        scaled = np.empty(inputs[part].shape, np.float32)
-        scale_inputs(examples.features(rows[part]), places, scaling, scaled)
-        inputs[part] = np.rint(scaled * _LEVELS) if is_packed else scaled
-
-    workers.map(scale, blocks(len(rows), 1024))
+def _inputs(columns: Array, places: Array, scaling: Array) -> Array:
+    inputs = np.empty((len(columns), len(places)), np.float32)
+    scale_inputs(columns, places, scaling, inputs)
     return inputs
 
 
-def _train(
-    examples: Examples,
-    pointwise: Array,
-    offsets: Array | None,
-    epochs: int,
-    units: tuple[int, int],
-    rng: np.random.Generator,
-) -> tuple[Network, Array]:
+def _packed_inputs(parts: Sequence[Packed], places: Array, scaling: Array, workers: Workers) -> list[Array]:
+    """Turn the parts' codes into int8 inputs where they stand, and return each request's."""
+
+    def inputs(part: Packed) -> list[Array]:
+        codes, table = part.examples.columns, np.rint(_inputs(part.levels, places, scaling) * _LEVELS).astype(np.int8)
+        recode(codes, places, table.view(np.uint8))
+        return np.split(codes.view(np.int8)[:, : len(places)], part.examples.sizes.cumsum()[:-1])
+
+    return list(chain.from_iterable(workers.map(inputs, parts)))
+
+
+class _Lists(NamedTuple):
+    """The requests in the order of training."""
+
+    inputs: list[Array]  # float32, or int8 in _LEVELS
+    examples: Examples  # without their columns
+    pointwise: Array
+    offsets: Array | None  # each row's log-odds by the prior
+
+
+def _train(lists: _Lists, epochs: int, units: tuple[int, int], rng: np.random.Generator) -> tuple[Network, Array]:
     """Minimise the loss by Adam, at a rate that falls to zero."""
-    width, heads = examples.columns.shape[1], examples.labels.shape[1]
+    _, examples, pointwise, offsets = lists
+    width, heads = lists.inputs[0].shape[1], examples.labels.shape[1]
     (weights, network), (gradient, slopes) = (Network.zeros(width, heads, units) for _ in range(2))
     network.first[:] = rng.normal(0, width**-0.5, network.first.shape)
     network.second[:] = rng.normal(0, units[0] ** -0.5, network.second.shape)
@@ -215,7 +243,7 @@ def _train(
     losses, base, ones = np.zeros(epochs), single(base), np.ones(starts[-1], np.float32)
     for step, batch in enumerate(batches[at] for at in schedule):
         rows = slice(starts[batch.start], starts[batch.stop])
-        inputs = examples.columns[rows]
+        inputs = np.concatenate(lists.inputs[batch])
         inputs = inputs * np.float32(1 / _LEVELS) if inputs.dtype == np.int8 else inputs
         lower = inputs @ network.first
         lower += network.first_bias

@@ -1,10 +1,13 @@
 """`thali.EventModel`: its settings, its fit and its updates. The queries are in its base classes."""
 
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
+from thali.cluster.dataset import ParquetDataset, is_parquet
 from thali.data.events import read_events
 from thali.data.files import PathLike
 from thali.data.ids import Id, Ids, Vocabulary, as_list, is_one, spelling
@@ -63,20 +66,35 @@ class EventModel(EventPages):
                 f"{option('new_items')} lists what only the item table has, so it needs {option('item_features')}."
             )
             raise InputError(problem, argument="new_items")
-        log = read_events(data)
-        with collect_notes() as notes:
-            given = {"item_features": (item_features, log.items), "user_features": (user_features, log.users)}
-            items, users = read_side_tables(given, categorical)
-            if items is not None:
-                items = items.without(Vocabulary(log.reading.ignored)) if log.reading.ignored else items
-            kinds = {"goal": self.goal, "negative": self.negative, "shown": self.shown}
-            source = Source.read(log, kinds, lists_cold=bool(new_items)).with_tables(items, users)
-            if impressions is not None:
-                with blaming("impressions"):
-                    source = source.with_impressions(_shown(impressions, log._like()))
-        reading = log.reading.noting(notes, item_features, user_features, impressions)
-        del log
-        return self._fit_source(source, {"items": items, "users": users}, reading, checkpoint, cluster)
+        kinds = {"goal": self.goal, "negative": self.negative, "shown": self.shown}
+        with ExitStack() as stack:
+            if cluster is not None and (isinstance(data, ParquetDataset) or is_parquet(data)):
+                from thali.cluster.connection import connect
+                from thali.events.fit.cluster import read_on
+
+                source, reading, shards = read_on(
+                    stack.enter_context(connect(cluster)), data, kinds, lists_cold=bool(new_items)
+                )
+            else:
+                log = read_events(data.path, **data.options) if isinstance(data, ParquetDataset) else read_events(data)
+                with collect_notes() as notes:
+                    source, shards = Source.read(log, kinds, lists_cold=bool(new_items)), []
+                reading = log.reading.noting(notes)
+                del log
+            known_users, known_items = source.users.fitted, source.inventory.items
+            with collect_notes() as notes:
+                given = {"item_features": (item_features, known_items), "user_features": (user_features, known_users)}
+                items, users = read_side_tables(given, categorical)
+                if items is not None and reading.ignored:
+                    items = items.without(Vocabulary(reading.ignored))
+                source = source.with_tables(items, users)
+                if impressions is not None:
+                    with blaming("impressions"):
+                        source = source.with_impressions(
+                            _shown(impressions, Like.with_sides(reading, known_users, known_items))
+                        )
+            reading = reading.noting(notes, item_features, user_features, impressions)
+            return self._fit_source(source, {"items": items, "users": users}, reading, checkpoint, cluster, shards)
 
     def updated(
         self, new_events: Any = None, *, impressions: Any = None, item_features: Any = None, user_features: Any = None
@@ -108,9 +126,10 @@ class EventModel(EventPages):
         reading: Reading,
         checkpoint: PathLike | None = None,
         cluster: str | None = None,
+        shards: Sequence[Any] = (),
     ) -> Self:
         return self._fit(
-            lambda run: train(source, tables, run, cluster), reading, (source, tables), checkpoint, **tables
+            lambda run: train(source, tables, run, cluster, shards), reading, (source, tables), checkpoint, **tables
         )
 
     def _updated(
@@ -194,7 +213,7 @@ class EventModel(EventPages):
                 none = Slates.none(len(source.coding.context))
                 source = replace(source, slates=none).with_impressions(shown, adds_users=False)
         model = replace(self)._fit_source(source, tables, self._account.reading)
-        return model._holding(model._record, {})
+        return model._holding(model._record.with_slate_ranker_of(record), {})
 
     def _holding(self, record: EventRecord, tables: dict[str, SideTable | None], latest: Any = None) -> Self:
         log = record.log

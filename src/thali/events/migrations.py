@@ -27,7 +27,7 @@ _TOLD_APART = 6  # kinds; rarer ones shared the last code
 def from_format_2(tree: dict[str, Any]) -> dict[str, Any]:
     tables: dict[str, SideTable | None] = {**restore(tree["tables"], dict[str, SideTable])}
     with Workers(None) as workers, one_blas_thread(), collect_notes(quiet=True):
-        source = _source(tree["record"], tree["settings"].get("goal")).settled(keeps_steps=True)
+        source = _source(tree["record"], tree["settings"].get("goal")).settled(keeps_steps=True).with_clicks()
         run = Run(tree["settings"].get("random_state", 0), workers)
         record = train(source.with_tables(tables.get("items"), None), tables, run, None)
     facts = tree["account"]["facts"] | run.account.facts

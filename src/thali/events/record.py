@@ -8,7 +8,7 @@ import numpy as np
 
 from thali.data.ids import Vocabulary
 from thali.data.items import SideTable
-from thali.engine.family import Family
+from thali.engine.family import Family, feature_names
 from thali.engine.pipeline import Engine
 from thali.engine.ranker import Ranker
 from thali.events.features.cooccurrence import Cooccurrence
@@ -130,6 +130,14 @@ class EventRecord:
         if family not in families:
             families.insert(-1, family)
         return self.changed(engine=replace(self.engine, families=tuple(families)))
+
+    def with_slate_ranker_of(self, earlier: "EventRecord") -> Self:
+        """Keep an earlier fit's slate ranker if it knows numbers of a request, such as a price, that this fit lacked."""
+        slate, ranker, own = earlier.learned.slate, earlier.learned.slate_ranker, self.learned.slate
+        if slate is None or ranker is None or set(slate.labels) <= set(own.labels if own else ()):
+            return self
+        names = feature_names(slate_families(self.engine.families, slate))
+        return self.changed(learned=self.learned._replace(slate=slate, slate_ranker=ranker.within(names)))
 
     def changed(self, **fields: Any) -> Self:
         """Return a record with the same events."""

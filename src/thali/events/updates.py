@@ -16,6 +16,8 @@ from thali.events.features.groupings import groups_of_users
 from thali.events.features.habits import Habits
 from thali.events.features.impressions import Impressions
 from thali.events.features.season import Season
+from thali.events.fit import counting
+from thali.events.fit.corpus import Corpus
 from thali.events.fit.families import Recipe, content_of, families_of
 from thali.events.fit.source import Source
 from thali.events.fit.tables import tables_of
@@ -166,19 +168,20 @@ def purged(
 ) -> EventRecord:
     """Count everything again without the users who are gone. Only learned weights stay as they were."""
     source, engine = Source.held(record, items), record.engine
-    log, batch = source.log()
     content, context = engine.family(Content), engine.family(Context)
     recipe = Recipe(
         source.shape._replace(has_kinds=record.family(Embeddings).has_kinds),
         None if content is None else content.items.reread(source.inventory.items, items),
-        tuple(grouping.within(users) for grouping in context.groupings) if context else (),
-        users,
         engine.family(Season) is not None,
         record.family(Impressions).attention,
     )
+    groupings = tuple(grouping.within(users) for grouping in context.groupings) if context else ()
     with Workers(n_jobs) as workers, one_blas_thread():
-        tables = tables_of(log.interests, recipe.shape, generator(seed, 1), workers, OnThreads(workers))
-        families = families_of(log, batch, tables, recipe, workers)
-    record = EventRecord.of(source.inventory, log, replace(engine, families=families), record.learned)
+        corpus = Corpus(source.history, source.clock, source.slates, workers, OnThreads(workers))
+        log = source.log(corpus)
+        log, counts = counting.counted(corpus.whole, log, Context.empty(groupings, log, users), recipe.shape.n_items)
+        tables = tables_of(corpus.whole, recipe.shape, generator(seed, 1), workers)
+        engine = replace(engine, families=families_of(log, counts, tables, source.slates.rows, recipe))
+    record = EventRecord.of(source.inventory, replace(log, fitted=source.history), engine, record.learned)
     again = record.engine.family(Content)
     return record.with_family(replace(again, prior=content.prior)) if content and again else record

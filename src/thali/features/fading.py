@@ -1,14 +1,15 @@
 """Fading counts by key, at several half-lives, which cost what a batch costs to update."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Self
 
 import numpy as np
 
 from thali.features._fading import add_faded
 from thali.numerics.arrays import Array, expect, expect_array, single
-from thali.numerics.keyed import KeyedTable, numbered
+from thali.numerics.keyed import KeyedTable, distinct, numbered
 from thali.numerics.simd import LANES
 
 
@@ -30,16 +31,25 @@ class FadingCounts:
         table = KeyedTable.empty(np.zeros(0), np.zeros((0, *rates.shape), np.float32))
         return cls(rates, table, np.zeros(rates.shape), float(now))
 
+    @classmethod
+    def summed(cls, parts: Sequence[Self]) -> Self:
+        """Add up counts with the same half-lives, such as those of several shards."""
+        now, keys = max(part.now for part in parts), distinct(*(part.table.keys_between(0, 2**62) for part in parts))
+        table = parts[0].table.put(
+            keys, np.full(len(keys), now), reduce(np.add, (part.at(keys, now) for part in parts))
+        )
+        return cls(parts[0].rates, table, np.sum([part.totals_at(now) for part in parts], axis=0), now)
+
     def added(self, keys: Array, times: Array, amounts: Array, now: float) -> Self:
         """Add cases x kinds of `amounts`, and move on to `now`. A later case counts as of then."""
         now = max(float(now), self.now)
         if not len(keys):
             return self if now == self.now else type(self)(self.rates, self.table, self.totals_at(now), now)
-        distinct, rows = numbered(keys)
-        sums = np.zeros((len(distinct), len(self.rates), LANES), np.float32)
+        touched, rows = numbered(keys)
+        sums = np.zeros((len(touched), len(self.rates), LANES), np.float32)
         add_faded(rows, single(np.maximum(now - times, 0)), single(amounts), self._lanes, sums)
         sums = sums[:, :, : self.rates.shape[1]]
-        table = self.table.put(distinct, np.full(len(distinct), now), self.at(distinct, now) + sums)
+        table = self.table.put(touched, np.full(len(touched), now), self.at(touched, now) + sums)
         return type(self)(self.rates, table, self.totals_at(now) + sums.sum(axis=0, dtype=np.float64), now)
 
     def at(self, keys: Array, now: float | None = None) -> Array:

@@ -15,6 +15,8 @@ from thali.data.files import PathLike, open_input, replacing
 from thali.errors import InputError
 from thali.model.migrations import FORMAT_VERSION, upgraded
 from thali.numerics.arrays import Array, expect
+from thali.numerics.keys import run_starts
+from thali.numerics.mapped import release
 from thali.numerics.memory import require_memory
 
 _MAGIC = b"\x89THALI\r\n"
@@ -23,6 +25,7 @@ _ALIGNMENT = 64
 _DIGEST_SIZE = 32
 _CHUNK = 1 << 24
 _MAPPED_ABOVE = 1 << 26
+_RUNS_WITHIN = range(1 << 16, 1 << 22)  # such as a basket's time on each of its events; longer arrays are worth mapping
 
 
 def _padding(size: int) -> int:
@@ -35,6 +38,10 @@ def _chunks(tree: Any) -> Iterator[bytes | memoryview]:
 
     def describe(array: Array) -> dict[str, Any]:
         nonlocal offset
+        if array.ndim == 1 and array.itemsize == 8 and len(array) in _RUNS_WITHIN:
+            firsts = np.flatnonzero(run_starts(array.view(np.int64)))
+            if 3 * len(firsts) < len(array):
+                return {"$runs": array[firsts], "sizes": np.diff(firsts, append=len(array)).astype(np.int32)}
         arrays.append(np.ascontiguousarray(array, array.dtype.newbyteorder("<")))
         start, offset = offset, offset + array.nbytes + _padding(array.nbytes)
         return {"$array": arrays[-1].dtype.str, "shape": array.shape, "offset": start}
@@ -43,7 +50,9 @@ def _chunks(tree: Any) -> Iterator[bytes | memoryview]:
     yield _PREFIX.pack(_MAGIC, FORMAT_VERSION, len(text)) + text + bytes(_padding(_PREFIX.size + len(text)))
     for array in arrays:
         flat = array.reshape(-1).view(np.uint8)
-        yield from (flat[first : first + _CHUNK].data for first in range(0, len(flat), _CHUNK))
+        for first in range(0, len(flat), _CHUNK):
+            yield flat[first : first + _CHUNK].data
+            release(array)
         yield bytes(_padding(array.nbytes))
 
 
@@ -119,6 +128,10 @@ def _hash_file(file: BinaryIO, size: int) -> bytes:
 
 
 def _view(node: dict[str, Any], body: Array) -> Any:
+    if "$runs" in node:
+        sizes = np.asarray(node["sizes"])
+        expect(sizes.dtype == np.int32 and int(sizes.sum()) in _RUNS_WITHIN, "an array")
+        return np.repeat(node["$runs"], sizes)
     if "$array" not in node:
         return node
     dtype, shape, offset = np.dtype(node["$array"]), node["shape"], node["offset"]

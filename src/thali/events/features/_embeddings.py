@@ -4,12 +4,14 @@ import numpy as np
 
 from thali.numerics.arrays import Array
 from thali.numerics.kernel import kernel
+from thali.numerics.quantized import load_codes
 from thali.numerics.simd import LANES, load, prefetch, splat, store, total
 
 
 @kernel
-def match_vectors(vectors: Array, sources: Array, scales: Array, starts: Array, items: Array, weights: Array,
-                  row_starts: Array, targets: Array, column: int, out: Array, sums: Array) -> None:  # fmt: skip
+def match_vectors(vectors: Array, units: Array, sources: Array, scales: Array, starts: Array, items: Array,
+                  weights: Array, row_starts: Array, targets: Array, column: int, out: Array,
+                  sums: Array) -> None:  # fmt: skip
     """Write three columns of `out` for each column of `weights`: each target's product with its request's unit sum.
 
     They are over the leading eighth of the dimensions, the leading half, and all. Items past the last vector count as
@@ -27,7 +29,7 @@ def match_vectors(vectors: Array, sources: Array, scales: Array, starts: Array, 
                 if item < count and weights[entry, way] > 1e-4:
                     weight = splat(weights[entry, way] * scales[item])
                     for at in range(0, width, LANES):
-                        added = weight * load(sources, item * width + at)
+                        added = weight * load_codes(sources, item * width + at)
                         store(sums, way * width + at, load(sums, way * width + at) + added)
         for way in range(n_sums):
             square = splat(1e-20)
@@ -37,12 +39,13 @@ def match_vectors(vectors: Array, sources: Array, scales: Array, starts: Array, 
             for at in range(way * width, (way + 1) * width, LANES):
                 store(sums, at, load(sums, at) * scale)
         for row in range(row_starts[request], row_starts[request + 1]):
-            for at in range(0, width, 2 * LANES):
+            for at in range(0, width, 8 * LANES):
                 prefetch(vectors, targets[min(row + 3, len(targets) - 1)] * width + at)
             item = targets[row]
+            unit = units[min(item, count - 1)]
             for way in range(n_sums):
                 product, first = splat(0), 0
                 for band in range(3):
                     for at in range(first, ends[band] * (item < count), LANES):
-                        product += load(sums, way * width + at) * load(vectors, item * width + at)
-                    out[row, column + way * 3 + band], first = total(product), ends[band]
+                        product += load(sums, way * width + at) * load_codes(vectors, item * width + at)
+                    out[row, column + way * 3 + band], first = unit * total(product), ends[band]

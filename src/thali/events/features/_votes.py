@@ -49,14 +49,19 @@ def _spread(table: Any, sources: Array, shares: Array, half: int, budget: int, b
     About `budget` pairs are read in all: the strongest of each source, and more of the first few.
     """
     slots, items, votes = ballot
-    starts, partners, weights = table
+    starts, partners, weights, units = table
     count, last = np.uint64(items[0]), np.uint64(weights.shape[1] - 1)
     for at in range(len(sources)):
         if sources[at] >= len(starts) - 1:  # it came after the fit
             continue
         first, begin = at * 3 * LANES, starts[sources[at]]
         end = min(starts[sources[at] + 1], begin + max(budget // len(sources), budget // 8 // (at + 1)))
-        one, two, three = load(shares, first), load(shares, first + LANES), load(shares, first + 2 * LANES)
+        unit = units[sources[at]]
+        one, two, three = (
+            load(shares, first) * unit,
+            load(shares, first + LANES) * unit,
+            load(shares, first + 2 * LANES) * unit,
+        )
         for pair in range(np.uint64(begin), np.uint64(end)):
             item = np.uint32(partners[pair])
             is_new = np.uint64(slots[item] == 0)
@@ -122,7 +127,8 @@ def ask_similar_users(crowd: Any, oneself: int, own: Array, profiles: Array, buf
             person = np.uint32(users[entry])
             is_new = np.uint64(seats[person] == 0)
             seat = np.uint64(seats[person]) + is_new * count
-            seats[person], people[count], anchors[count], similarity[count] = seat, person, places[entry], 0
+            seats[person], people[count], similarity[count] = seat, person, 0
+            anchors[count] = places[entry] if len(places) else 0
             similarity[seat] += weight
             count += is_new
         read += starts[item + 1] - starts[item]

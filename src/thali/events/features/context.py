@@ -1,15 +1,16 @@
 """Who is asking, from where and when: how much more an item is taken in the request's groups than by everyone."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from thali.data.items import SideTable
 from thali.engine.candidates import Candidates, Wanted
 from thali.engine.family import Family, Reason
-from thali.events.features.groupings import Grouping, groups_of
+from thali.events.features.groupings import Grouping, groups_of, groups_of_users
 from thali.events.features.requests import Requests
 from thali.events.log.log import Batch, EventLog
 from thali.features.fading import FadingCounts
@@ -43,9 +44,16 @@ class Context(Family[Requests]):
     sizes: FadingCounts  # by cell
 
     @classmethod
-    def empty(cls, groupings: tuple[Grouping, ...], by_user: Array, log: EventLog) -> Self:
+    def empty(cls, groupings: tuple[Grouping, ...], log: EventLog, table: SideTable | None) -> Self | None:
+        if not groupings:
+            return None
         counts = FadingCounts.empty([[_HALF_LIFE * log.clock.ticks_in_period or np.inf]], -1)
-        return cls(groupings, tuple(log.coding.context), by_user, counts, counts)
+        return cls(groupings, tuple(log.coding.context), groups_of_users(groupings, log, table), counts, counts)
+
+    @classmethod
+    def summed(cls, parts: Sequence[Self]) -> Self:
+        counts, sizes = (FadingCounts.summed([getattr(part, name) for part in parts]) for name in ("counts", "sizes"))
+        return replace(parts[0], counts=counts, sizes=sizes)
 
     def updated(self, change: Batch) -> Self:
         rows = latest_firsts(change)
@@ -81,7 +89,7 @@ class Context(Family[Requests]):
         return out.reshape(len(out), len(self.columns))
 
     def mixed_into(self, candidates: Candidates[Requests], trends: Array, lasting: Array, steadiness: float) -> Array:
-        """Bend everyone's `trends` to each request's groups, without the ranker. They and `lasting` are shares of events.
+        """Bend everyone's `trends` to each request's groups, without the ranker. They and `lasting` are shares.
 
         The more a group differs from everyone, the less everyone's fashions are its own, and the more it goes by its
         `lasting` favourites: if those are still taken at all, and as far as the log's `steadiness` says that any last.
@@ -155,6 +163,6 @@ def _cells(groups: Array) -> Array:
     return np.arange(groups.shape[1]) * _GROUPS + groups + 1
 
 
-def latest_firsts(batch: Batch) -> Array:
+def latest_firsts(batch: Batch, most: int = WINDOW) -> Array:
     rows = np.flatnonzero(batch.is_first)
-    return rows if len(rows) <= WINDOW else rows[np.sort(np.argpartition(-batch.tick[rows], WINDOW)[:WINDOW])]
+    return rows if len(rows) <= most else rows[np.sort(np.argpartition(-batch.tick[rows], most)[:most])]

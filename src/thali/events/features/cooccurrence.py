@@ -15,7 +15,9 @@ from thali.events.features._select import BINS
 from thali.events.features._votes import MOST_SOURCES, SIMILAR_USERS, USERS_READ, VOTE_COLUMNS, VOTES, Ballot
 from thali.events.features.requests import Requests
 from thali.events.log.history import History
+from thali.events.log.log import EventLog
 from thali.numerics.arrays import Array, expect, expect_array, single, starts_of
+from thali.numerics.quantized import QuantizedRows
 from thali.numerics.rows import Ragged, Rows
 from thali.numerics.scratch import scratch
 from thali.numerics.simd import LANES
@@ -30,9 +32,9 @@ PHRASES = {"order": "It often follows {}", "basket": "It often goes with {}", "u
 class Neighbours(NamedTuple):
     """Each of the fit's items' strongest partners, with a few weights for each pair."""
 
-    by_users: Ragged  # had by the same people: the similarity, and what the embedding leaves of it
-    by_order: Ragged  # in the next step, in the next few, and in the few before
-    by_basket: Ragged  # in one step, as for the first
+    by_users: QuantizedRows  # had by the same people: the similarity, and what the embedding leaves of it
+    by_order: QuantizedRows  # in the next step, in the next few, and in the few before
+    by_basket: QuantizedRows  # in one step, as for the first
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,25 +42,35 @@ class Cooccurrence(Family[Requests]):
     name: ClassVar[str] = "co-occurrence"
 
     neighbours: Neighbours
-    users: Rows  # each item's latest people; the values are int32 places of that event among their interests
+    users: Rows  # each item's latest people
+    places: Array  # int32: where that event stands among their interests; empty if their times say what is recent
     counts: Array  # float32: how many people had each item
     popularity: Array  # float32, above 0 and at most 1, as the fit left it, and lastly that of any other item
     has_repeats: bool
 
     @classmethod
-    def fit(
-        cls, neighbours: Neighbours, interests: History, counts: Array, popularity: Array, has_repeats: bool
-    ) -> Self:
+    def fit(cls, neighbours: Neighbours, log: EventLog, counts: Array, popularity: Array, has_repeats: bool) -> Self:
+        interests = log.interests
         people = np.flatnonzero(interests.items.sizes)
         if len(interests.time):
             people = people[np.argsort(-interests.time[interests.starts[people + 1] - 1], kind="stable")]
-        starts = starts_of(np.minimum(counts, _MOST_USERS).astype(np.int64))
-        users = Ragged(starts, np.empty(starts[-1], np.int32), np.empty(starts[-1], np.int32))
+        most = np.minimum(np.bincount(interests.item, minlength=len(counts)), counts)
+        starts = starts_of(most.clip(max=_MOST_USERS).astype(np.int64))
+        users = Ragged(starts, np.full(starts[-1], -1, np.int32), np.empty(starts[-1], np.int32))
         list_users(
             interests.starts, interests.item, people, users, starts[:-1].copy(), np.full(len(counts), -1, np.int32)
         )
         popularity = np.append(popularity, 0) + 1e-3 * popularity.mean() + 1e-20
-        return cls(neighbours, Rows(*users), single(counts), single(popularity / popularity.max()), has_repeats)
+        found = Rows(*users).where(users.indices >= 0)
+        places = found.data[:0].copy() if log.clock.own_period else found.data
+        return cls(
+            neighbours,
+            Rows(found.starts, found.indices),
+            places,
+            single(counts),
+            single(popularity / popularity.max()),
+            has_repeats,
+        )
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -95,16 +107,18 @@ class Cooccurrence(Family[Requests]):
     def check(self, n_items: int) -> None:
         count = len(self.counts)
         for table, width in zip(self.neighbours, (2, 3, 2), strict=True):
-            Rows(table.starts, table.indices).check("items' neighbours", count, n_items)
-            expect_array(table.values, "items' neighbours", np.float32, (len(table.indices), width))
+            table.check("items' neighbours", count, n_items, width)
         expect_array(self.counts, "items' users", np.float32, (count,))
         expect_array(self.popularity, "items' popularity", np.float32, (count + 1,))
         expect(self.users.sizes.max(initial=0) <= _MOST_USERS, "items' users")
 
     def check_against(self, interests: History) -> None:
-        self.users.check("items' users", len(self.counts), interests.n_people, np.int32)
-        places = self.users.data
-        expect(((places >= 0) & (places < interests.items.sizes[self.users.indices])).all(), "items' users")
+        self.users.check("items' users", len(self.counts), interests.n_people)
+        if len(self.places):
+            expect_array(self.places, "items' users", np.int32, self.users.indices.shape)
+            expect(
+                ((self.places >= 0) & (self.places < interests.items.sizes[self.users.indices])).all(), "items' users"
+            )
 
     def _voted(self, candidates: Candidates[Requests], wanted: Wanted, depth: int, own_depth: int) -> Found:
         requests, given = candidates.requests, candidates.rows
@@ -132,7 +146,8 @@ class Cooccurrence(Family[Requests]):
         )
         interests, clock = log.interests, log.clock
         events = interests.starts, interests.item, interests.time, interests.strength
-        crowd = events, Ragged.of(self.users), self._rarity, clock.ordered, clock.own_period, float(clock.now)
+        users = Ragged(self.users.starts, self.users.indices, self.places)
+        crowd = events, users, self._rarity, clock.ordered, clock.own_period, float(clock.now)
         vote(
             tuple(self.neighbours), crowd, self.popularity, own, asked, _buffers(log.n_items, interests.n_people), found
         )
@@ -151,10 +166,10 @@ def shared(phrase: str, sources: Array, votes: Array, size: float) -> Iterator[R
         yield Reason(phrase, source, float(size) * part)
 
 
-def _weights(table: Ragged, sources: Array, item: int) -> Array:
+def _weights(table: QuantizedRows, sources: Array, item: int) -> Array:
     """Return the weights with which each source votes for the item."""
-    known, weights = np.flatnonzero(sources < len(table.starts) - 1), np.zeros((len(sources), table.values.shape[1]))
-    rows = Rows(*table).take(sources[known])
+    known, weights = np.flatnonzero(sources < len(table.starts) - 1), np.zeros((len(sources), table.codes.shape[1]))
+    rows = table.floats(sources[known])
     weights[known[rows.owners()[rows.indices == item]]] = rows.data[rows.indices == item]
     return weights
 

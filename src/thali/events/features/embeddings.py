@@ -15,6 +15,7 @@ from thali.events.features.cooccurrence import PHRASES, shared
 from thali.events.features.requests import Requests
 from thali.features.fields import unit
 from thali.numerics.arrays import Array, expect, expect_array, single
+from thali.numerics.quantized import Quantized
 from thali.numerics.rows import Rows
 from thali.numerics.simd import LANES
 
@@ -26,16 +27,20 @@ _PARTS = (96, 1.0), (64, 1.0), (32, 0.5)  # the width and weight of each embeddi
 
 
 class Embedding(NamedTuple):
-    """Singular vectors, strongest first. A history is the sum of its items' `sources` rows, each times its scale."""
+    """Singular vectors, strongest first. A history is the sum of its items' `sources` rows."""
 
-    vectors: Array  # float32, items x a whole number of lanes, which may be none
+    vectors: Quantized  # items x a whole number of lanes, which may be none
     strengths: Array  # float32: the squared singular values, but for any that are zero
-    scales: Array  # float32
-    sources: Array  # like `vectors`; without rows if they are the same
+    sources: Quantized  # without codes if they are those of `vectors`
 
     @classmethod
     def empty(cls, n_items: int) -> "Embedding":
-        return cls(*(np.zeros(shape, np.float32) for shape in ((n_items, 0), 0, n_items, (0, 0))))
+        vectors = Quantized.of(np.zeros((n_items, 0), np.float32))
+        return cls(vectors, np.zeros(0, np.float32), vectors)
+
+    @property
+    def summed(self) -> Quantized:
+        return self.sources if len(self.sources.codes) else Quantized(self.vectors.codes, self.sources.units)
 
     def signal(self, width: int) -> Array:
         """Weigh the leading dimensions by how far they stand above the weakest, which is mostly noise.
@@ -44,15 +49,14 @@ class Embedding(NamedTuple):
         """
         strengths = self.strengths
         excess = np.minimum(strengths, strengths[:2].min(initial=np.inf)) - 0.9 * strengths.min(initial=np.inf)
-        return self.vectors[:, : len(excess[:width])] * np.sqrt(excess[:width])
+        return self.vectors.floats(width=len(excess[:width])) * np.sqrt(excess[:width])
 
     def check(self, n_items: int) -> None:
-        expect_array(self.vectors, "item vectors", np.float32, (n_items, None))
-        count, width = self.vectors.shape
+        self.vectors.check("item vectors", (n_items, None))
+        width = self.vectors.codes.shape[1]
         expect_array(self.strengths, "item vectors", np.float32, (None,))
         expect(width % LANES == 0 and len(self.strengths) <= width and (self.strengths > 0).all(), "item vectors")
-        expect_array(self.scales, "item vectors", np.float32, (count,))
-        expect_array(self.sources, "item vectors", np.float32, (count, width) if len(self.sources) else (0, 0))
+        self.summed.check("item vectors", (n_items, width))
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,14 +82,15 @@ class Embeddings(Family[Requests]):
         requests, targets = candidates.requests, candidates.rows
         out, first = np.zeros((len(targets.indices), len(self.columns)), np.float32), 0
         for name, ways in self._ways.items():
-            (vectors, _, scales, sources), rows = getattr(self, name), requests.items
+            embedding, rows = getattr(self, name), requests.items
             if name == "basket":
                 rows = Rows(requests.carts.starts, requests.carts.indices, np.ones((len(requests.carts.indices), 1)))
-            if len(rows.indices) and vectors.size:
-                sums = np.empty((len(ways), vectors.shape[1]), np.float32)
+            if len(rows.indices) and embedding.vectors.codes.size:
+                sums = np.empty((len(ways), embedding.vectors.codes.shape[1]), np.float32)
                 summed = rows.starts, rows.indices.astype(np.int32, copy=False), single(rows.data[:, [*ways.values()]])
-                sources = sources if len(sources) else vectors
-                match_vectors(vectors, sources, scales, *summed, targets.starts, targets.indices, first, out, sums)
+                match_vectors(
+                    *embedding.vectors, *embedding.summed, *summed, targets.starts, targets.indices, first, out, sums
+                )
             first += len(ways) * _BANDS
         return out
 
@@ -93,9 +98,9 @@ class Embeddings(Family[Requests]):
         own, (item,), vectors = candidate.requests.items, candidate.items, self.taste.vectors
         if item in own.indices:  # it matches itself, which is the history's reason
             yield Reason("", int(item), 1.0)
-        elif item < len(vectors):
-            own = own.where(own.indices < len(vectors))
-            votes = vectors[own.indices] @ vectors[item] * (1 + own.data[:, _history.RECENT])
+        elif item < len(vectors.units):
+            own = own.where(own.indices < len(vectors.units))
+            votes = vectors.floats(own.indices) @ vectors.floats(item) * (1 + own.data[:, _history.RECENT])
             yield from shared(PHRASES["users"], own.indices, votes, 1.0)
 
     @cached_property
@@ -105,9 +110,9 @@ class Embeddings(Family[Requests]):
         return unit(np.hstack([weight * unit(embedding.signal(width)) for embedding, (width, weight) in parts]))
 
     def check(self, n_items: int) -> None:
-        expect(len(self.taste.vectors) <= n_items, "item vectors")
+        expect(len(self.taste.vectors.units) <= n_items, "item vectors")
         for embedding in (self.taste, self.basket, self.order):
-            embedding.check(len(self.taste.vectors))
+            embedding.check(len(self.taste.vectors.units))
 
     @cached_property
     def _ways(self) -> dict[str, dict[str, int]]:

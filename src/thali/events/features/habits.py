@@ -12,10 +12,8 @@ from thali.events.features.requests import Requests
 from thali.events.log.clock import Clock
 from thali.events.log.history import History
 from thali.numerics.arrays import Array, expect, expect_array, single
-from thali.numerics.threads import Workers, balanced_blocks
 
 _COLUMNS = ("users", "repeat rate", "usual gap", "strength", "alone", "users' size", "place", "goal share")
-_BLOCK = 4_000_000  # events
 _PRIOR_CASES = 2
 
 
@@ -25,17 +23,16 @@ class Habits(Family[Requests]):
 
     table: Array  # float32, the fit's items x _COLUMNS, and a last row for any other item
 
-    @classmethod
-    def fit(cls, history: History, clock: Clock, n_items: int, workers: Workers) -> Self:
+    @staticmethod
+    def sums(history: History, clock: Clock, n_items: int) -> Array:
+        """Return figures that add up over people."""
+        sums, seen = np.zeros((n_items + 1, sums_of.SUMS), np.float32), np.full((n_items, 4), -1, np.int32)
         events = *history[:3], history.role, history.time, history.strength
+        sums_of.count_habits(events, 0, history.n_people, 7 / (clock.period or 1), sums, seen)
+        return sums.T
 
-        def count(people: slice) -> Array:
-            sums, seen = np.zeros((n_items + 1, sums_of.SUMS), np.float32), np.full((n_items, 4), -1, np.int32)
-            sums_of.count_habits(events, people.start, people.stop, 7 / (clock.period or 1), sums, seen)
-            return sums
-
-        sums = np.sum(workers.map(count, balanced_blocks(history.starts, _BLOCK) or [slice(0, 0)]), axis=0).T
-
+    @classmethod
+    def of(cls, sums: Array, clock: Clock) -> Self:
         def mean(total: int, count: int) -> Array:
             """Each item's mean, drawn towards everyone's."""
             overall = sums[total].sum() / max(sums[count].sum(), 1)

@@ -1,6 +1,6 @@
 """Popularity at time scales from a few events to the whole log, an item's age, and its share of negative events."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar, Self
@@ -60,6 +60,17 @@ class Popularity(Family[Requests]):
             half_lives = [[0.3, 1, 2, 3, 5, 10, 40, np.inf], [0.3, 0.5, 1, 2, 4, 10, 40, np.inf]]
         counts, negatives = (FadingCounts.empty(each, -1) for each in (half_lives, [[np.inf]]))
         return cls(counts, negatives, KeyedTable.empty(np.zeros((0, 3))), 0, clock.ordered or clock.period > 0)
+
+    @classmethod
+    def summed(cls, parts: Sequence[Self]) -> Self:
+        counts, negatives = (
+            FadingCounts.summed([getattr(part, name) for part in parts]) for name in ("counts", "negatives")
+        )
+        items = counts.table.keys_between(0, 2**62)
+        lives = np.full((len(items), 3), np.inf)
+        for is_known, (theirs,) in (part.lives.get(items) for part in parts):
+            lives[is_known] = np.minimum(lives, theirs)[is_known]
+        return cls(counts, negatives, parts[0].lives.put(items, lives), len(items), parts[0].has_trends)
 
     def updated(self, change: Batch) -> Self:
         rows = np.flatnonzero(change.is_once | change.is_first)

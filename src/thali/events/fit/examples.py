@@ -7,6 +7,7 @@ import numpy as np
 from thali.engine.candidates import Candidates, Wanted
 from thali.engine.examples import NEW, REPEAT, UNRANKED, Examples, chances_by_rank, chances_of_at_most, labels_of
 from thali.engine.family import feature_values, retrieve
+from thali.engine.packing import Packed
 from thali.events.features.cooccurrence import Cooccurrence
 from thali.events.features.popularity import SLOW, USERS, Popularity
 from thali.events.features.requests import Requests
@@ -55,7 +56,7 @@ class Sampler(NamedTuple):
 
 def examples_of(
     families: Families, requests: Requests, cases: Cases, sampler: Sampler, rng: np.random.Generator
-) -> Examples:
+) -> Packed:
     """Sample the candidates of some requests. Each row is weighted by one over its chance of being kept."""
     count = len(requests)
     draws = np.searchsorted(sampler.bounds, rng.random(count * _OUTSIDERS))
@@ -84,7 +85,7 @@ def examples_of(
         candidates.rows.sizes, columns, labels[keep], single(weights), groups[keep], single(cases.counts)
     )
     parts = [examples] if sampler.newest is None else [examples, _cold(families, requests, cases, sampler, rng)]
-    return joined([part.packed() for part in parts])
+    return Packed.of(joined(parts) if len(parts) > 1 else examples)
 
 
 def _cold(families: Families, requests: Requests, cases: Cases, sampler: Sampler, rng: np.random.Generator) -> Examples:

@@ -36,13 +36,18 @@ class Stretch(NamedTuple):
 
 
 def slate_ranker(
-    history: History, slates: Slates, state_at: Callable[[float], State], run: Run
+    history: History, slates: Slates, since: float, state_at: Callable[[float], State], run: Run
 ) -> tuple[Slate, Ranker] | None:
-    """Return None if too few slates had a click. `state_at` gives the state before a time."""
+    """Return None if too few slates had a click.
+
+    The history is whole `since` a time, and `state_at` gives the state before one.
+    """
     times = slates.rows.time[slates.starts[:-1]]
     labels = tuple(name for name, values in slates.numbers.items() if np.isfinite(values).any())
     slate = Slate(labels, np.array([np.nanmedian(slates.numbers[label]) for label in labels], np.float64))
-    earliest = max(int((1 - _LATEST_SHARE) * len(times)), int(np.searchsorted(times, history.time.min(), "right")))
+    earliest = max(int((1 - _LATEST_SHARE) * len(times)), int(np.searchsorted(times, since, "right")))
+    if earliest == len(times):
+        return None
     if (slates.rows.clicked[slates.starts[earliest] :] > 0).sum() < _LEAST_CLICKS:
         return None
     count = int(np.clip((len(times) - earliest) // 10, 1, _STRETCHES * _STOPS))

@@ -7,6 +7,7 @@ import numpy as np
 
 from thali.engine.snapshots import moments
 from thali.events.features.requests import Requests
+from thali.events.fit.corpus import LATEST_SHARE, Windows
 from thali.events.log.history import History, spans
 from thali.events.log.log import EventLog
 from thali.numerics.arrays import Array, starts_of
@@ -15,7 +16,7 @@ from thali.numerics.keys import find, pack, run_starts
 from thali.numerics.rows import Rows
 
 REQUESTS = 20_000
-_MOMENTS, _LATEST_SHARE, _LONGEST_WAIT = 8, 0.3, 2  # the wait for a next step is in periods
+_MOMENTS, _LONGEST_WAIT = 8, 2  # the wait for a next step is in periods
 _HIDDEN_SHARE = 0.15  # of the steps of a log with no order
 _STRANGERS, _CARTS, _VISITS, _ABSENT = 0.03, 0.5, 0.15, 0.3  # as shares of the requests
 _WITH_CONTEXT = 0.6
@@ -63,6 +64,7 @@ class Snapshot(NamedTuple):
     history: History  # that the cases read
     cases: Cases
     replay: Replay | None = None
+    moment: float = np.inf  # the past of the people outside a sample ends here
 
 
 class _Steps:
@@ -101,29 +103,45 @@ class _Steps:
         return Cases(*asks, np.zeros(len(people), bool), counts, none, self.items(asked.clip(0), asked + 1), none)
 
 
-def snapshots(log: EventLog, most: int, rng: np.random.Generator) -> list[Snapshot]:
+def snapshots(log: EventLog, most: int, rng: np.random.Generator, windows: Windows | None = None) -> list[Snapshot]:
     """Return states of the log, earliest first. If it has no order, each needs its own tables: there are at `most`."""
     steps, clock = _Steps(log), log.clock
     if clock.own_period:
-        found = _by_time(steps, log, _TIMED_SHARE * REQUESTS / (1 + _CARTS * steps.has_baskets + _ABSENT / 2), rng)
+        count = _TIMED_SHARE * REQUESTS / (1 + _CARTS * steps.has_baskets + _ABSENT / 2)
+        found = _by_time(steps, log, count, windows, rng)
     else:
         found = _by_position(steps, rng) if clock.ordered else _at_random(steps, clock.now, most, rng)
     states = [state for state in found if len(state.cases.next.indices)] or [_as_it_stands(steps, clock.now, rng)]
     return [state._replace(cases=_varied(state.cases, steps.has_baskets, rng)[0]) for state in states]
 
 
+def thinned(snapshot: Snapshot, share: float, rng: np.random.Generator) -> Snapshot:
+    """Keep a share of the requests."""
+    cases, replay = snapshot.cases, snapshot.replay
+    if replay is not None:
+        kept = _some(np.arange(len(replay.stops)), np.ceil(share * len(replay.stops)), rng)
+        replay = replay._replace(stops=replay.stops[kept], cases=replay.cases.take(kept))
+    kept = _some(np.arange(len(cases.next)), np.ceil(share * len(cases.next)), rng)
+    return snapshot._replace(cases=cases.take(kept), replay=replay)
+
+
 def _some(values: Array, count: float, rng: np.random.Generator) -> Array:
     return values if len(values) <= count else np.sort(rng.choice(values, int(count), replace=False))
 
 
-def _by_time(steps: _Steps, log: EventLog, most: float, rng: np.random.Generator) -> Iterator[Snapshot]:
+def _by_time(
+    steps: _Steps, log: EventLog, most: float, windows: Windows | None, rng: np.random.Generator
+) -> Iterator[Snapshot]:
     """Ask at each moment what everyone does next, as a batch of lists would, and during some later visits."""
     times, clock = steps.history.time[steps.starts[:-1]], log.clock
-    cuts = moments(times[steps.goals], _MOMENTS, _LATEST_SHARE)
-    for moment, later in zip(cuts, [*cuts[1:], np.inf], strict=False):
+    if windows is None:
+        cuts = moments(times[steps.goals], _MOMENTS, LATEST_SHARE)
+        windows = Windows(cuts, cuts + np.inf, np.inf, np.ones(steps.history.n_people, bool))
+    cuts, ends_of_replays, _, is_drawn = windows
+    for moment, later, end in zip(cuts, [*cuts[1:], np.inf], ends_of_replays, strict=False):
         wanted, is_past = most / len(cuts), times < moment
         n_known = np.diff(starts_of(is_past)[steps.firsts])
-        people = np.flatnonzero(n_known)
+        people = np.flatnonzero(n_known * is_drawn)
         known = steps.firsts[:-1] + n_known
         asked = steps.next_goal(known[people], people)
         is_back = (asked >= 0) & (times[asked] < moment + _LONGEST_WAIT * clock.period)
@@ -133,7 +151,7 @@ def _by_time(steps: _Steps, log: EventLog, most: float, rng: np.random.Generator
         chosen = np.concatenate([back, absent])
 
         visits = steps.goals[(times[steps.goals] >= moment) & (times[steps.goals] < later)]
-        visits = visits[visits > steps.firsts[steps.owners[visits]]]
+        visits = visits[(visits > steps.firsts[steps.owners[visits]]) & is_drawn[steps.owners[visits]]]
         visits = visits[np.lexsort([rng.random(len(visits)), steps.owners[visits]])]
         visits = _some(visits[run_starts(steps.owners[visits])], wanted - len(back), rng)  # one for each person
         previous = times[visits - 1]
@@ -152,8 +170,8 @@ def _by_time(steps: _Steps, log: EventLog, most: float, rng: np.random.Generator
             cases.counts[: len(back), 1] = 1
             if len(absent):
                 cases.counts[len(back) : len(chosen), 1] = (~is_back).sum() / len(absent) * len(back) / is_back.sum()
-        following = np.flatnonzero(~is_past & (times < later))
-        yield Snapshot(steps.events(is_past), steps.history, cases, _replay(steps, times, following, rng))
+        following = np.flatnonzero(~is_past & (times < min(later, end)))
+        yield Snapshot(steps.events(is_past), steps.history, cases, _replay(steps, times, following, rng), moment)
 
 
 def _replay(steps: _Steps, times: Array, following: Array, rng: np.random.Generator) -> Replay | None:

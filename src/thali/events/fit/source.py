@@ -6,24 +6,26 @@ from typing import Any, Self
 import numpy as np
 
 from thali.data.containers import Events
-from thali.data.ids import Vocabulary, spelling
 from thali.data.impressions import Impressions
 from thali.data.items import SideTable
-from thali.engine.snapshots import as_numbers, has_dates
+from thali.engine.snapshots import as_numbers
 from thali.errors import counted, warn
 from thali.events.features.impressions import Impressions as ImpressionCounts
-from thali.events.fit.kinds import kinds_and_roles, named_kinds
+from thali.events.fit.corpus import SHARD_EVENTS, Corpus
+from thali.events.fit.outline import Outline
 from thali.events.fit.tables import LogShape
 from thali.events.log.clock import Clock
 from thali.events.log.coding import Coding
 from thali.events.log.history import INTEREST, UNSEEN, History
-from thali.events.log.impressions import Slates, click_window
+from thali.events.log.impressions import OPEN, Slates, click_window
 from thali.events.log.intake import both_slates, coded, coded_impressions, split_shown
-from thali.events.log.log import Batch, EventLog
+from thali.events.log.journal import Journal
+from thali.events.log.log import Arrivals, EventLog
 from thali.events.log.outliers import Limits
 from thali.events.log.users import Users
 from thali.events.record import COLD, OFFERED, SOLD, EventRecord, Inventory
-from thali.numerics.arrays import Array
+from thali.numerics.arrays import Array, starts_of
+from thali.numerics.mapped import release
 
 _LEAST_RETURNING, _ENOUGH_RETURNING = 0.05, 50  # a share of the users, or a number however many visitors never return
 _LEAST_IN_BASKETS = 0.1  # of events
@@ -41,27 +43,7 @@ class Source:
     @classmethod
     def read(cls, log: Events, settings: dict[str, Any], *, lists_cold: bool) -> Self:
         """Decide how to code a log, and code it. `settings` name the kinds that are the goal, negative and shown."""
-        named = {setting: named_kinds(setting, value) for setting, value in settings.items()}
-        counts = (
-            np.zeros(0) if log.event is None else np.bincount(log.event + 1, minlength=len(log.kinds or ()) + 1)[1:]
-        )
-        roles = kinds_and_roles(list(map(spelling, log.kinds or ())), counts, named)
-        is_weighed = log.weight is not None and np.ptp(log.weight) > 0
-        coding = Coding(
-            *(tuple(roles), tuple(roles.values()), named["negative"], named["shown"]),
-            has_steps=True,
-            has_baskets=False,
-            is_dated=log.time is not None and has_dates(log.time),
-            typical_weight=float(np.median(log.weight)) if log.weight is not None and is_weighed else 0.0,
-            context=dict.fromkeys(log.context, Vocabulary(())),
-        )
-        times = None if log.time is None else as_numbers(log.time)
-        coding, rows = coded(log, coding, np.arange(len(log.users)), np.arange(len(log.items)), times)
-        rows, slates = split_shown(rows)
-        is_guest = rows.person < 0
-        owners = np.where(is_guest, len(log.users) + (rows.events.opens & is_guest).cumsum() - 1, rows.person)
-        history = rows.events._replace(time=rows.events.time[:0]).regrouped(owners, len(log.users))
-        history = history._replace(time=np.roll(rows.events.time, -int(is_guest.sum())))  # guests go from first to last
+        coding, history, slates, rows = people_of(log, Outline.of(log).coding(settings), np.arange(len(log.items)))
         inventory = Inventory(log.items, np.zeros(len(log.items), np.uint8), np.full(len(log.items), -1.0), lists_cold)
         source = cls(
             Users(log.users, history.n_people), inventory, coding, Clock(log.position is not None), history, slates
@@ -110,39 +92,35 @@ class Source:
         source = cls(
             Users(ids, history.n_people), inventory, replace(log.coding, context=context), log.clock, history, slates
         )
-        return source._clicked(history.items.owners(), history, None)
+        return source.with_clicks()
 
     def settled(self, *, keeps_steps: bool = False) -> Self:
-        """Decide afresh whether the log has order, baskets and times. Kinds that no fit saw become plain interest."""
+        coding, clock = self.decided(keeps_steps=keeps_steps)
+        note_strays(self.history.time, clock)
+        return replace(self, history=conformed(self.history, coding, clock), coding=coding, clock=clock)
+
+    def decided(self, *, keeps_steps: bool = False, sampled: float = 1.0) -> tuple[Coding, Clock]:
+        """Decide afresh whether the log has order, baskets and times, from a history that holds a `sampled` share.
+
+        Kinds that no fit saw become plain interest.
+        """
         history, coding = self.history, self.coding
-        history = history._replace(role=np.where(history.role == UNSEEN, np.uint8(INTEREST), history.role))
         roles = tuple(INTEREST if role == UNSEEN else role for role in coding.roles)
         starts = history.step_starts()
         sizes, owners = np.diff(starts), np.searchsorted(history.starts, starts[:-1], "right") - 1
-        has_steps = coding.has_steps and (keeps_steps or people_return(owners[owners < len(self.users.fitted)]))
+        has_steps = coding.has_steps and (
+            keeps_steps or people_return(owners[owners < len(self.users.fitted)], sampled)
+        )
         has_baskets = bool(has_steps and sizes[sizes > 1].sum() >= _LEAST_IN_BASKETS * len(history.item))
         clock = Clock(has_steps and self.clock.ordered)
         if len(history.time) and np.ptp(history.time) > 0:
-            is_ordinary = Limits.of(history).ordinary(history)
-            chosen = is_ordinary[starts[:-1]] | ~is_ordinary.any()
-            clock = Clock.of(
-                history.time[starts[:-1]][chosen], owners[chosen], int(is_ordinary.sum()), ordered=has_steps
-            )
-            if strays := int((history.time > clock.now + clock.gap).sum()):
-                dated = f"{counted(strays, 'event')} dated far beyond all the others"
-                warn(f"Counted {dated} as happening at the end of the log. Check the dates.")
-            history = history._replace(time=np.minimum(history.time, clock.now))
-        else:
-            history = history._replace(time=np.zeros(0))
-        if not has_steps:
-            history = history._replace(opens=np.ones(len(history.item), bool))
-            if clock.period or self.clock.ordered:
-                warn(
-                    "Hardly any user has a second basket, so lists go by what is taken together, and not by what comes "
-                    "next."
-                )
+            is_ordinary = Limits.of(history, sampled).ordinary(history)
+            chosen, count = is_ordinary[starts[:-1]] | ~is_ordinary.any(), int(is_ordinary.sum() / sampled)
+            clock = Clock.of(history.time[starts[:-1]][chosen], owners[chosen], count, ordered=has_steps)
+        if not has_steps and (clock.period or self.clock.ordered):
+            warn("Hardly any user has a second basket, so lists go by what is taken together, not by what comes next.")
         coding = replace(coding, roles=roles, has_steps=has_steps, has_baskets=has_baskets)
-        return replace(self, history=history, coding=coding, clock=replace(clock, is_live=self.clock.is_live))
+        return coding, replace(clock, is_live=self.clock.is_live)
 
     def with_tables(self, items: SideTable | None, users: SideTable | None) -> Self:
         """Add the items and users that only a table lists."""
@@ -161,16 +139,24 @@ class Source:
         if self.clock.period:
             slates = slates._replace(rows=rows._replace(time=self.clock.bounded(rows.time, rows.person)))
         source = replace(self, users=users, inventory=inventory, coding=coding, slates=both_slates(self.slates, slates))
-        return source._clicked(self.history.items.owners(), self.history, None)
+        return source.with_clicks()
 
     @property
     def shape(self) -> LogShape:
         has_kinds = sum(role <= UNSEEN for role in self.coding.roles) > 1
-        return LogShape(max(self.inventory.n_sold, 1), self.clock.ordered, self.coding.has_baskets, has_kinds)
+        return LogShape(
+            max(self.inventory.n_sold, 1),
+            len(self.history.item),
+            self.clock.ordered,
+            self.coding.has_baskets,
+            has_kinds,
+        )
 
-    def log(self) -> tuple[EventLog, Batch]:
-        log, batch = EventLog.of(self.users, self.coding, self.clock, self.history, len(self.inventory.items))
-        return log, batch._replace(shown=self.slates.rows)
+    def log(self, corpus: Corpus) -> EventLog:
+        """Return a log of the corpus's sample, with nothing counted yet."""
+        none, count = corpus.sample.take(np.array([-1])), len(self.inventory.items)
+        journal, reach = Journal(none.item, none.opens, none, 0), np.zeros(0, np.float32)
+        return EventLog(self.users, self.coding, self.clock, corpus.limits, count, corpus.sample, reach, journal)
 
     def facts(self) -> dict[str, str]:
         clock, coding = self.clock, self.coding
@@ -183,6 +169,16 @@ class Source:
             facts["impressions"] = f"{count:,}, with {counted(int((self.slates.rows.clicked > 0).sum()), 'click')}"
         return facts
 
+    def with_clicks(self) -> Self:
+        """Look for the impressions' clicks in the history, a part at a time."""
+        source, people = self, np.unique(self.slates.rows.person[self.slates.rows.clicked == OPEN])
+        for first, part in self.history.in_parts(4 * SHARD_EVENTS) if len(people) else ():
+            some = people[(people >= first) & (people < first + part.n_people)]
+            events = part.take(some - first)
+            source = source._clicked(some[events.items.owners()], events, None)
+            release(*part)
+        return source
+
     def _clicked(self, person: Array, events: History, moments: Array | None) -> Self:
         if not len(self.slates.rows.item):
             return self
@@ -192,7 +188,35 @@ class Source:
         return replace(self, slates=self.slates._replace(rows=rows))
 
 
-def people_return(owners: Array) -> bool:
+def people_of(log: Events, coding: Coding, items: Array) -> tuple[Coding, History, Slates, Arrivals]:
+    """Code a log as its users, then its guests' baskets. Also return its impressions, and its other rows."""
+    times = None if log.time is None else as_numbers(log.time)
+    coding, rows = coded(log, coding, np.arange(len(log.users)), items, times)
+    rows, slates = split_shown(rows)
+    events, n_guests = rows.events, int(np.count_nonzero(rows.person < 0))
+    opens = np.append(np.flatnonzero(events.opens[:n_guests]), n_guests)
+    sizes = np.append(np.bincount(rows.person[n_guests:], minlength=len(log.users)), np.diff(opens))
+    columns = (np.roll(column, -n_guests, axis=0) if n_guests else column for column in events[1:])
+    return coding, History(starts_of(sizes), *columns), slates, rows
+
+
+def conformed(history: History, coding: Coding, clock: Clock) -> History:
+    """Apply what `Source.decided` found."""
+    times = history.time if clock.period else np.zeros(0)
+    return history._replace(
+        opens=history.opens if coding.has_steps else np.ones(len(history.item), bool),
+        role=np.where(history.role == UNSEEN, np.uint8(INTEREST), history.role),
+        time=np.minimum(times, clock.now) if times.max(initial=-np.inf) > clock.now else times,
+    )
+
+
+def note_strays(times: Array, clock: Clock) -> None:
+    if clock.period and (strays := int((times > clock.now + clock.gap).sum())):
+        dated = f"{counted(strays, 'event')} dated far beyond all the others"
+        warn(f"Counted {dated} as happening at the end of the log. Check the dates.")
+
+
+def people_return(owners: Array, sampled: float = 1.0) -> bool:
     """Tell from each step's user whether enough have a second one to show what comes next."""
     returning = np.bincount(owners[owners >= 0]) > 1
-    return bool(returning.sum() >= min(_LEAST_RETURNING * max(len(returning), 1), _ENOUGH_RETURNING))
+    return bool(returning.sum() >= min(_LEAST_RETURNING * max(sampled * len(returning), 1), _ENOUGH_RETURNING))

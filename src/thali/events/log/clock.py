@@ -40,13 +40,6 @@ class Clock:
         """The unit of ages within a history, or 0 if they are not used."""
         return float(self.period * self.ordered)
 
-    def ending_with(self, times: Array, ticks: Array, counts: Array) -> Self:
-        """Return the clock as these events leave it, of which the mask `counts` marks those that tick."""
-        if not self.period or not len(ticks):
-            return self
-        tick = float(ticks.max())
-        return replace(self, now=float(times.max()), tick=tick, ties=int(np.count_nonzero(counts & (ticks == tick))))
-
     def after(self, times: Array | None, people: Array, counts: Array, *, stamped: bool = False) -> tuple[Self, Array]:
         """Return the clock after some events, of which the mask `counts` marks those that tick, and their ticks.
 

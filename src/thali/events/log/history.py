@@ -8,6 +8,7 @@ import numpy as np
 from thali.numerics.arrays import Array, expect, expect_array, starts_of
 from thali.numerics.keys import find, run_starts
 from thali.numerics.rows import Rows
+from thali.numerics.threads import balanced_blocks
 
 # An event's role. UNSEEN is interest of a kind that the fit never saw, and UNDO takes back an earlier purchase.
 GOAL, INTEREST, UNSEEN, NEGATIVE, UNDO, SHOWN = range(6)
@@ -72,6 +73,11 @@ class History(NamedTuple):
     def between(self, first: Array, stop: Array) -> "History":
         """Make a person of each range of events."""
         return self.gathered(*spans(first, stop))
+
+    def in_parts(self, size: int) -> list[tuple[int, "History"]]:
+        """Cut the people into runs of about `size` events, each with its first person. They share these arrays."""
+        runs = [(run.start, self.starts[run.start : run.stop + 1]) for run in balanced_blocks(self.starts, size)]
+        return [(first, self.gathered(starts - starts[0], slice(starts[0], starts[-1]))) for first, starts in runs]
 
     def take(self, people: Array) -> "History":
         """Return these people. One that is not here, such as -1, has no events."""

@@ -9,16 +9,14 @@ import numpy as np
 from thali.events.log._journal import FIRST, ONCE, mark_firsts
 from thali.events.log.clock import Clock
 from thali.events.log.coding import Coding
-from thali.events.log.history import INTEREST, UNSEEN, History
+from thali.events.log.history import INTEREST, UNSEEN, History, spans
 from thali.events.log.impressions import Shown
 from thali.events.log.journal import Journal
 from thali.events.log.outliers import Limits
 from thali.events.log.users import Users
 from thali.numerics.arrays import Array, expect, expect_array, starts_of
-from thali.numerics.keys import run_starts
+from thali.numerics.rows import Rows
 from thali.numerics.scratch import scratch
-
-_WINDOW = 60_000  # of the fit's latest events, which the journal starts with
 
 
 class Arrivals(NamedTuple):
@@ -89,27 +87,6 @@ class EventLog:
         vars(later)["interests"] = self.interests
         return later
 
-    @classmethod
-    def of(
-        cls, users: Users, coding: Coding, clock: Clock, history: History, n_items: int, ticks: Array | None = None
-    ) -> tuple[Self, Batch]:
-        """Start a log from a fit's history, and return its events to count. `ticks` saves working those out again."""
-        limits = Limits.of(history)
-        is_ordinary, person = limits.ordinary(history), history.items.owners()
-        counts = is_ordinary & (history.role <= UNSEEN)
-        ticks = ticks_of(history, clock, counts) if ticks is None else ticks
-        clock = clock.ending_with(history.time, ticks, counts)
-        batch = Batch.of(person, history, _marks(history, n_items), ticks, is_ordinary, clock)
-        people = np.bincount(batch.item, batch.is_first, 1)
-        reach = np.log1p(people / max(people.sum() / max(np.count_nonzero(people), 1), 1)).astype(np.float32)
-
-        rows = np.flatnonzero(counts & (ticks > clock.tick - _WINDOW) & bool(clock.period))
-        rows = rows[np.argsort(ticks[rows], kind="stable")][-2 * _WINDOW :]
-        window = history.gathered(np.array([0, len(rows)]), rows)._replace(event_id=history.event_id[:0])
-        window = window._replace(opens=run_starts(history.opens.cumsum(dtype=np.int32)[rows]))
-        journal = Journal(person[rows], np.ones(len(rows), bool), window, len(rows))
-        return cls(users, coding, clock, limits, n_items, history, reach, journal), batch
-
     @property
     def n_events(self) -> int:
         return len(self.fitted.item) + len(self.journal) - self.journal.n_fitted
@@ -169,7 +146,7 @@ class EventLog:
         witnesses = np.where(new.person < 0, -1 - events.basket % 2**31 if len(events.basket) else -1, new.person)
         clock, ticks = self.clock.after(new.moments, witnesses, counts & (events.role <= INTEREST), stamped=stamped)
         log = self.changed(clock=clock, journal=self.journal.appended(new.person, counts, events))
-        return log, Batch.of(new.person, events, _marks(both, self.n_items)[places], ticks, is_ordinary, clock)
+        return log, Batch.of(new.person, events, marks_of(both, self.n_items)[places], ticks, is_ordinary, clock)
 
     def _joining(self, new: Arrivals, old: History, seats: Array) -> History:
         """Let a person's first new step go on with their last one, if it has the same basket or else the same time."""
@@ -183,7 +160,13 @@ class EventLog:
             part.basket[rows] if len(part.basket) else 0 * rows for part, rows in ((events, firsts), (old, lasts))
         )
         is_at_once = new.moments is not None and events.time[firsts] == old.time[lasts]
-        joins = (basket == theirs) & ((basket != 0) | is_at_once)
+        # An item that comes again at the same time was not found to be a repeat, so it is another step.
+        steps = old.opens.cumsum()
+        last_steps = Rows(*spans(np.searchsorted(steps, steps[lasts]), lasts + 1))
+        is_again = np.bincount(
+            last_steps.owners(), old.item[last_steps.indices] == events.item[firsts].repeat(last_steps.sizes)
+        )
+        joins = (basket == theirs) & ((basket != 0) | (is_at_once & (is_again == 0)))
         if not joins.any():
             return events
         steps, opens, time = events.opens.cumsum(), events.opens.copy(), events.time
@@ -206,16 +189,7 @@ class EventLog:
             expect(len(events.strength) == len(events.item) * (self.coding.typical_weight > 0), "weights")
 
 
-def ticks_of(history: History, clock: Clock, counts: Array) -> Array:
-    """Return each event's tick. Where there is order but no time, a person's last step has 0, and earlier ones less."""
-    if clock.period:
-        starts = history.step_starts()
-        return np.searchsorted(np.sort(history.time[counts]), history.time[starts[:-1]]).repeat(np.diff(starts)) * 1.0
-    steps = history.opens.cumsum(dtype=np.int32)
-    return (steps - np.append(0, steps)[history.starts[1:]].repeat(history.items.sizes)) * float(clock.ordered)
-
-
-def _marks(history: History, n_items: int) -> Array:
+def marks_of(history: History, n_items: int) -> Array:
     marks = np.zeros(len(history.item), np.uint8)
     mark_firsts(
         history.starts, history.item, history.opens, history.role, scratch("seen", 2 * n_items, np.int32), marks

@@ -18,12 +18,13 @@ class Limits(NamedTuple):
     step: float
 
     @classmethod
-    def of(cls, history: History) -> Self:
+    def of(cls, history: History, sampled: float = 1.0) -> Self:
+        """The history may hold only a `sampled` share of the log."""
         limits = []
         for starts, (least, share) in ((history.starts, _PERSON), (history.step_starts(), _STEP)):
             sizes = np.diff(starts)
             usual = float(np.median(sizes[sizes > 0])) if sizes.any() else 0
-            limits.append(max(least, share * len(history.item), _TIMES_MEDIAN * usual))
+            limits.append(max(least, share * len(history.item) / sampled, _TIMES_MEDIAN * usual))
         return cls(*map(float, limits))
 
     def ordinary(self, history: History) -> Array:

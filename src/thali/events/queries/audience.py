@@ -55,7 +55,7 @@ def _nearness(record: EventRecord, item: int, repeats: Repeats) -> Array:
         nearness += content.items.similarities(item, np.arange(len(nearness))).clip(0) ** 2
     for table in pairs.neighbours if 0 <= like < len(pairs.counts) else ():
         own = slice(table.starts[like], table.starts[like + 1])
-        weights = table.values[own].max(axis=1)
-        nearness[table.indices[own]] += weights / max(weights.max(initial=0), 1e-20)
+        weights = table.codes[own].max(axis=1)
+        nearness[table.indices[own]] += weights / np.float32(weights.max(initial=1))
     nearness[item] = 10 * (pairs.has_repeats and repeats != "never")
     return nearness + np.float32(nearness.mean() / 2 + 1e-6)
