@@ -36,8 +36,8 @@ def two_nodes(tmp_path_factory):
 
     with loopback_only():
         cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
-        add_worker()
         ray.init(cluster.address, logging_level=logging.ERROR, log_to_driver=False)
+    add_worker()
     cluster.add_worker = add_worker
     yield cluster
     ray.shutdown()

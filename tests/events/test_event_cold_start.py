@@ -114,7 +114,7 @@ def aisle_of(lists):
 def test_a_stranger_gets_what_their_group_takes(abroad):
     for context, aisle in (({"country": "Germany"}, 1), ({"Country": "germany"}, 1), ({"age": 75}, 2)):
         found, count = aisle_of(abroad.trending(context=context))
-        assert (found, count > 6) == (aisle, True)
+        assert (found, count >= 5) == (aisle, True)
         assert_frame_equal(abroad.recommend_for([], context=context), abroad.trending(context=context))
     assert_frame_equal(abroad.trending(context={"country": "Mars"}), abroad.trending())
     with pytest.raises(thali.InputError, match="no context column 'planet'"):

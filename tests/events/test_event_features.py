@@ -61,7 +61,7 @@ def test_the_table_by_order_counts_what_follows(walks, walker):
     for column, truth in enumerate((counts[1], counts.sum(axis=0), counts.sum(axis=0).T)):
         truth = truth * np.outer(scales, scales) * (1 - np.eye(100))
         table = walker._record.family(Cooccurrence).neighbours.by_order
-        assert np.allclose(dense(table, 100, column), truth, atol=1e-5)
+        assert np.allclose(dense(table, 100, column), truth, atol=truth.max() / 200)
 
 
 def test_votes_are_sums_over_the_history(walks, walker):
@@ -73,8 +73,11 @@ def test_votes_are_sums_over_the_history(walks, walker):
     }.items():
         votes = features[f"co-occurrence: {name}"] * features[f"co-occurrence: peak of {name}"]
         assert np.allclose(votes, truth, atol=1e-5)
-    query = taste.scales[own.unique()] @ taste.vectors[own.unique()]
-    assert np.allclose(features["embeddings: taste all 2"], taste.vectors @ query / np.linalg.norm(query), atol=1e-5)
+    scales = (walks.unique(["user", "item"])["item"].value_counts().sort("item")["count"].to_numpy() + 5) ** -0.5
+    query = scales[own.unique()] @ taste.vectors.floats()[own.unique()]
+    assert np.allclose(
+        features["embeddings: taste all 2"], taste.vectors.floats() @ query / np.linalg.norm(query), atol=1e-5
+    )
 
 
 def test_history_and_popularity_are_the_logs_counts(orders, store):

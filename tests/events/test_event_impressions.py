@@ -70,6 +70,13 @@ def test_the_requests_own_numbers_count(searcher):
         searcher.rank(7, [{"item": 1, "score": "high"}])
 
 
+def test_a_refit_keeps_what_the_numbers_taught_though_the_model_does_not_hold_them(searcher):
+    rows = [{"item": int(item), "score": score} for item in np.argsort(RATES)[14:16] for score in (0.1, 0.9)]
+    refitted = searcher._refitted()
+    assert refitted.rank(7, rows[:1] + rows[3:])["item"][0] == rows[3]["item"]
+    assert refitted.rank(7, rows[1:3])["item"][0] == rows[1]["item"]
+
+
 def test_rank_drops_nothing_and_knows_strangers(store, searcher):
     given = ["rare 3", "unheard of", "item 28", "new 1", "rare 3", "another"]
     for user in ("user 5", "nobody", None):

@@ -35,7 +35,8 @@ def test_the_fit_says_each_kinds_role_and_a_refit_keeps_them(judge):
 
 
 def test_neither_is_ever_a_trend_a_repeat_or_a_reason(judge):
-    assert set(judge.trending(n=999)["item"][-2:]) == {"marmite", "banner"}
+    assert judge.trending(n=999)["item"][-1] == "banner"
+    assert "marmite" not in judge.trending(n=999)["item"]
     assert not {"marmite", "banner", "item 28"} & set(judge.recommend("user 5", repeats="only", n=999)["item"])
     assert not len(judge.audience("marmite", repeats="only"))
     for item in ("marmite", "banner", "item 28", "item 25", "item 19"):
@@ -44,7 +45,7 @@ def test_neither_is_ever_a_trend_a_repeat_or_a_reason(judge):
 
 
 def test_a_dislike_sinks_its_item_until_the_user_takes_it_again(judge):
-    assert set(judge.recommend("user 5", n=999)["item"][-2:]) == {"marmite", "item 28"}
+    assert judge.recommend("user 5", n=999)["item"][-1] == "item 28"
     assert "item 28" not in judge.page("user 5", n=30)["item"]
     again = judge.updated([{"user": "user 5", "item": "item 28", "event": "like"}])
     assert "item 28" in again.recommend("user 5", repeats="only", n=99)["item"]

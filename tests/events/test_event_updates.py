@@ -150,8 +150,9 @@ def test_events_with_different_ids_both_count_and_the_fits_own_do_not_count_agai
 
 @pytest.mark.parametrize(("more", "count"), [({"basket": ["a", "b"]}, 4), ({"position": [1, 2]}, 3), ({}, 2)])
 def test_rows_at_a_users_last_time_join_that_step_unless_they_have_their_own(more, count):
-    model = thali.EventModel().fit({"user": [1, 1, 2, 2], "item": list("xxxy"), "time": [1, 2, 1, 2]})
-    assert times_had(model.updated({"user": [1, 1], "item": ["x", "x"], "time": [2, 2]} | more), 1, "x") == count
+    model = thali.EventModel().fit({"user": [1, 1, 2, 2], "item": list("xxzy"), "time": [1, 2, 1, 2]})
+    later = model.updated({"user": [1, 1], "item": ["y", "z"], "time": [2, 2]} | more)
+    assert features_of(later, 1)["history: user's steps"][0] == count
 
 
 def test_a_return_undoes_its_purchase_and_a_partial_one_does_not(orders):
@@ -270,3 +271,13 @@ def test_visitors_who_never_return_do_not_switch_a_fit_to_no_order(orders):
     visits = [(f"visitor {at}", f"item {at % 60}", START + at * HOUR / 2, f"v{at}") for at in range(5000)]
     model = thali.EventModel().fit(pl.concat([orders, pl.DataFrame(visits, orders.schema, orient="row")]))
     assert dict(model.info().rows())["order"] == "by time"
+
+
+def test_the_last_date_follows_the_clock(orders, store):
+    def last_date(days):
+        row = {"user": "user 5", "item": "chips", "time": orders["time"].max() + datetime.timedelta(days)}
+        return dict(store.updated([row]).info().rows())["last date"]
+
+    assert last_date(1) == str(orders["time"].max().date() + datetime.timedelta(1))
+    with pytest.warns(thali.DataWarning, match="far beyond"):
+        assert last_date(90) == str(orders["time"].max().date())

@@ -123,7 +123,7 @@ def test_the_first_releases_pickled_data_can_be_fitted():
 
 
 def records_in(hint, found):
-    """Add the record classes that a file may hold where a hint stands. A base class with no fields stands for others."""
+    """Add the record classes that a file may hold under a hint. A base class with no fields stands for others."""
     for part in (*get_args(hint), *[get_origin(hint)] * (get_origin(hint) is not None)):
         records_in(part, found)
     if isinstance(hint, type) and hint.__module__.startswith("thali.") and hint not in found:

@@ -10,6 +10,7 @@ from thali.data.containers import Events
 from thali.data.ids import Id, Ids, Unknown, Vocabulary, as_list, id_series, is_one, spelling
 from thali.data.reading import Like
 from thali.errors import InputError, blaming, counted, option
+from thali.events.features.popularity import Popularity
 from thali.events.log.coding import ROLE_NAMES
 from thali.events.log.export import as_events
 from thali.events.log.history import GOAL
@@ -104,6 +105,9 @@ class EventBase(Model[EventRecord]):
     def _options(self, arguments: ListArguments, *, explores: bool = False) -> ListOptions:
         inventory = self._record.inventory
         listed = inventory.on_sale if explores else inventory.listed
+        if len(rejected := self._record.family(Popularity).rejected):
+            listed = np.ones(len(inventory.items), bool) if listed is None else listed.copy()
+            listed[rejected] = False
         return ListOptions.of(inventory.items, self._table(), arguments, listed=listed)
 
     def _variety(self, options: ListOptions) -> Variety:

@@ -164,7 +164,7 @@ class EventModel(EventPages):
             shown = None if impressions is None else _shown(impressions, self._like())
         if batch is not None or shown is not None:
             record = updates.with_events(record, batch, shown, items, stamped=stamped, distinct=distinct)
-        return self._holding(record, {"items": items, "users": users}, latest=batch)
+        return self._holding(record, {"items": items, "users": users})
 
     def _merged(self, source: Id, target: Id) -> Self:
         """Give one user's events to another, who may be new. The first id then stands for the second."""
@@ -215,14 +215,18 @@ class EventModel(EventPages):
         model = replace(self)._fit_source(source, tables, self._account.reading)
         return model._holding(model._record.with_slate_ranker_of(record), {})
 
-    def _holding(self, record: EventRecord, tables: dict[str, SideTable | None], latest: Any = None) -> Self:
+    def _holding(self, record: EventRecord, tables: dict[str, SideTable | None]) -> Self:
         log = record.log
         n_users = len(log.users.fitted) + log.users.n_people - log.users.n_fitted_people - log.users.merges.shape[1]
         items = counted(record.inventory.n_sold, "item")
         holds = f"{counted(log.n_events, 'event')} by {counted(n_users, 'user')} on {items}"
         kinds: dict[str, Any] = {"kinds": log.coding.described()} if log.coding.kinds != ("",) else {}
         return self._with_record(
-            record, tables=tables, holds=holds, latest=latest if latest is not None and len(latest) else None, **kinds
+            record,
+            tables=tables,
+            holds=holds,
+            latest=float(log.clock.now) if log.coding.is_dated and log.clock.period else None,
+            **kinds,
         )
 
     def _record_with(self, table: SideTable) -> EventRecord:

@@ -132,7 +132,7 @@ class EventRecord:
         return self.changed(engine=replace(self.engine, families=tuple(families)))
 
     def with_slate_ranker_of(self, earlier: "EventRecord") -> Self:
-        """Keep an earlier fit's slate ranker if it knows numbers of a request, such as a price, that this fit lacked."""
+        """Keep an earlier fit's slate ranker if it knows numbers, such as a price, that this fit lacked."""
         slate, ranker, own = earlier.learned.slate, earlier.learned.slate_ranker, self.learned.slate
         if slate is None or ranker is None or set(slate.labels) <= set(own.labels if own else ()):
             return self

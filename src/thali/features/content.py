@@ -9,6 +9,7 @@ import numpy as np
 
 from thali.engine.candidates import Candidates, RequestBlock, Wanted
 from thali.engine.family import Family, Reason
+from thali.features._content import PROFILES
 from thali.features.fields import Field, unit
 from thali.features.item_content import Index, ItemContent, vector_matches
 from thali.numerics.arrays import Array, expect_array, single
@@ -97,18 +98,24 @@ class Content(Family[Any]):
         """Find like items among the warm and the cold apart, or the many cold ones would crowd the others out."""
         has_warm, has_cold = (wanted.allowed is None or wanted.allowed[each.items].any() for each in self._indexes)
         counts = _WARM_FOUND * has_warm, (_COLD_FOUND if has_warm else _ONLY_COLD_FOUND) * has_cold
-        for index, n in zip(self._indexes, counts, strict=True):
-            if n:
-                candidates = candidates.adding(self.nearest(candidates.requests, index, max(n, wanted.depth), wanted))
+        searches = [
+            (index, max(int(n), wanted.depth))
+            for index, n in zip(self._indexes, counts, strict=True)
+            if n and len(index.items)
+        ]
+        for found in self.nearest(candidates.requests, searches, wanted):
+            candidates = candidates.adding(found)
         return candidates
 
-    def nearest(self, requests: ContentRequests, index: Index, n: int, wanted: Wanted) -> Rows:
+    def nearest(self, requests: ContentRequests, searches: list[tuple[Index, int]], wanted: Wanted) -> Iterator[Rows]:
+        """Yield so many items of each index for each request."""
         sources = requests.sources.rows
         weights = sources.data[:, RECENT] + 2 * sources.data[:, CART]
-        weighted = Rows(sources.starts, sources.indices, weights).where(weights > 0.05)
-        found = wanted.eligible(self.items.nearest(weighted, index, 2 * n + 4))
-        found = found.where(entries_in(sources, found) < 0).head(n)
-        return Rows(found.starts, found.indices, single(0.5 / (1 + found.places() / 2)))
+        queries = self.items.queries(Rows(sources.starts, sources.indices, weights).where(weights > 0.05))
+        for index, n in searches:
+            found = wanted.eligible(self.items.search(queries, index, 2 * n + 4))
+            found = found.where(entries_in(sources, found) < 0).head(n)
+            yield Rows(found.starts, found.indices, single(0.5 / (1 + found.places() / 2)))
 
     def neighbours(self, items: Array) -> Array:
         """Return the warm item that is most like each of these, or -1."""
@@ -158,7 +165,7 @@ class Content(Family[Any]):
 
 
 def _of_unit_length(sources: Rows) -> Rows:
-    squares = np.add.reduceat(np.pad(sources.data**2, ((0, 1), (0, 0))), sources.starts[:-1], axis=0)
+    squares = np.add.reduceat(np.vstack([sources.data**2, np.zeros((1, PROFILES), np.float32)]), sources.starts[:-1])
     return Rows(sources.starts, sources.indices, sources.data / np.sqrt(squares + 1e-12).repeat(sources.sizes, axis=0))
 
 
@@ -166,8 +173,11 @@ def _number_columns(field: Field, sources: Rows, dates: Array | None, candidates
     theirs, ranks = field.ranks[sources.indices], field.ranks[candidates.items]
     weights, owners = (sources.data[:, ALL] + sources.data[:, CART]) * ~np.isnan(theirs), sources.owners()
     totals = np.bincount(owners, weights, len(sources))
-    usual = np.bincount(owners, weights * np.nan_to_num(theirs), len(sources)) / np.where(totals > 0, totals, np.nan)
+    usual = np.bincount(owners, weights * np.where(weights > 0, theirs, 0), len(sources)) / np.where(
+        totals > 0, totals, np.nan
+    )
     over, ages = ranks - candidates.repeated(usual), np.zeros(len(ranks))
     if field.kind == "date" and dates is not None:
         ages = (candidates.repeated(dates) - field.numbers[candidates.items, 0]) / _DAY
-    return np.nan_to_num(np.column_stack([ranks, over, np.abs(over), ages.clip(0, _LONGEST_AGE), ages < 0]))
+    columns = np.column_stack([ranks, over, np.abs(over), ages.clip(0, _LONGEST_AGE), ages < 0])
+    return np.where(np.isnan(columns), 0, columns)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Self
 
 import numpy as np
@@ -47,7 +47,9 @@ class FadingCounts:
             return self if now == self.now else type(self)(self.rates, self.table, self.totals_at(now), now)
         touched, rows = numbered(keys)
         sums = np.zeros((len(touched), len(self.rates), LANES), np.float32)
-        add_faded(rows, single(np.maximum(now - times, 0)), single(amounts), self._lanes, sums)
+        lanes = np.zeros(sums.shape[1:], np.float32)
+        lanes[:, : self.rates.shape[1]] = self.rates
+        add_faded(rows, single(np.maximum(now - times, 0)), single(amounts), lanes, sums)
         sums = sums[:, :, : self.rates.shape[1]]
         table = self.table.put(touched, np.full(len(touched), now), self.at(touched, now) + sums)
         return type(self)(self.rates, table, self.totals_at(now) + sums.sum(axis=0, dtype=np.float64), now)
@@ -68,8 +70,5 @@ class FadingCounts:
 
     def _fading(self, ages: Array) -> Array:
         # Subnormal numbers are slow, and a missing key's age may be negative.
-        return np.exp((self.rates * -ages).clip(-40, 0))
-
-    @cached_property
-    def _lanes(self) -> Array:
-        return np.pad(self.rates, ((0, 0), (0, LANES - self.rates.shape[1])))
+        powers = self.rates * -np.maximum(ages, 0)
+        return np.exp(np.maximum(powers, -40, out=powers), out=powers)

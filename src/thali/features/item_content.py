@@ -98,16 +98,24 @@ class ItemContent:
 
     def nearest(self, sources: Rows, index: Index, n: int, *, effort: int = 1) -> Rows:
         """Return up to n items for each row of weighted sources, most similar first, with rough products above 0."""
-        count, (tokens, fields) = len(sources), self._tokens
+        return self.search(self.queries(sources), index, n, effort=effort)
+
+    def queries(self, sources: Rows) -> tuple[Rows, Array | None]:
+        """Return the weightiest tokens of each row of weighted sources, and its summed vector."""
+        tokens, fields = self._tokens
         held = tokens.take(sources.indices)
         values = held.data * sources.data.repeat(held.sizes) * self.shares[fields[held.indices]]
-        queries = _best(_summed(Rows(held.starts[sources.starts], held.indices, values)), _QUERY_TOKENS)
-        most = _HOLDERS * effort
-        room = Ragged.room(count, int(np.diff(index.holders.starts)[queries.indices].clip(max=most).sum()))
+        vectors = sources.matrix(len(self), sources.data) @ self._vectors if self._vectors.size else None
+        return _best(_summed(Rows(held.starts[sources.starts], held.indices, values)), _QUERY_TOKENS), vectors
+
+    def search(self, asked: tuple[Rows, Array | None], index: Index, n: int, *, effort: int = 1) -> Rows:
+        (queries, vectors), most, starts = asked, _HOLDERS * effort, index.holders.starts
+        sizes = np.minimum(starts[queries.indices + 1] - starts[queries.indices], most)
+        room = Ragged.room(len(queries), int(sizes.sum()))
         search_tokens(Ragged.of(queries), index.holders, most, scratch("item sums", len(self), np.float32), room)
         found = room.rows()
-        if index.vectors.size:
-            near = top_n((sources.matrix(len(self), sources.data) @ self._vectors) @ index.vectors.T, n)
+        if vectors is not None and index.vectors.size:
+            near = top_n(vectors @ index.vectors.T, n)
             near = Rows(near.starts, index.items[near.indices].astype(np.int32), near.data).where(near.data > 0)
             found = _summed(_best(found, n).beside(near))
         return _best(found, n)

@@ -23,7 +23,7 @@ def load(path: PathLike, *, memory_map: bool = True) -> Any:
         if tree["model"] not in TASK_OF_MODEL:
             raise UnknownRecordError(f"the model {shown(tree['model'])}")
         kind = model_class(tree["model"])
-        if later := tree["settings"].keys() - field_types(kind).keys():  # type: ignore[arg-type]
+        if later := tree["settings"].keys() - field_types(kind).keys():
             raise UnknownRecordError(f"the setting {shown(min(later))}")
         model = kind(**tree["settings"])
         check_settings(model)

@@ -17,10 +17,13 @@ class Run(NamedTuple):
         if not len(self.keys):
             return newer
         added = newer.keys[find(self.keys, newer.keys) < 0]
-        places = np.searchsorted(self.keys, added)
-        keys = np.insert(self.keys, places, added) if len(added) else self.keys
-        columns = tuple(np.insert(old, places, 0, axis=0) if len(added) else old.copy() for old in self.columns)
-        places = np.searchsorted(keys, newer.keys)
+        if len(added):
+            keys = np.concatenate([self.keys, added])
+            order = keys.argsort(kind="stable")  # which merges two runs in linear time
+            keys, columns = keys[order], tuple(old.take(order, axis=0, mode="clip") for old in self.columns)
+        else:
+            keys, columns = self.keys, tuple(old.copy() for old in self.columns)
+        places = keys.searchsorted(newer.keys)
         for column, new in zip(columns, newer.columns, strict=True):
             column[places] = new
         return Run(keys, columns)
@@ -94,5 +97,7 @@ def numbered(keys: Array) -> tuple[Array, Array]:
     if len(keys) > 1000 and keys.max() < 4 * len(keys):
         is_used = np.bincount(keys) > 0
         return np.flatnonzero(is_used), (is_used.cumsum(dtype=np.int32) - 1)[keys]
+    if len(keys) < 100:
+        return (found := distinct(keys)), found.searchsorted(keys).astype(np.int32)
     found, places = np.unique(keys, return_inverse=True)
     return found, places.astype(np.int32)

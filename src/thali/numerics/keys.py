@@ -20,7 +20,7 @@ def find(ordered: Array, keys: Array) -> Array:
     """Return the place of each key among `ordered` ones, or -1."""
     if not len(ordered):
         return np.full(len(keys), -1)
-    places = np.searchsorted(ordered, keys)
+    places = ordered.searchsorted(keys)
     return np.where(ordered.take(places, mode="clip") == keys, places, -1)
 
 

@@ -4,19 +4,19 @@ import numpy as np
 
 from thali.numerics.arrays import Array
 from thali.numerics.kernel import kernel
-from thali.numerics.quantized import load_codes
+from thali.numerics.quantized import Quantized, load_codes
 from thali.numerics.simd import LANES, load, prefetch, splat, store, total
 
 
 @kernel
-def match_vectors(vectors: Array, units: Array, sources: Array, scales: Array, starts: Array, items: Array,
-                  weights: Array, row_starts: Array, targets: Array, column: int, out: Array,
-                  sums: Array) -> None:  # fmt: skip
+def match_vectors(targeted: Quantized, summed: Quantized, starts: Array, items: Array, weights: Array,
+                  row_starts: Array, targets: Array, column: int, out: Array, sums: Array) -> None:  # fmt: skip
     """Write three columns of `out` for each column of `weights`: each target's product with its request's unit sum.
 
     They are over the leading eighth of the dimensions, the leading half, and all. Items past the last vector count as
     zeros. `sums` is a buffer with a vector for each column of `weights`.
     """
+    (vectors, units), (sources, scales) = targeted, summed
     count, width = vectors.shape
     n_sums = weights.shape[1]
     ends = (-(-width // (8 * LANES)) * LANES, -(-width // (2 * LANES)) * LANES, width)

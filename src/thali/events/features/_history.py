@@ -59,9 +59,14 @@ def _tally(history: Any, now: float, clock: Any, own: Own, request: int, buffers
     """Walk a history backwards, summing into the request's rows of `own`. Return where they end.
 
     An event of a kind that the fit never saw joins the profiles only: the ranker would take it for a purchase.
+    Nor does it push a basket into the past.
     Until `_finish`, GAP and SINCE_FIRST hold the age of an item's earliest goal event, in periods and in steps.
     """
-    (starts, items, columns, profiles, person), (slots, totals, decayed), (ordered, period) = own, buffers, clock
+    (starts, items, columns, profiles, person), (slots, totals, decayed), (ordered, period, has_baskets) = (
+        own,
+        buffers,
+        clock,
+    )
     bounds, taken, opens, places, roles, times, strengths = history
     end, back, any_back, first, last = starts[request], np.int64(0), np.int64(0), bounds[request], bounds[request + 1]
     store(totals, 0, 0.0)
@@ -72,7 +77,8 @@ def _tally(history: Any, now: float, clock: Any, own: Own, request: int, buffers
             size += roles[opening] <= 1
         age = max(now - times[opening], 0.0) / period if period else 0.0
         by_time = load(_BY_PERIOD, 0) * age
-        store(decayed, 0, exp(maximum(load(_BY_STEP, 0) * (-any_back * ordered) - by_time, -30.0)))
+        since = back if has_baskets and size else any_back
+        store(decayed, 0, exp(maximum(load(_BY_STEP, 0) * (-since * ordered) - by_time, -30.0)))
         short, long, recent = (
             np.sqrt(decayed[0] * np.sqrt(decayed[0])),
             decayed[2] * decayed[3],
@@ -86,7 +92,7 @@ def _tally(history: Any, now: float, clock: Any, own: Own, request: int, buffers
                 items[end], slots[item] = item, end + 1
                 for lane in range(0, columns.shape[1], LANES):
                     store(columns, end * columns.shape[1] + lane, 0.0)
-                profiles[end, RECENT], profiles[end, LAST] = 0, ordered and any_back == 0
+                profiles[end, RECENT], profiles[end, LAST] = 0, ordered and since == 0
                 profiles[end, SHORT], profiles[end, LONG], columns[end, SINCE_FIRST] = short, long, -1
                 end += 1
             at = np.uint64(slots[item] - 1)

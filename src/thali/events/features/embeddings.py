@@ -89,7 +89,7 @@ class Embeddings(Family[Requests]):
                 sums = np.empty((len(ways), embedding.vectors.codes.shape[1]), np.float32)
                 summed = rows.starts, rows.indices.astype(np.int32, copy=False), single(rows.data[:, [*ways.values()]])
                 match_vectors(
-                    *embedding.vectors, *embedding.summed, *summed, targets.starts, targets.indices, first, out, sums
+                    embedding.vectors, embedding.summed, *summed, targets.starts, targets.indices, first, out, sums
                 )
             first += len(ways) * _BANDS
         return out

@@ -10,15 +10,16 @@ import numpy as np
 from thali.engine.candidates import Candidates, Wanted
 from thali.engine.family import Family, Reason
 from thali.events.features._history import AWAY
+from thali.events.features._popularity import deal_leaders
 from thali.events.features.requests import Requests
 from thali.events.log.clock import Clock
 from thali.events.log.history import NEGATIVE
 from thali.events.log.log import Batch
 from thali.features.fading import FadingCounts
-from thali.numerics.arrays import Array, expect, expect_array, single, starts_of
+from thali.numerics.arrays import Array, expect, expect_array, single
 from thali.numerics.keyed import KeyedTable, distinct, numbered
-from thali.numerics.lookup import entries_in
-from thali.numerics.rows import Rows
+from thali.numerics.rows import Ragged, Rows
+from thali.numerics.scratch import scratch
 
 GOALS, USERS = range(2)  # kinds of count: goal events, and people's first events on an item
 SCALES, SLOW, WHOLE = 8, 6, 7
@@ -103,33 +104,37 @@ class Popularity(Family[Requests]):
 
     def shares(self, items: Array) -> Array:
         """Return items x kinds x SCALES: each item's share of a count. A few made-up events steady the fast ones."""
-        counts, totals = self.counts.at(items), single(self.counts.totals)
+        return self._shares(self.counts.at(items))
+
+    def _shares(self, counts: Array) -> Array:
+        totals = single(self.counts.totals)
         slow = counts[:, GOALS, SLOW] / max(totals[GOALS, SLOW], 1e-20)
         return (counts + _PRIOR_EVENTS * slow[:, None, None]) / np.maximum(totals + _PRIOR_EVENTS, 1e-20)
 
     def users(self, items: Array) -> Array:
         return self.counts.table.get(items)[1][1][:, USERS, WHOLE]
 
+    @cached_property
+    def rejected(self) -> Array:
+        """The items that have had only negative events."""
+        items = self.negatives.table.keys_between(0, 2**62)
+        return items[self.users(items) == 0] if len(items) else items
+
     def values(self, candidates: Candidates[Requests]) -> Array:
         """Counts become multiples of the average item's, so that they mean the same however long the log has grown."""
         requests, clock = candidates.requests, candidates.requests.log.clock
-        items, seats = numbered(candidates.items)
-        shares = self.shares(items) * np.float32(self.n_active)
-        shares[:, :, :WHOLE] *= self.has_trends
+        items, seats = numbered(candidates.items) if len(requests) > 1 else (candidates.items, slice(None))
+        counts, out = self.counts.at(items), np.empty((len(items), len(_COLUMNS)), np.float32)
+        shares = self._shares(counts) * np.float32(self.n_active)
+        if not self.has_trends:
+            shares[:, :, :WHOLE] = 0
         is_known, (lives,) = self.lives.get(items)
-        times = np.column_stack([clock.now - lives[:, 0], clock.tick - lives[:, 1], clock.now + lives[:, 2]])
-        times *= is_known[:, None] / np.array(
-            [clock.period or np.inf, 1 if clock.period else np.inf, clock.period or np.inf]
-        )
-        times = np.minimum(times, [_OLDEST, _OLDEST * clock.ticks_in_period, np.inf])
-        columns = [
-            shares.reshape(len(items), 2 * SCALES),
-            self.users(items),
-            times,
-            0 * items,
-            self._negative_shares(items),
-        ]
-        out = np.column_stack(columns).astype(np.float32)[seats]
+        units = [clock.period or np.inf, 1 if clock.period else np.inf, clock.period or np.inf]
+        times = ([clock.now, clock.tick, clock.now] + lives * [-1, -1, 1]) / units * is_known[:, None]
+        out[:, : 2 * SCALES], out[:, 2 * SCALES] = shares.reshape(len(items), 2 * SCALES), counts[:, USERS, WHOLE]
+        out[:, -5:-2] = np.minimum(times, [_OLDEST, _OLDEST * clock.ticks_in_period, np.inf])
+        out[:, -1] = self._negative_shares(items)
+        out = out[seats]
         out[:, -2] = np.minimum(
             out[:, _COLUMNS.index("age")] / candidates.repeated(requests.own.person[:, AWAY] + 1e-4), 30
         )
@@ -156,14 +161,10 @@ class Popularity(Family[Requests]):
             counts = counts.clip(_ALL_FOUND)
         most = counts + own.sizes + barred.sizes
         best = self.leaders(int(most.max(initial=0)), requests.log.n_items, wanted.allowed)
-        starts = starts_of(np.minimum(most, len(best)))
-        found = Rows(starts, best[np.arange(starts[-1]) - starts[:-1].repeat(np.diff(starts))])
-        found = found.where(entries_in(barred, found) < 0)
-        is_new = entries_in(own, found) < 0
-        before = np.append(0, is_new.cumsum())
-        places = before[:-1] - before[found.starts[:-1]].repeat(found.sizes)
-        keep = np.where(is_new, places < counts.repeat(found.sizes), found.places() < wanted.depth)
-        return candidates.adding(Rows(found.starts, found.indices, single(1 / (2 + places / 2))).where(keep))
+        found, marks = Ragged.room(len(counts), int(counts.sum()) * 2), scratch("slots", requests.log.n_items, np.int32)
+        had, unwanted = ((rows.starts, rows.indices.astype(np.int32, copy=False)) for rows in (own, barred))
+        deal_leaders(best, counts, wanted.depth, had, unwanted, marks, found)
+        return candidates.adding(found.rows())
 
     def leaders(self, count: int, n_items: int, allowed: Array | None) -> Array:
         """Return up to `count` items that the mask allows, most popular first."""

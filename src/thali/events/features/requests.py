@@ -78,7 +78,8 @@ class Requests:
         )
         events = *history[:3], log.coding.places[history.kind], history.role, history.time, history.strength
         buffers = scratch("slots", log.n_items, np.int32), *np.empty((2, LANES), np.float32)
-        _history.read_histories(events, self.now, (log.clock.ordered, log.clock.own_period), log.reach, own, buffers)
+        clock = log.clock.ordered, log.clock.own_period, log.coding.has_baskets
+        _history.read_histories(events, self.now, clock, log.reach, own, buffers)
         own.person[:, _history.CART] = self.carts.sizes
         used = slice(own.starts[-1])
         return own._replace(items=own.items[used], columns=own.columns[used], profiles=own.profiles[used])

@@ -99,7 +99,9 @@ def _cold(families: Families, requests: Requests, cases: Cases, sampler: Sampler
     draws = pack(np.arange(len(asked)).repeat(_COLD_DRAWN), rng.choice(newest.items, len(asked) * _COLD_DRAWN))
     chances = chances_of_at_most(answers.owners(), np.ones(len(answers.indices), bool), 3)
     given = Rows.from_keys(distinct(draws, answers.where(rng.random(len(chances)) < chances).keys()), len(asked))
-    candidates = Candidates.given(requests, given).adding(content.nearest(requests, newest, _COLD_FOUND, Wanted(0)))
+    candidates = Candidates.given(requests, given).adding(
+        *content.nearest(requests, [(newest, _COLD_FOUND)], Wanted(0))
+    )
     candidates = candidates.where(entries_in(requests.items, candidates.rows) < 0)
 
     rows = candidates.rows

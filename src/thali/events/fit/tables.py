@@ -95,8 +95,8 @@ class _Builder:
         entries = pairs.data[:, 0] * (level * scales).repeat(pairs.sizes)
         factors = vectors * np.sqrt(strengths)
         values = np.column_stack([entries, entries - rating_scores(pairs, factors, factors, self.workers)])
-        vectors = Quantized.of(widened(vectors))
-        embedding = Embedding(vectors, strengths, Quantized(np.zeros((0, 0), np.int8), vectors.units * scales))
+        kept = Quantized.of(widened(vectors))
+        embedding = Embedding(kept, strengths, Quantized(np.zeros((0, 0), np.int8), kept.units * scales))
         return QuantizedRows.of(Rows(pairs.starts, pairs.indices, values)), embedding
 
     def ordered(self) -> tuple[QuantizedRows, Embedding]:

@@ -21,7 +21,7 @@ _SAME_TIME = -1  # the basket of a cancellation that names none
 
 def coded(log: Events, coding: Coding, people: Array, items: Array, times: Array | None) -> tuple[Coding, Arrivals]:
     """Code a log's rows in their own order. `people` and `items` are those of its ids, and `times` of its rows."""
-    count, steps = len(log), log._steps()
+    count, steps = len(log), log._steps() if len(log) > 1 else np.arange(len(log) + 1)
     opens = np.full(count, not coding.has_steps)
     opens[steps[:-1]] = True
     kinds = roles = np.zeros(count, np.uint8)
