@@ -137,11 +137,16 @@ def test_a_summary_that_samples_covers_as_well_as_exact_greedy(monkeypatch):
 def test_each_swap_is_the_best_one_for_its_candidate(seed):
     vectors = np.random.default_rng(seed).normal(size=(40, 3))
     squares, picks = np.float32(cdist(vectors, vectors, "sqeuclidean")), np.arange(5)
+    points = np.float32(vectors)
     state = squares[:, :5].copy(), np.zeros((2, 40), np.int64), np.empty((2, 40), np.float32)
     _summary.rank_picks(*state)
     for candidate in range(5, 40):
         choices = [picks.tolist(), *(np.where(np.arange(5) == place, candidate, picks) for place in range(1, 5))]
-        _summary.swap_in(np.array([candidate]), squares[[candidate]], picks, 1, *state)
+        leads, dots = _summary.Leads(np.zeros(1, np.int64), np.zeros(1)), points[[candidate]] @ points.T
+        won = np.flatnonzero(squares[candidate] < squares[picks].min(axis=0))
+        cover = _summary.Cover(picks, 1, *state)
+        _summary.swap_in(np.array([candidate]), dots, points, np.vecdot(points, points), cover, leads)
+        assert squares[leads.rows[0], won].sum() == pytest.approx(squares[won][:, won].sum(axis=1).min(), rel=1e-4)
         assert picks[0] == 0
         assert gap(vectors, picks) == pytest.approx(min(gap(vectors, choice) for choice in choices), rel=1e-4)
 

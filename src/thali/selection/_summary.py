@@ -1,22 +1,46 @@
 """Kernels of `summarize`. Distances are squared throughout."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from thali.numerics.arrays import Array
 from thali.numerics.kernel import inline, kernel
+from thali.numerics.simd import LANES, largest, load
 
 # Values within this share of each other are ties, which the earlier row wins, so that rounding decides nothing.
 _TIE = np.float32(1e-5)
 
 
+class Cover(NamedTuple):
+    """Some picks, and how they cover the points."""
+
+    picks: Array
+    n_kept: int  # the first picks, which stay
+    to_picks: Array  # distances, points x picks
+    ranked: Array  # 2 x points: the places of the nearest pick and of the second nearest
+    gaps: Array  # 2 x points: the distances to those
+
+
+class Leads(NamedTuple):
+    """For each candidate, a row that may do its job better, and how much that job is worth."""
+
+    rows: Array
+    worths: Array
+
+
+@inline
+def _distance(dot: np.float32, squares: np.float32) -> np.float32:
+    """What is left of a distance between twins is rounding: zero it."""
+    distance = squares - np.float32(2) * dot
+    return distance if distance > np.float32(1e-6) * squares else np.float32(0)
+
+
 @kernel
 def dots_to_distances(cells: Array, row_squares: Array, column_squares: Array) -> None:
-    """Turn dot products into distances in place. What is left of a distance between twins is rounding: zero it."""
     for row in range(cells.shape[0]):
         for column in range(cells.shape[1]):
-            squares = row_squares[row] + column_squares[column]
-            distance = squares - np.float32(2) * cells[row, column]
-            cells[row, column] = distance if distance > np.float32(1e-6) * squares else np.float32(0)
+            cells[row, column] = _distance(cells[row, column], row_squares[row] + column_squares[column])
 
 
 @inline
@@ -62,6 +86,21 @@ def assign(distances: Array, points: Array, groups: Array, sums: Array) -> None:
 
 
 @kernel
+def offsets_from_means(points: Array, groups: Array, n_groups: int, offsets: Array) -> None:
+    means, sizes = np.zeros((n_groups, points.shape[1]), np.float32), np.zeros(n_groups, np.float32)
+    for point, group in enumerate(groups):
+        sizes[group] += 1
+        for column in range(points.shape[1]):
+            means[group, column] += points[point, column]
+    for point, group in enumerate(groups):
+        offset, share = np.float32(0), np.float32(1) / sizes[group]
+        for column in range(points.shape[1]):
+            difference = points[point, column] - share * means[group, column]
+            offset += difference * difference
+        offsets[point] = offset
+
+
+@kernel
 def nearest_members(offsets: Array, groups: Array, best_offsets: Array, picks: Array) -> None:
     """Replace each group's pick by the member with the smallest offset, where that is clearly smaller."""
     for point in range(len(groups)):
@@ -104,40 +143,75 @@ def _removal_costs(ranked: Array, gaps: Array, costs: Array) -> float:
     return total
 
 
+@inline
+def _find_near(dots: Array, square: float, squares: Array, seconds: Array, near: Array) -> int:
+    """Turn a candidate's dot products into distances, and list the points that would rank it first or second."""
+    for point in range(len(dots)):
+        dots[point] = _distance(dots[point], np.float32(square) + squares[point])
+    count, whole = np.uint64(0), len(dots) - len(dots) % LANES
+    for first in range(0, len(dots), LANES):
+        if first == whole or largest(load(dots, first) < load(seconds, first)):
+            for point in range(np.uint64(first), np.uint64(min(first + LANES, len(dots)))):
+                near[count] = point
+                count += np.uint64(dots[point] < seconds[point])
+    return int(count)
+
+
+@inline
+def _find_middle(vectors: Array, members: Array, squares: Array, gaps: Array, mean: Array) -> tuple[int, float]:
+    """Return the member that is nearest to the mean of all, and by how much it would close their gaps."""
+    for column in range(len(mean)):
+        mean[column] = 0
+    slack, share = 0.0, np.float32(1 / len(members))
+    for member in members:
+        slack += gaps[member] - squares[member]
+        for column in range(len(mean)):
+            mean[column] += share * vectors[member, column]
+    best, least = members[0], np.inf
+    for member in members:
+        dot = np.float32(0)
+        for column in range(len(mean)):
+            dot += mean[column] * vectors[member, column]
+        offset = squares[member] - 2 * dot
+        if offset < least - _TIE * squares[member]:
+            best, least = member, offset
+    return int(best), slack - len(members) * least
+
+
 @kernel
-def swap_in(
-    candidates: Array, distances: Array, picks: Array, n_kept: int, to_picks: Array, ranked: Array, gaps: Array
-) -> None:
+def swap_in(candidates: Array, dots: Array, vectors: Array, squares: Array, cover: Cover, leads: Leads) -> None:
     """Let each candidate in turn replace a pick, if that reduces the sum of the distances to the nearest pick.
 
-    `distances` is candidates x points, and one pass over a row prices its swap with every pick, as FasterPAM does.
-    `to_picks` (points x picks), `ranked` and `gaps` are kept up to date with `picks`.
+    `dots` is candidates x points, and one pass over a row prices its swap with every pick, as FasterPAM does. `cover`
+    is kept up to date. If `leads` has room, it gets the middle of the points that each candidate would win.
     """
-    removal, costs = np.empty(len(picks)), np.empty(len(picks))
-    seconds, near = gaps[1], np.empty(gaps.shape[1], np.uint32)
+    picks, n_kept, to_picks, ranked, gaps = cover
+    removal, costs, mean = np.empty(len(picks)), np.empty(len(picks)), np.empty(vectors.shape[1], np.float32)
+    near = np.empty(len(vectors) + 1, np.uint32)
     tie = _TIE * _removal_costs(ranked, gaps, removal)
-    for row in range(len(candidates)):
-        # Only points that would rank the candidate first or second matter. A branch for them is often mispredicted.
-        to_candidate, n_near = distances[row], np.uint64(0)
-        for point in range(len(seconds)):
-            near[n_near] = point
-            n_near += np.uint64(to_candidate[point] < seconds[point])
-        gain = 0.0
+    for row, candidate in enumerate(candidates):
+        distances, gain, n_won = dots[row], 0.0, 0
         for place in range(len(picks)):
             costs[place] = removal[place]
-        for point in near[:n_near]:
-            gain += max(gaps[0, point] - to_candidate[point], 0)
-            costs[ranked[0, point]] -= seconds[point] - max(to_candidate[point], gaps[0, point])
+        for point in near[: _find_near(distances, squares[candidate], squares, gaps[1], near)]:
+            won = max(gaps[0, point] - distances[point], np.float32(0))
+            costs[ranked[0, point]] -= gaps[1, point] - max(distances[point], gaps[0, point])
+            near[n_won] = point
+            n_won += won > 0
+            gain += won
         leaving = n_kept
         for place in range(n_kept, len(picks)):
             if costs[place] < costs[leaving] - tie:
                 leaving = place
+        if len(leads.rows) and n_won:
+            leads.rows[row], worth = _find_middle(vectors, near[:n_won], squares, gaps[0], mean)
+            leads.worths[row] = worth - costs[leaving]
         if gain > max(costs[leaving], 0) + tie:
-            picks[leaving] = candidates[row]
-            for point in range(gaps.shape[1]):
-                to_picks[point, leaving] = to_candidate[point]
+            picks[leaving] = candidate
+            for point in range(len(vectors)):
+                to_picks[point, leaving] = distances[point]
                 if ranked[0, point] == leaving or ranked[1, point] == leaving:
                     _rank_picks(to_picks, point, ranked, gaps)
                 else:
-                    _offer(leaving, to_candidate[point], point, ranked, gaps)
+                    _offer(leaving, distances[point], point, ranked, gaps)
             _removal_costs(ranked, gaps, removal)
