@@ -6,6 +6,7 @@ Needs a C compiler for `flid_speed` and the package `implicit` for `customers`.
 import ctypes
 import subprocess
 import tempfile
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -34,6 +35,7 @@ FILES = {
     "Belgian retail": "belgian-retail/retail.dat.gz",
     "Online Retail": "online-retail/online_retail.csv.gz",
 }
+DATED = ("Supermarket", "Online Retail")
 RIDGES = (3, 10, 30, 100, 300, 1000, 3000)
 
 
@@ -159,7 +161,7 @@ def cart_ranks(score, baskets, size, n_carts=8000):
     chosen = np.resize(rng.permutation(np.flatnonzero(baskets.sizes > 1)), n_carts)
     carts, rests = cut_carts(baskets.take(chosen), size, rng)
     values = []
-    for block in np.array_split(np.arange(n_carts), n_carts // 8):
+    for block in np.array_split(np.arange(n_carts), n_carts // 40):
         some, wanted = carts.take(block), rests.take(block)
         scores = score(some)
         scores[some.owners(), some.indices] = -np.inf
@@ -186,7 +188,12 @@ def later_baskets(names=("Supermarket", "Online Retail", "Ta-Feng", "Belgian ret
         earlier, later = raw_baskets(name)
         train = thali.read_baskets(earlier, layout="lists")
         test, n_items = read_carts(later, train.items)[0], len(train.items)
-        models = {"thali": fitted(BasketModel(), train.sets, n_items), "counts": fit_counts(train.sets, n_items)}
+        # Only the order of times matters, and only to the factor for what sells now.
+        times = pl.Series(np.arange(len(train))) if name in DATED else None
+        completer = BasketModel().fit(replace(as_baskets(train.sets, n_items), time=times))._completer
+        models = {"thali": replace(completer, trends=None).log_chances, "counts": fit_counts(train.sets, n_items)}
+        if name in DATED:
+            models["with_times"] = completer.log_chances
         if n_items < 5000:
             rest, last = (train.sets.take(rows) for rows in np.split(np.arange(len(train)), [len(train) * 9 // 10]))
             ridge = max(RIDGES[2:], key=lambda ridge: cart_ranks(fit_ease(rest, n_items, ridge), last, 3, 2000).mean())
@@ -197,8 +204,8 @@ def later_baskets(names=("Supermarket", "Online Retail", "Ta-Feng", "Belgian ret
             means, gaps = {who: values.mean() for who, values in ranks.items()}, ranks["thali"] - ranks["counts"]
             ratios.append(means["thali"] / means["counts"])
             show(f"{name}, {label}", **means, ratio=ratios[-1], error=gaps.std() / len(gaps) ** 0.5 / means["counts"])
-        for who, score in models.items():
-            show(f"{name}, the commonest suggestion of {who}", **commonest(score, test))
+        for who in ("thali", "counts"):
+            show(f"{name}, the commonest suggestion of {who}", **commonest(models[who], test))
         show(f"{name}, mean", items=n_items, ratio=np.mean(ratios))
 
 

@@ -24,6 +24,7 @@ from thali.numerics.threads import blocks
 
 _HALF_TRUSTED = 4000  # carts, at which half of what the networks learn is kept
 _LEAST_CARTS = 1500  # with fewer, the prior does better alone
+_WORTHWHILE_CARTS = 3000  # with fewer, the networks pay for their time only if there is content, which the prior lacks
 _CARTS_A_BASKET = 6
 # The ranker's share of the fit, in items scored: what each pair that FLIC saw pays for, and a cart's fixed cost.
 _WORK, _CART_WORK = 2, 15_000
@@ -66,7 +67,7 @@ def fit_ranker(
     baskets, n_items = held_out.baskets, len(neighbours)
     affordable = _WORK * epochs * held_out.counts.sums.others.sum() / (n_items + _CART_WORK)
     n_carts = int(min(_CARTS_A_BASKET * len(baskets), affordable))
-    if n_carts < _LEAST_CARTS:
+    if n_carts < (_WORTHWHILE_CARTS if content is None else _LEAST_CARTS):
         return Ranker.linear(PRIOR)
     retrieval, rng = Retrieval(flic, *held_out.taken_from(neighbours), content), generator(run.seed, 7)
     sizes = rng.permutation(np.resize(CART_SIZES, n_carts))
