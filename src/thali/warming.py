@@ -12,6 +12,7 @@ import polars as pl
 from thali.data import samples
 from thali.errors import InputError, collect_notes, examples, shown
 from thali.model.loading import load
+from thali.model.progress import compiling_for
 from thali.numerics.kernel_cache import KernelCache
 from thali.selection.search import diversify
 from thali.selection.summary import summarize
@@ -41,7 +42,7 @@ def warm(tasks: Sequence[str] = ()) -> Path:
         raise InputError(f"{shown(unknown[0])} is not a task. The tasks are {examples(_SAMPLES, len(_SAMPLES))}.")
     if (cache := KernelCache(warm).cache_path) is None:
         raise InputError("There is no folder in which kernels can be kept. Name a writable one in NUMBA_CACHE_DIR.")
-    with tempfile.TemporaryDirectory() as folder, collect_notes(quiet=True):
+    with tempfile.TemporaryDirectory() as folder, collect_notes(quiet=True), compiling_for(tasks or [*_SAMPLES]):
         for task in tasks or _SAMPLES:
             _run(task, Path(folder))
         if not tasks:

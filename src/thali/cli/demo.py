@@ -25,7 +25,10 @@ def demo(
     if serve:
         _serve_a_shop(port)
     else:
-        _show_four_tasks()
+        from thali.model.progress import compiling_for
+
+        with compiling_for(["events", "baskets", "ratings", "links"]):
+            _show_four_tasks()
 
 
 def _serve_a_shop(port: int) -> None:

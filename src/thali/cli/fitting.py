@@ -62,12 +62,14 @@ def _fit(task: Task) -> Callable[..., None]:
         cluster: Cluster = None,
     ) -> None:
         from thali.cluster.dataset import ParquetDataset, is_parquet
+        from thali.model.progress import compiling_for
 
         start = time.perf_counter()
         (learner,) = _models(task, [model], settings)
         sharded = cluster is not None and task.reads_shards and is_parquet(Path(file))
-        data = ParquetDataset(file, **reader) if sharded else _read(task, file, reader)
-        learner.fit(data, **tables, checkpoint=checkpoint, cluster=cluster)
+        with compiling_for([task.name] if type(learner).__name__ == task.models[0] else [], learner.n_jobs):
+            data = ParquetDataset(file, **reader) if sharded else _read(task, file, reader)
+            learner.fit(data, **tables, checkpoint=checkpoint, cluster=cluster)
         note_facts((learner._account.reading.facts if sharded else {}) | learner._account.facts)
         learner.save(output)
         note(f"Fitted {type(learner).__name__} in {time.perf_counter() - start:.1f} s and wrote {output}")

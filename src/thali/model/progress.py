@@ -3,12 +3,13 @@
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from numba.core import event
 
+from thali.numerics import ahead
 from thali.numerics.kernel_cache import COMPILING
 
 _BAR_WIDTH = 40
@@ -129,3 +130,10 @@ def announcing_compilation(expected: int = 0) -> Iterator[None]:
         yield
     finally:
         _LISTENER.blocks.remove(expected)
+
+
+@contextmanager
+def compiling_for(tasks: Sequence[str], n_jobs: int | None = None) -> Iterator[None]:
+    """For a command that fits these tasks: compile on spare cores too, and show how much is left."""
+    with announcing_compilation(len(ahead.listed(tasks))), ahead.compiling_ahead(tasks, n_jobs):
+        yield
