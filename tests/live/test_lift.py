@@ -64,7 +64,9 @@ def test_a_variant_that_sells_nothing_loses_soon_whichever_it_is():
     variant = np.arange(400) % 2
     outcome = 1.0 * (np.arange(400) % 8 == 0)
     assert said(variant, outcome).winner == "control"
-    assert said(1 - variant, outcome).summary == "boosted wins: its value per user is above control's, which is nil."
+    assert (
+        said(1 - variant, outcome).summary == "boosted wins: its value per user is above that of control, which is nil."
+    )
 
 
 def test_the_time_that_it_says_is_needed_is_when_the_same_difference_wins():

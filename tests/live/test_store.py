@@ -201,6 +201,19 @@ def test_lists_are_served_while_postgresql_is_down_and_all_is_caught_up_after(pa
         assert items_of(other.model, "yan") == ["tea"]
 
 
+def test_a_worker_that_lost_postgresql_knows_at_once_what_another_has_acknowledged(path, postgres_url):
+    relay = Relay((url := sa.make_url(postgres_url)).port)
+    relayed = url.set(port=relay.listener.getsockname()[1]).render_as_string(hide_password=False)
+    idle, asking, other = (thali.Live(path, store=each, background=False) for each in (relayed, relayed, postgres_url))
+    with relay.listener, idle, asking, other:
+        assert idle.model.users_ == asking.model.users_
+        relay.set("cut")
+        assert "ann" in asking.model.users_
+        relay.set("open")
+        other.record(bought("zed", "tea"))
+        assert ["zed" in each.model.users_ for each in (idle, asking)] == [True, True]
+
+
 def test_a_later_number_cannot_commit_before_an_earlier_one(path, postgres_url):
     first, second = (thali.Live(path, store=postgres_url, background=False) for _ in range(2))
     overtaker = threading.Thread(target=second.record, args=(bought("zed", "tea"),))

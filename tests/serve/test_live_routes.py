@@ -71,6 +71,7 @@ def test_a_bad_batch_is_refused_whole_with_its_place(serve, write):
     path = str(write("user,item\nzed,tea\n"))
     for route, body in [
         *[("/events", path), ("/events", {"events": path}), ("/events", [path]), ("/events", 7)],
+        *[("/events", {}), ("/events", {"events": [good], "sent": 1})],
         *[("/put_items", {"rows": path}), ("/put_users", {"rows": [path]}), ("/put_items", path)],
         ("/experiments", {"name": "test", "variants": {"a": {}, "b": {"exclude_pairs": path}}}),
         ("/page", {"user": "ann", "rows": [{"query": "recommend", "history": path}]}),
@@ -229,6 +230,7 @@ def test_while_the_store_is_down_lists_are_served_and_writes_get_503(serve, monk
         monkeypatch.setattr(Database, method, fail)
     for route, body in WRITES.items():
         assert client.post(route, json=body).status_code == 503, route
+    assert "is down" not in serve(**TOKENS).post("/events", json=WRITES["/events"], headers=PUBLIC).text  # or its host
     assert had(client, "ann") == before
     assert client.get("/health").json().items() >= {"status": "degraded", "store": "down"}.items()
     assert "thali_store_up 0.0" in client.get("/metrics").text

@@ -326,6 +326,9 @@ def test_with_a_store_a_click_is_an_event_that_the_dashboard_counts(live, visit)
     expect_list(page, live.model.recommend("ann"))
     page.get_by_role("link", name="Dashboard").click()
     expect(page.locator(".nothing")).to_have_count(4)  # trials are not logged
+    live.live.start_experiment(
+        "test", {"a": {"model": "popular"}, "b": {"model": "popular"}}
+    )  # which a trial is not in
     page.get_by_role("link", name="Page").click()
     page.locator(".tile").nth(1).press("Enter")
     expect(page.locator("#clicked")).to_contain_text("Chosen")
@@ -335,6 +338,8 @@ def test_with_a_store_a_click_is_an_event_that_the_dashboard_counts(live, visit)
     eventually(lambda: live.live.dashboard()["totals"]["clicks"])
     page.get_by_role("link", name="Dashboard").click()
     expect(page.locator("#totals")).to_contain_text("1 click")
+    expect(page.locator("#totals")).to_contain_text("0 items ordered")
+    expect(page.get_by_role("button", name="Hour")).to_have_attribute("aria-pressed", "true")  # the store is new
     expect(page.locator("#by-slot tbody tr").nth(1)).not_to_contain_text("0.0%0.0%")
     page.get_by_role("link", name="Page").click()
     page.get_by_role("button", name="Forget this visitor").click()

@@ -183,13 +183,15 @@ class Database:
 
     def _read_mark(self) -> Mark:
         """Every request waits for this, and it is four times as quick on the driver's own connection."""
-        with self._refusing(), closing(self._engine.raw_connection()) as connection:
-            try:
-                (row,) = connection.execute(_MARK).fetchall()
-            except self._engine.dialect.loaded_dbapi.Error:
-                connection.invalidate()
-                raise
-        return Mark(*row)
+        with self._refusing():
+            with closing(self._engine.raw_connection()) as connection:
+                try:
+                    return Mark(*connection.execute(_MARK).fetchall()[0])
+                except self._engine.dialect.loaded_dbapi.Error:
+                    connection.invalidate()
+            self._engine.dispose()  # the server may have restarted, which leaves every connection dead
+            with self._engine.connect() as fresh:
+                return Mark(*fresh.exec_driver_sql(_MARK).one())
 
     @contextmanager
     def reading(self) -> Iterator[sa.Connection]:
@@ -205,7 +207,7 @@ class Database:
             cause = " ".join(str(getattr(error, "orig", error)).split())
             if self._url.password:
                 cause = cause.replace(self._url.password, "***")
-            raise StoreError(f"The store cannot be used: {cause.rstrip('.')}.") from None
+            raise StoreError(f"The store cannot be used: {cause.rstrip('.?')}.") from None
 
     @contextmanager
     def writing(self) -> Iterator[Writer]:

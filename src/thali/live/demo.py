@@ -22,7 +22,7 @@ from thali.live.service import Live
 
 EXPERIMENT = {"best sellers": {"model": "popular"}, "thali": {}}
 _ROWS = [
-    {"title": "For you", "query": "recommend", "n": 4},
+    {"title": "For you", "query": "recommend", "n": 4, "explore": 0.05},
     {"title": "Trending", "query": "trending", "n": 4},
 ]
 _NOVELTY = {"item": "mint tea", "aisle": "tea time", "type": "tea", "price": 3.9, "margin": 1.6, "in_stock": True}

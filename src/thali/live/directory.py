@@ -11,6 +11,7 @@ from thali.live.database import Mark, between
 from thali.live.logs import EVENT_FIELDS
 from thali.live.schema import aliases, changes, events, members
 
+_TRIAL = "thali-trial-"  # the visitors of the server's own page
 _MUTED_USERS, _MUTED_EACH = 20_000, 10  # the latest users, and their latest events
 _MUTED_REACH = 100_000  # of the sequence, in which they are looked for after a restart
 _MUTED = between(events, *EVENT_FIELDS).where(events.c.muted, events.c.user.is_not(None), events.c.role != "shown")
@@ -54,7 +55,7 @@ class Directory:
         return user
 
     def variant(self, user: str) -> Variant | None:
-        if self.experiment is None:
+        if self.experiment is None or user.startswith(_TRIAL):
             return None
         pinned = (each for each in self.experiment.variants if each.name == self.pins.get(user))
         return next(pinned, None) or self.experiment.drawn(user)

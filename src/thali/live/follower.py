@@ -17,7 +17,8 @@ from thali.live.errors import StoreError
 from thali.live.kept import KeptModels, load_events_model
 from thali.live.replay import Replica
 
-_RESPITE_SECONDS = 1  # for which requests leave a failed store alone
+_RESPITE_SECONDS = 5  # for which requests leave alone a store that was slow to fail
+_SLOW_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class Follower:
 
     def current(self) -> View:
         """Return a view that holds every acknowledged write or, if the store is down, the last one."""
-        if time.monotonic() >= self._retry_at:
+        if (began := time.monotonic()) >= self._retry_at:
             try:
                 mark = self._database.mark()
                 if max(mark.last_event, mark.last_change) > self.view.replica.position:
@@ -70,6 +71,8 @@ class Follower:
                 self.note_health(None)
             except StoreError as error:
                 self.note_health(error)
+                if time.monotonic() - began > _SLOW_SECONDS:  # else ask again, since another worker may find it back
+                    self._retry_at = time.monotonic() + _RESPITE_SECONDS
             except Exception as error:  # such as a lack of memory: `follow` will meet it too, and tell of it
                 self._behind = f"The model is behind the store: {error!r:.300}"
                 self._retry_at = time.monotonic() + _RESPITE_SECONDS
@@ -93,7 +96,9 @@ class Follower:
     def note_health(self, error: StoreError | None) -> None:
         if self.is_down != (error is not None):
             self._say(f"warning: serving from memory. {error}" if error else "The store is back.")
-        self.is_down, self._retry_at = error is not None, time.monotonic() + _RESPITE_SECONDS if error else 0.0
+        self.is_down = error is not None
+        if error is None:
+            self._retry_at = 0.0
 
     def _advance(self, mark: Mark) -> None:
         if self.view.replica.position < mark.dropped:  # it has slept through several refits

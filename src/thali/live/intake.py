@@ -217,7 +217,9 @@ def _key(row: dict[str, Any], trusted: bool) -> str | None:
 
 def _flat(events: Any, model: EventModel) -> Iterator[tuple[int, Any, Any]]:
     """Yield each event's place, its fields by our names, and the visitor's id if a tracker gave that too."""
-    if isinstance(events, Mapping) and events.keys() == {"events"}:
+    if isinstance(events, Mapping) and (not events or "events" in events) and not is_tracked(events):
+        if events.keys() != {"events"}:
+            raise InputError('Give {"events": [...]} with no other field, or a tracker\'s event.', argument="events")
         if not isinstance(events := events["events"], list):
             raise InputError('"events" must be a list of events.', argument="events")
     elif isinstance(events, Mapping):

@@ -59,9 +59,11 @@ def _too_early(users: Array, conversions: int, days: float | None) -> Summary:
 
 def _compared(result: Lift, control: str) -> str:
     if result.lift is None:
-        return f"above {control}'s, which is nil"
+        return f"above that of {control}, which is nil"
     interval = f"at least {result.low:+.1%}" if result.high is None else f"{result.low:+.1%} to {result.high:+.1%}"
-    return f"{abs(result.lift):.1%} {'below' if result.lift < 0 else 'above'} {control}'s (95% interval: {interval})"
+    return (
+        f"{abs(result.lift):.1%} {'below' if result.lift < 0 else 'above'} that of {control} (95% interval: {interval})"
+    )
 
 
 def _longer(days: float) -> str:

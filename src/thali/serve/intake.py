@@ -90,7 +90,7 @@ def add_event_routes(app: FastAPI, live: Live, lanes: Lanes, options: Options) -
         if isinstance(body, dict) and _SEGMENT_PATHS.get(path, "batch") != "batch":
             body = {"batch": [{"type": _SEGMENT_PATHS[path]} | body]}  # the path says what the body need not
         _check_size(body)
-        with refusing():
+        with refusing(is_public=sender is not None):
             check = partial(live.checked, body, sender=sender)
             is_quick = sender is None and len(await request.body()) <= _SHORT_BODY_BYTES  # a sender's needs the store
             batch = check() if is_quick else await in_thread(check)

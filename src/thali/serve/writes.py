@@ -32,12 +32,12 @@ async def body_of(request: Request, options: Options) -> Any:
 
 
 @contextmanager
-def refusing(part: str = "body") -> Iterator[None]:
+def refusing(part: str = "body", *, is_public: bool = False) -> Iterator[None]:
     OPTION_SPELLING.set(as_field)  # each request has a context of its own
     try:
         yield
     except StoreError as error:
-        raise RefusalError(503, [], str(error)) from None
+        raise RefusalError(503, [], "The store cannot be used." if is_public else str(error)) from None
     except InputError as error:
         status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 422)
         location = [part, *filter(None, [error.argument]), *getattr(error, "place", ())]

@@ -1,7 +1,7 @@
 // The dashboard. Its charts are plain elements, so their text keeps its size at any width.
 
 const SPANS = { "1h": "Hour", "24h": "Day", "7d": "Week", "30d": "Month" };
-const REFRESH_MS = 10000, MOST_SLOTS = 12, MOST_REFITS = 6, DAY_SECONDS = 86400;
+const USUAL_SPAN = "24h", REFRESH_MS = 10000, MOST_SLOTS = 12, MOST_REFITS = 6, DAY_SECONDS = 86400;
 let refreshedAt = 0, drawn, pointedAt = null;
 
 const rate = (share) => (share === null ? "–" : `${(100 * share).toFixed(share > 0 && share < 0.01 ? 2 : 1)}%`);
@@ -44,7 +44,7 @@ function totals({ totals }) {
 function eventChart({ events, times, step, span }) {
   if (!events.some(({ total }) => total)) return [nothing("No events in this period. Send some to /events, or click an item under Page.")];
   const sums = times.map((_, at) => events.reduce((sum, { counts }) => sum + counts[at], 0));
-  const unit = Math.max(2, 10 ** Math.floor(Math.log10(Math.max(...sums)))), top = unit * Math.ceil(Math.max(...sums) / unit);
+  const unit = 2 * 10 ** Math.max(0, Math.floor(Math.log10(Math.max(...sums) / 4))), top = unit * Math.ceil(Math.max(...sums) / unit);
   const columns = times.map((_, at) => element("div", { className: "column", onpointerenter: () => pointAt(at) },
     ...events.map(({ counts }, series) => element("span", { className: `series-${series}`, style: `height: ${(100 * counts[at]) / top}%` }))));
   const readout = element("p", { id: "readout", className: "soft" }), legend = element("ul", { className: "legend" });
@@ -139,6 +139,8 @@ function experiments({ experiments }) {
 }
 
 function showDashboard(figures) {
+  const isYoung = figures.totals.events && figures.events.every(({ counts }) => !counts.slice(0, -2).some(Boolean));
+  if (!state.span && isYoung && Date.now() - Date.parse(figures.refits.at(-1)?.at) < 3600_000) return openDashboard("1h");
   $("dashboard-message").textContent = "";
   if (drawn === JSON.stringify(figures) && $("panels").firstChild) return;
   drawn = JSON.stringify(figures);
@@ -153,7 +155,7 @@ function showDashboard(figures) {
   ], $("spans").firstChild);
 }
 
-const loadDashboard = latest($("spans"), () => request(`dashboard?span=${state.span}`), showDashboard, (message) => ($("dashboard-message").textContent = message));
+const loadDashboard = latest($("spans"), () => request(`dashboard?span=${state.span ?? USUAL_SPAN}`), showDashboard, (message) => ($("dashboard-message").textContent = message));
 
 function refreshDashboard() {
   if (!about.live || document.hidden || $("dashboard-screen").hidden || Date.now() - refreshedAt < REFRESH_MS) return;
@@ -166,6 +168,6 @@ function openDashboard(span = state.span) {
   [$("no-store").hidden, $("spans").hidden, $("panels").hidden] = [Boolean(about.live), !about.live, !about.live];
   remember();
   refill($("spans"), Object.entries(SPANS).map(([each, name]) =>
-    element("button", { textContent: name, ariaPressed: String(each === span), onclick: () => openDashboard(each) })));
+    element("button", { textContent: name, ariaPressed: String(each === (span ?? USUAL_SPAN)), onclick: () => openDashboard(each) })));
   refreshDashboard();
 }

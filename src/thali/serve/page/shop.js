@@ -2,7 +2,7 @@
 
 const MOST_CUSTOMERS = 4, MOST_CLICKS_SHOWN = 5;
 const randomId = () => [...crypto.getRandomValues(new Uint8Array(6))].map((byte) => byte.toString(16).padStart(2, "0")).join("");
-const newVisit = () => ({ user: `visitor-${randomId()}`, isKnown: false, clicks: [] });
+const newVisit = () => ({ user: `thali-trial-${randomId()}`, isKnown: false, clicks: [] }); // whom experiments leave out
 let shownItems = null; // those of the page before the last click, to mark what it brought in
 
 function showVisit() {
@@ -23,13 +23,13 @@ function tile(row, slot, listId) {
   return element("li", {}, element("button", { className: "tile", title: entry.label, onclick }, initial, text("span", "label", entry.label), ...(isNew ? [text("span", "badge", "just in")] : [])));
 }
 
-function showShelves({ results, notes = [], list: listId }) {
+function showShelves({ results, notes = [], list: listId, variant }) {
   const rows = new Map();
   results.forEach((row, at) => rows.set(row.row, [...(rows.get(row.row) ?? []), tile(row, row.rank ?? at + 1, listId)]));
   const shelves = [...rows].map(([title, tiles]) => element("section", {}, text("h2", "", title), element("ol", { className: "shelf" }, ...tiles)));
   refill($("shelves"), shelves, $("visitor"));
   shownItems = new Set(results.map(({ item }) => item));
-  $("shop-message").textContent = results.length ? notes.join(" ") : "The model has nothing to show this user.";
+  $("shop-message").textContent = results.length ? [...(variant ? [`In the running experiment, they get the variant “${variant}”.`] : []), ...notes].join(" ") : "The model has nothing to show this user.";
 }
 
 const refuseShop = (message) => ($("shop-message").textContent = message);
@@ -38,7 +38,7 @@ const loadShelves = latest(
   $("shelves"),
   () => {
     const { user, isKnown, clicks } = state.visit;
-    return request("page", about.live ? { user } : { user: isKnown ? user : null, history: clicks.length ? idsOf(clicks) : null });
+    return request("page", about.live ? { user, log: !isKnown, placement: "trial" } : { user: isKnown ? user : null, history: clicks.length ? idsOf(clicks) : null });
   },
   showShelves,
   refuseShop,
@@ -78,9 +78,10 @@ const findCustomers = latest(
 );
 
 function openShop() {
-  const kinds = about.live ? about.kinds ?? [] : [];
+  const isClick = (kind) => /click|view/i.test(kind), known = about.kinds ?? [];
+  const kinds = !about.live ? [] : known.some(isClick) ? known : [...known, "click"]; // with no kind, it would be a purchase
   $("kind").replaceChildren(...kinds.map((kind) => new Option(`A click is: ${kind}`, kind)));
-  $("kind").value = kinds.find((kind) => /click|view/i.test(kind)) ?? kinds.at(-1) ?? ""; // rather than an order
+  $("kind").value = kinds.find(isClick) ?? "";
   $("kind").hidden = kinds.length < 2;
   state.visit ??= newVisit();
   shownItems = null;

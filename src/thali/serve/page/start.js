@@ -63,7 +63,7 @@ const start = latest(
   },
   () => {
     const saved = JSON.parse(sessionStorage.getItem(`thali ${health.task}`)), wasLocked = !$("lock").hidden;
-    state = { choices: {}, rules: [], diversity: 0, repeats: "mix", span: "24h", ...saved };
+    state = { choices: {}, rules: [], diversity: 0, repeats: "mix", ...saved };
     sessionStorage.setItem("thali token", token);
     $("alert").textContent = "";
     [$("lock").hidden, $("main").hidden, $("screens").hidden] = [true, false, health.task !== "events"];
