@@ -21,8 +21,8 @@ def groups():
     from matplotlib.figure import Figure
 
     rng = np.random.default_rng(0)
-    law = np.exp(-np.arange(4))
-    sizes = rng.choice(4, 500, p=law / law.sum()) + 1
+    chances = np.exp(-np.arange(4))
+    sizes = rng.choice(4, 500, p=chances / chances.sum()) + 1
     sets = [(2 * rng.permutation(4)[:size] + rng.integers(1, 3, size)).tolist() for size in sizes]
     model = FLID(n_dimensions=4, noise_ratio=2).fit(sets)
     weights = model.weights_[np.argsort(model.items_)]

@@ -28,6 +28,8 @@ class Noise(NamedTuple):
     turns: Array  # alias table: 0 for a data set, else 1 + the number of draws for a noise set
     items: Array  # alias table of those draws
     log_ratio: float  # of noise sets to data sets
+    weight: float  # how many noise sets each drawn one stands for
+    stride: int  # from one data set to the next; it shares no factor with their number, so a pass meets each once
     jitters: Array  # small random weights, to replace those that a step makes negative
 
 
@@ -61,7 +63,7 @@ def _draw(aliases: Array, stream: Array) -> np.uint64:
 def contrast(
     parameters: FlidParameters, noise: Noise, starts: Array, items: Array, n_steps: int, step: float, key: int
 ) -> float:
-    """Take gradient steps, each on a random data set or a fresh noise set.
+    """Take gradient steps, each on the next data set or a fresh noise set.
 
     Return the objective: the sum of the log chances that were given to the right class.
     """
@@ -70,7 +72,8 @@ def contrast(
     last_turn, members = np.full(n_items, -1, np.int32), np.empty(n_items + 2, np.uint32)
     tops = np.empty(width, np.float32)
     stream = new_stream(key, 0)
-    objective, product = 0.0, 1.0
+    objective, products, counts = 0.0, np.ones(2), np.ones(2, np.float32)  # for data sets, and for noise sets
+    counts[1] = noise.weight
     next_basket = below(stream, len(starts) - 1)
     for turn in range(n_steps):
         kind = np.int64(_draw(noise.turns, stream))
@@ -86,7 +89,8 @@ def contrast(
             for entry in range(starts[next_basket], starts[next_basket + 1]):
                 members[size] = items[entry]
                 size += np.uint64(1)
-            next_basket = below(stream, len(starts) - 1)
+            next_basket += noise.stride
+            next_basket -= (len(starts) - 1) * (next_basket >= len(starts) - 1)
             prefetch(items, starts[next_basket])
 
         logit = excesses[0, n_items] - np.float32(noise.log_ratio)
@@ -102,9 +106,12 @@ def contrast(
             store(tops, lane, top)
             overlap += summed - top
         slope = np.float32(kind == 0) - np.float32(1) / (np.float32(1) + np.exp(total(overlap) - logit))
-        product *= max(1.0 - abs(slope), 1e-8)
-        if product < 1e-250:  # one logarithm serves many steps
-            objective, product = objective + np.log(product), 1.0
+        is_noise = np.int64(kind > 0)
+        products[is_noise] *= max(1.0 - abs(slope), 1e-8)
+        if products[is_noise] < 1e-250:  # one logarithm serves many steps
+            objective += counts[is_noise] * np.log(products[is_noise])
+            products[is_noise] = 1
+        slope *= counts[is_noise]
 
         move = np.float32(step) * slope
         members[size] = n_items
@@ -131,4 +138,4 @@ def contrast(
                 weight -= change
                 jitter += LANES
                 store(weights, at, where(weight < 0, load(noise.jitters, jitter & (JITTERS - 1)), weight))
-    return float(objective + np.log(product))
+    return float(objective + np.log(products[0]) + counts[1] * np.log(products[1]))

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import count
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from thali.numerics.threads import blocks
 _LEAST_ROUND_WORK, _MOST_ROUND_WORK = 8_000_000, 80_000_000
 _MOST_REPLICAS = 4
 _SGD_STEP = 0.01
+_THINNING, _LEAST_DRAWN = 5, 2  # AdaGrad draws this many times fewer noise sets, down to so many for each data set
 _EMPTY_CHANCE = 0.001  # the most that is left to the empty set
 _RESTARTS = 6  # times, in the first half of a fit, that twin dimensions are restarted
 _LEAST_WIDTH = 16  # that half trains at least this many dimensions, so that every group of items finds one
@@ -45,9 +47,9 @@ class FlidTrainer:
         def train_replica(start: FlidParameters, steps: slice) -> tuple[Array, Array, float]:
             replica = FlidParameters(start.excesses.copy(), aligned_zeros(start.weights.shape), start.is_used)
             replica.weights[:] = start.weights
-            step, count = self._step((steps.start + steps.stop) / 2, rounds[-1][-1].stop), steps.stop - steps.start
-            total = contrast(replica, noise, sets.starts, sets.indices, count, step, key_of(run.seed, 4, steps.start))
-            return replica.excesses, replica.weights, total / count
+            step, n_steps = self._step((steps.start + steps.stop) / 2, rounds[-1][-1].stop), steps.stop - steps.start
+            total = contrast(replica, noise, sets.starts, sets.indices, n_steps, step, key_of(run.seed, 4, steps.start))
+            return replica.excesses, replica.weights, total / n_steps * (1 + self._n_drawn) / (1 + self.noise_ratio)
 
         def take_round(start: FlidParameters, number: int) -> FlidParameters:
             replicas = run.workers.map(lambda steps: train_replica(start, steps), rounds[number])
@@ -71,6 +73,13 @@ class FlidTrainer:
         utilities = (corpus.log_odds + excesses[0, :-1] + lift).astype(np.float32)
         return Flic.without_pairs(utilities, weights[0] + is_used * (lift / self.n_dimensions), is_used)
 
+    @property
+    def _n_drawn(self) -> float:
+        """Noise sets for each data set. A noise set's gradient is small, so a few with more weight serve as well."""
+        if self.optimizer == "sgd":
+            return float(self.noise_ratio)
+        return float(max(self.noise_ratio / _THINNING, min(self.noise_ratio, _LEAST_DRAWN)))
+
     def _step(self, taken: float, n_steps: int) -> float:
         if self.optimizer == "sgd":
             return (self.step_size or _SGD_STEP) / taken**0.1
@@ -81,7 +90,7 @@ class FlidTrainer:
 
     def _rounds(self, mean_size: float, width: int) -> list[list[slice]]:
         """Cut the steps into rounds, with a stretch of steps for each replica."""
-        n_steps = round(self.epochs * self.corpus.n_baskets * (1 + self.noise_ratio))
+        n_steps = round(self.epochs * self.corpus.n_baskets * (1 + self._n_drawn))
         work = min(max(_LEAST_ROUND_WORK, 8 * self.corpus.n_items * width), _MOST_ROUND_WORK)
         length = max(int(work / ((mean_size + 4) * (width / LANES + 2))), 1)
         # Short fits gain nothing from threads, and then do not depend on their number.
@@ -93,9 +102,12 @@ class FlidTrainer:
         mean = rates.sum()
         draws = np.arange(1, mean + 10 * np.sqrt(mean) + 10)
         poisson = np.exp(np.append(0, np.cumsum(np.log(mean / draws))) - mean)
-        turns = _aliases(np.append(1, self.noise_ratio * poisson))
+        turns = _aliases(np.append(1, self._n_drawn * poisson))
         jitters = generator(self.run.seed, 5).uniform(0, JITTER, JITTERS + LANES).astype(np.float32)
-        return Noise(turns, _aliases(rates), math.log(self.noise_ratio), jitters)
+        n_sets = len(self.corpus.sets)
+        stride = next(stride for stride in count(int(0.618 * n_sets)) if math.gcd(stride, n_sets) == 1)
+        weight = self.noise_ratio / self._n_drawn
+        return Noise(turns, _aliases(rates), math.log(self.noise_ratio), weight, stride, jitters)
 
     def _start(self, n_dimensions: int) -> FlidParameters:
         """Start from the noise itself, but for tiny weights."""
