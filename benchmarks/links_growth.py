@@ -1,4 +1,4 @@
-"""Graphs that grow: the next links of dated graphs, newcomers, updates, and the features that are planted."""
+"""Graphs that grow: the next links of dated graphs, newcomers and updates."""
 
 from itertools import islice
 
@@ -9,7 +9,7 @@ import thali
 from benchmarks.common import clock, data_path, main, show
 from thali.evaluation.links import LinkEvaluation
 from thali.evaluation.splits import SplitPlan
-from thali.links import LFRM, LinkModel, MedLFRM
+from thali.links import LinkModel
 
 DATED = {"CollegeMsg": "collegemsg", "Bitcoin Alpha": "bitcoin-alpha", "MathOverflow": "mathoverflow"}
 
@@ -105,22 +105,5 @@ def speed():
         show(name, fit=fitting, updated=updating, share=updating / fitting, suggest_for_ms=1000 * asking)
 
 
-def planted():
-    """150 nodes hold each of 6 features with chance 0.3. A fifth of the pairs is held out."""
-    from sklearn.metrics import roc_auc_score
-
-    for seed in range(3, 6):
-        rng, (source, target) = np.random.default_rng(seed), np.triu_indices(150, 1)
-        held, across = rng.random((150, 6)) < 0.3, np.triu(rng.normal(size=(6, 6)), 1)
-        odds = (held @ (across + across.T + 4 * np.eye(6)) @ held.T - 3.5)[source, target]
-        linked, is_test = rng.logistic(size=len(odds)) < odds, rng.random(len(odds)) < 0.2
-        links = read(pl.DataFrame({"source": source, "target": target, "value": linked * 1}).filter(~is_test))
-        show(f"Graph {seed}: the truth", auc=roc_auc_score(linked[is_test], odds[is_test]))
-        for model in (kind(max_features=cap) for kind in (LFRM, MedLFRM) for cap in (16, 48)):
-            auc = roc_auc_score(linked[is_test], model.fit(links).predict(source[is_test], target[is_test]))
-            features = dict(model.info().rows())["features in use"]
-            show(f"  {type(model).__name__}, cap {model.max_features}", features=features, auc=auc)
-
-
 if __name__ == "__main__":
-    main(forward, newcomers, updates, speed, planted)
+    main(forward, newcomers, updates, speed)

@@ -1,6 +1,7 @@
 """Xu and Zhu's "Discriminative Infinite Latent Feature Models": its tables and figures, with default settings."""
 
 from functools import cache, partial
+from itertools import product
 
 import numpy as np
 import polars as pl
@@ -22,7 +23,6 @@ MODELS = {
     "Gibbs IPM3F": partial(IPM3F, method="gibbs"),
 }
 PAPER_NMAE = {"M3F": (0.4156, 0.4397), "PMF": (0.4332, 0.4466), "BPMF": (0.4235, 0.4352), "IPM3F": (0.4031, 0.4211)}
-PAPER_AUC = {"LFRM": 0.9509, "MedLFRM": 0.9642}
 PAPER_FEATURES_PER_USER = 40
 TRUNCATIONS = (5, 10, 20, 100, 300)
 
@@ -133,14 +133,39 @@ def auc(model, train, test, *, directed):
     return roc_auc_score(test["value"], model.predict(test["source"], test["target"], test["relation"]))
 
 
+def show_aucs(what, make, splits, *, directed):
+    models = [make() for _ in splits]
+    ours = [auc(model, *parts, directed=directed) for model, parts in zip(models, splits, strict=True)]
+    show(f"AUC, {what}, {type(models[0]).__name__}", ours=summary(ours), features=[each.n_features_ for each in models])
+
+
+def planted_graph(n_features, seed, n_nodes=150):
+    """Nodes hold each feature with chance 0.3. Return 80% of the pairs, and the rest with their true log-odds."""
+    rng, (source, target) = np.random.default_rng(seed), np.triu_indices(n_nodes, 1)
+    held, across = rng.random((n_nodes, n_features)) < 0.3, np.triu(rng.normal(size=(n_features, n_features)), 1)
+    odds = (held @ (across + across.T + 4 * np.eye(n_features)) @ held.T - 3.5)[source, target]
+    linked, is_test = rng.logistic(size=len(odds)) < odds, rng.random(len(odds)) < 0.2
+    cells = pl.DataFrame({"source": source, "target": target, "relation": 0, "value": linked * 1, "odds": odds})
+    return cells.filter(~is_test).drop("odds"), cells.filter(is_test)
+
+
+def planted_links():
+    for n_features in 4, 6, 10:
+        graphs = [planted_graph(n_features, seed) for seed in range(3, 6)]
+        truths = np.array([roc_auc_score(test["value"], test["odds"]) for _, test in graphs])
+        for kind, cap in product((LFRM, MedLFRM), (16, 48)):
+            models = [kind(max_features=cap) for _ in graphs]
+            aucs = [auc(model, *parts, directed=False) for model, parts in zip(models, graphs, strict=True)]
+            found = [model.n_features_ for model in models]
+            show(f"{n_features} planted, {kind.__name__}, cap {cap}", found=found, auc_lost=(truths - aucs).round(4))
+
+
 def table_2():
     linked = np.loadtxt(data_path("nips-coauthors/nips234_adjacency.csv"), delimiter=",")[None]
     pairs = ~np.eye(linked.shape[1], dtype=bool)
     entries = [split(cells_of(linked, pairs), seed) for seed in range(5)]
-    ours = [auc(MedLFRM(symmetric=True), *parts, directed=True) for parts in entries]
-    show("AUC, NIPS 234, entries split, MedLFRM", paper=PAPER_AUC["MedLFRM"], ours=summary(ours), least=min(ours))
-    ours = [auc(LFRM(), *parts, directed=False) for parts in entries]
-    show("AUC, NIPS 234, entries split, LFRM", paper=PAPER_AUC["LFRM"], ours=summary(ours))
+    show_aucs("NIPS 234, entries split", partial(MedLFRM, symmetric=True), entries, directed=True)
+    show_aucs("NIPS 234, entries split", LFRM, entries, directed=False)
     mirrored = []
     for train, test in entries:
         known = np.full(pairs.shape, 0.5)
@@ -148,8 +173,8 @@ def table_2():
         mirrored.append(roc_auc_score(test["value"], known[test["source"], test["target"]]))
     show("AUC, NIPS 234, entries split, mirror cell", ours=summary(mirrored))
     for kind in (MedLFRM, LFRM):
-        ours = [auc(kind(), *split(cells_of(linked, np.triu(pairs)), seed), directed=False) for seed in range(5)]
-        show(f"AUC, NIPS 234, pairs split, {kind.__name__}", ours=summary(ours))
+        splits = [split(cells_of(linked, np.triu(pairs)), seed) for seed in range(5)]
+        show_aucs("NIPS 234, pairs split", kind, splits, directed=False)
 
 
 def samplers():
@@ -166,16 +191,14 @@ def relations():
     linked[terms["relation"], terms["source"], terms["target"]] = 1
     countries = pl.read_csv(data_path("countries/relations.csv")).drop_nulls()
     for name, cells in (("Kinship", cells_of(linked, ~np.eye(104, dtype=bool))), ("Countries", countries)):
-        ours = [auc(MedLFRM(), *split(cells, seed), directed=True) for seed in range(3)]
-        show(f"Pooled AUC, {name}, MedLFRM", ours=summary(ours))
-    ours = [auc(LFRM(), *split(countries, seed), directed=True) for seed in range(3)]
-    show("Pooled AUC, Countries, LFRM", ours=summary(ours))
+        show_aucs(name, MedLFRM, [split(cells, seed) for seed in range(3)], directed=True)
+    show_aucs("Countries", LFRM, [split(countries, seed) for seed in range(3)], directed=True)
 
 
 def speed():
     train = weak_partition("MovieLens 1M", 0)[0]
     IPM3F(progress=False).fit(train.head(5000))
-    show("IPM3F, one weak partition", target=60, seconds=clock(lambda: IPM3F(progress=False).fit(train))[1])
+    show("IPM3F, one weak partition", seconds=clock(lambda: IPM3F(progress=False).fit(train))[1])
 
     edges = pl.read_csv(data_path("ca-astroph/edges.csv.gz")).filter(pl.col("source") != pl.col("target"))
     rng, size = np.random.default_rng(0), edges.to_numpy().max() + 1
@@ -189,4 +212,4 @@ def speed():
     show("MedLFRM, AstroPh", auc=roc_auc_score(np.arange(len(scores)) < len(hidden), scores), seconds=seconds)
 
 
-PARTS = (table_1, figures, planted, table_2, samplers, relations, speed)
+PARTS = (table_1, figures, planted, planted_links, table_2, samplers, relations, speed)

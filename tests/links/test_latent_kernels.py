@@ -5,14 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.optimize import minimize
 from scipy.special import beta, expit, log_expit, logit
 from scipy.stats import chisquare
 from sklearn.svm import LinearSVC
 
-from thali.links.fit.latent import gibbs
+from thali.links.fit.latent import gibbs, prior
 from thali.links.fit.latent._kernels import Bilinear, Machine, move_features, separate
 from thali.links.fit.latent.births import birth_or_death
 from thali.links.fit.latent.cells import Cells
+from thali.links.fit.latent.newton import Regression
 from thali.links.fit.latent.state import LatentState
 from thali.links.record.latent import Attributes, LatentFeatures
 from thali.links.record.pair_table import PairTable
@@ -106,7 +108,8 @@ def test_the_weights_solve_the_support_vector_machine(symmetric):
     assert np.append(machine.weights, machine.linear) == pytest.approx(peer.coef_[0], abs=5e-3)
 
 
-def test_a_membership_follows_the_slope_of_the_hinge_loss():
+@pytest.mark.parametrize("is_exact", [False, True])
+def test_a_membership_follows_the_slope_or_the_fall_of_the_hinge_loss(is_exact):
     rng = np.random.default_rng(1)
     triples = [(*pair, relation) for pair in itertools.permutations(range(7), 2) for relation in range(2)]
     cells = cells_of(7, triples, rng.random(len(triples)) < 0.5)
@@ -118,14 +121,37 @@ def test_a_membership_follows_the_slope_of_the_hinge_loss():
         scores = np.einsum("ck,ckl,cl->c", moved[cells.sources], weights[cells.relations], moved[cells.targets])
         return 0.7 * np.maximum(1 - np.where(cells.linked, 1, -1) * (scores + 0.25), 0).sum()
 
-    expected = expit(-0.5 - (loss(1e-6) - loss(-1e-6)) / 2e-6)
+    rise = loss(1 - features[3, 0]) - loss(-features[3, 0]) if is_exact else (loss(1e-6) - loss(-1e-6)) / 2e-6
+    expected = expit(-0.5 - rise)
     visits = cells.visit(np.array([3], np.int32), rng)
     offsets, costs = (np.full(visits.starts[-1], value, np.float32) for value in (0.25, 0.7))
     bilinear = Bilinear(features, weights, weights.transpose(0, 2, 1).copy())
-    move_features(visits, offsets, costs, bilinear, np.array([-0.5], np.float32), 1.0)
+    move_features(visits, offsets, costs, bilinear, np.array([-0.5], np.float32), 1.0, is_exact)
     assert features[3, 0] == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.parametrize("symmetric", [False, True])
+def test_newtons_method_solves_the_logistic_regression(symmetric):
+    rng, pairs = np.random.default_rng(0), [(*pair, 0) for pair in itertools.permutations(range(15), 2)]
+    cells = cells_of(15, pairs, rng.random(len(pairs)) < 0.3, symmetric=symmetric)
+    batch, features = cells.sample(999, rng), (rng.random((15, 3)) < 0.4).astype(np.float32)
+    regression, found = Regression.of(cells, batch, features, prior.WeightPrior(1.0, 2.0, 0.5)), np.zeros(10)
+    for _ in range(12):
+        found = regression.stepped(found)[0]
+
+    def loss(values):
+        weights = values[:9].reshape(3, 3)
+        tied = np.triu(weights) + np.triu(weights, 1).T if symmetric else weights
+        scores = (features @ tied @ features.T)[batch.sources, batch.targets] + values[9]
+        squares = np.sum((weights - np.eye(3)) ** 2 / np.where(np.eye(3), 2, 0.5)) + values[9] ** 2 / 25
+        return squares / 2 - log_expit(batch.signs * scores).sum()
+
+    truth = minimize(loss, np.zeros(10)).x
+    free = np.append(np.triu(np.ones((3, 3), bool)) | (not symmetric), True)
+    assert found[free] == pytest.approx(truth[free], abs=0.01)
+
+
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The latent features collapsed")
 @pytest.mark.parametrize("symmetric", [False, True])
 def test_the_sampler_matches_a_posterior_found_by_weighting_the_prior(symmetric, monkeypatch):
@@ -136,11 +162,12 @@ def test_the_sampler_matches_a_posterior_found_by_weighting_the_prior(symmetric,
     cells = replace(cells, attributes=replace(cells.attributes, nodes=nodes))
 
     held = rng.random((count, 5, 2)) < rng.beta(1.5 / 2, 1, (count, 1, 2))
-    weights, (bias, sent, received, product) = np.split(rng.normal(0, gibbs.PRIOR_VARIANCE**0.5, (8, count, 1, 1)), 2)
-    weights = weights.reshape(2, 2, count).T
+    mean, bias, sent, received, product = rng.normal(0, prior.VARIANCE**0.5, (5, count, 1, 1))
+    own, cross = (rng.choice(choices, (count, 1, 1)) for choices in (prior.OWN_VARIANCES, prior.CROSS_VARIANCES))
+    weights = rng.normal(mean * np.eye(2), np.where(np.eye(2), own, cross) ** 0.5)
     if symmetric:
         weights[:, 1, 0], received = weights[:, 0, 1], sent
-    scores = held @ weights @ held.transpose(0, 2, 1) + gibbs.BIAS_SCALE * bias
+    scores = held @ weights @ held.transpose(0, 2, 1) + prior.BIAS_SCALE * bias
     scores += sent * nodes + received * nodes.T + product * (nodes * nodes.T)
     likelihoods = np.exp(log_expit(scores[:, cells.sources, cells.targets] * np.where(cells.linked, 1, -1)).sum(axis=1))
 
@@ -152,6 +179,7 @@ def test_the_sampler_matches_a_posterior_found_by_weighting_the_prior(symmetric,
     assert latent.memberships.sum(axis=1) == pytest.approx(n_held, abs=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("symmetric", [False, True])
 def test_births_and_deaths_keep_the_enumerated_posterior(symmetric):
     """One column of three nodes moves beside a fixed one, from exact draws of its eight states and its weights."""

@@ -1,8 +1,11 @@
 """MedLFRM and LFRM on made-up graphs with planted structure."""
 
+import warnings
+
 import numpy as np
 import polars as pl
 import pytest
+from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
 import thali
@@ -16,8 +19,8 @@ from thali.numerics.buffet import Sticks
 pytestmark = pytest.mark.filterwarnings("ignore:.*read as undirected:thali.DataWarning")
 
 MODELS = [
-    pytest.param(lambda **settings: MedLFRM(**settings), id="MedLFRM"),
-    pytest.param(lambda **settings: LFRM(sweeps=30, **settings), id="LFRM"),
+    pytest.param(lambda **settings: MedLFRM(rounds=6, **settings), id="MedLFRM"),
+    pytest.param(lambda **settings: LFRM(sweeps=24, **settings), id="LFRM"),
 ]
 GROUPS = np.arange(90) % 3
 ALIKE, NEXT = (np.where((GROUPS[:, None] + step) % 3 == GROUPS, 0.5, 0.02) for step in (0, 1))
@@ -48,19 +51,47 @@ def test_planted_groups_are_predicted_nearly_as_well_as_by_the_truth(make, chanc
     assert shortfall(make().fit(links), test) < 0.07  # at worst 0.033, with a deviation of 0.006; chance is 0.3
 
 
+def overlapping(n_features, n_nodes=90):
+    held = np.random.default_rng(n_features).random((n_nodes, n_features)) < 0.3
+    return held, expit(4.0 * held @ held.T - 3)
+
+
 @pytest.mark.parametrize("make", MODELS)
-def test_each_planted_group_is_some_feature(make):
-    held = make().fit(drawn(ALIKE, directed=False)[0]).features()
-    memberships = np.zeros((90, held["feature"].max() + 1))
-    memberships[held["node"], held["feature"]] = held["membership"]
-    for group in range(3):
-        assert max(roc_auc_score(group == GROUPS, column) for column in memberships.T) > 0.85
+@pytest.mark.parametrize(("n_features", "cap"), [(3, 40), (6, 12)])
+def test_planted_features_are_counted_and_found_whatever_the_cap(make, n_features, cap):
+    held, chances = overlapping(n_features)
+    links, test = drawn(chances, directed=False)
+    model = make(max_features=cap).fit(links)
+    assert abs(model.n_features_ - n_features) <= 3
+    assert shortfall(model, test) < 0.02
+    listed, memberships = model.features(), np.zeros((len(held), cap))
+    memberships[listed["node"], listed["feature"]] = listed["membership"]
+    for truth in held.T:
+        assert max(roc_auc_score(truth, column) for column in memberships.T) > 0.9
 
 
-def test_the_samplers_count_of_features_does_not_follow_its_cap():
-    links = drawn(ALIKE, directed=False)[0]
-    for cap in 12, 40:
-        assert 2 <= ((LFRM(max_features=cap, sweeps=60).fit(links).memberships_ > 0.5).any(axis=0)).sum() <= 8
+@pytest.mark.parametrize("make", MODELS)
+def test_a_random_graph_has_next_to_no_features_and_can_be_asked_and_saved(make, tmp_path):
+    with warnings.catch_warnings(action="ignore"):  # they may all collapse
+        make().fit(drawn(np.full((60, 60), 0.2), directed=False)[0]).save(tmp_path / "model.thali")
+    model = thali.load(tmp_path / "model.thali").updated([(60, 1)])
+    assert model.n_features_ <= 2
+    assert len(model.suggest([0, 60], n=3, diversity=0.5)) == 6
+    assert len(model.explain(0, 1)) <= 10
+
+
+@pytest.mark.parametrize("make", MODELS)
+def test_a_cap_that_binds_is_warned_of(make):
+    with pytest.warns(DataWarning, match="cap of 2 features"):
+        make(max_features=2).fit(drawn(overlapping(6)[1], directed=False)[0])
+
+
+def test_cliques_that_are_too_small_for_the_search_get_features():
+    teams = np.arange(150) // 5
+    links = drawn((teams[:, None] == teams) * 1.0, directed=False, hidden=0)[0]
+    model = LFRM(max_features=40, sweeps=20).fit(links)
+    source, target = np.triu_indices(150, 1)
+    assert roc_auc_score(teams[source] == teams[target], model.predict(source, target)) > 0.999
 
 
 @pytest.mark.parametrize("make", MODELS)
@@ -79,6 +110,7 @@ def test_the_learned_arrays_rebuild_the_predictions(make):
     assert model.trace_["measure"][0].startswith("objective")
 
 
+@pytest.mark.filterwarnings("ignore:.*reached its cap")
 def test_the_trace_is_hinge_plus_divergence():
     """One round leaves one draw. A score of 2 is one margin, in which unit the weights' prior variance is 1 / 9."""
     links = drawn(ALIKE, directed=False)[0]
@@ -93,7 +125,7 @@ def test_the_trace_is_hinge_plus_divergence():
 
 def test_a_fixed_cost_works_and_the_bayesian_form_moves_the_variance():
     links, test = drawn(ALIKE, directed=False)
-    fixed, learned = MedLFRM(cost=0.5).fit(links), MedLFRM().fit(links)
+    fixed, learned = MedLFRM(cost=0.5, rounds=4).fit(links), MedLFRM(rounds=4).fit(links)
     assert shortfall(fixed, test) < 0.07  # at worst 0.033, with a deviation of 0.006; chance is 0.3
     variances = [float(dict(model.info().rows())["prior variance of the weights"]) for model in (fixed, learned)]
     assert variances[0] == 1 != variances[1]
@@ -102,7 +134,7 @@ def test_a_fixed_cost_works_and_the_bayesian_form_moves_the_variance():
 def test_symmetric_weights_on_a_directed_graph_score_both_ways_alike():
     links, test = drawn(ALIKE, directed=True)
     pairs = pl.DataFrame({"source": [0, 1, 2], "target": [1, 0, 5], "distance": [1.0, 2.0, 7.0]})
-    model = MedLFRM(symmetric=True).fit(links, pair_features=pairs)
+    model = MedLFRM(symmetric=True, rounds=4).fit(links, pair_features=pairs)
     assert shortfall(model, test) < 0.07  # at worst 0.033, with a deviation of 0.006; chance is 0.3
     assert model.predict([0, 2, 3], [1, 5, 9]) == pytest.approx(model.predict([1, 5, 9], [0, 2, 3]), abs=1e-5)
     with pytest.raises(InputError, match="directed=True"):
@@ -117,9 +149,7 @@ def test_pair_attributes_predict_what_features_cannot(make):
     source, target = np.nonzero(~np.eye(50, dtype=bool))
     pairs = pl.DataFrame({"source": source, "target": target, "close": close[source, target] * 1.0})
     assert shortfall(make().fit(links), test) > 0.3
-    assert (
-        shortfall(make().fit(links, pair_features=pairs), test) < 0.07
-    )  # at worst 0.033, with a deviation of 0.006; chance is 0.3
+    assert shortfall(make().fit(links, pair_features=pairs), test) < 0.07
 
 
 @pytest.mark.filterwarnings("ignore:The latent features collapsed")
@@ -133,6 +163,7 @@ def test_node_attributes_place_a_node_that_has_no_cells(make):
 @pytest.mark.parametrize(
     "model", [MedLFRM(max_features=16, rounds=6), LFRM(max_features=8, sweeps=4)], ids=["MedLFRM", "LFRM"]
 )
+@pytest.mark.slow
 def test_a_graph_too_large_to_list_is_learned_from_samples(model):
     rng = np.random.default_rng(0)
     source, target = rng.integers(2000, size=(2, 12_000))
@@ -173,7 +204,7 @@ def test_a_complete_graph_is_refused(make):
 
 def test_features_that_collapse_are_warned_of():
     with pytest.warns(DataWarning, match="collapsed"):
-        MedLFRM(cost=1e-6).fit(drawn(ALIKE, directed=False)[0])
+        MedLFRM(cost=1e-6, rounds=8).fit(drawn(ALIKE, directed=False)[0])
 
 
 def test_weights_that_no_machine_could_hold_are_refused():
@@ -183,6 +214,7 @@ def test_weights_that_no_machine_could_hold_are_refused():
         MedLFRM(max_features=512).fit(links)
 
 
+@pytest.mark.filterwarnings("ignore:.*reached its cap")
 def test_the_papers_protocol_on_nips(real_data):
     linked = np.loadtxt(real_data / "nips-coauthors/nips234_adjacency.csv", delimiter=",")
     links, test = drawn(linked, directed=True)

@@ -4,19 +4,29 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from thali.errors import counted, option, warn
 from thali.links.base import LinkBase
 from thali.links.fit.inputs import GraphData
 from thali.links.fit.latent.cells import Cells
+from thali.links.fit.latent.search import MOST_RELATIONS
 from thali.links.record.graph import Graph
 from thali.links.record.latent import LatentFeatures
 from thali.links.record.scorers import LatentScorer, Scorer
 from thali.model.run import Run
+from thali.model.settings import setting
 from thali.numerics.arrays import Array
 
 
 @dataclass(kw_only=True, eq=False)
 class LatentLinkModel(LinkBase):
     """A model of binary latent features. A subclass only trains them, in `_train`."""
+
+    max_features: int = setting(32, least=1, most=512)
+
+    @property
+    def n_features_(self) -> int:
+        """The number of features that some node more likely holds than not."""
+        return self._latent.n_used
 
     @property
     def memberships_(self) -> Array:
@@ -44,7 +54,13 @@ class LatentLinkModel(LinkBase):
         raise NotImplementedError
 
     def _learn(self, inputs: GraphData, graph: Graph, run: Run) -> tuple[Scorer, Array]:
-        return latent_scorer(self._train(inputs.cells(), run))
+        latent = self._train(inputs.cells(), run)
+        if latent.n_used == self.max_features and inputs.n_relations <= MOST_RELATIONS:
+            warn(
+                f"{type(self).__name__} reached its cap of {counted(latent.n_used, 'feature')}, so the data did not "
+                f"decide their number. Raise {option('max_features')}."
+            )
+        return latent_scorer(latent)
 
 
 def latent_scorer(latent: LatentFeatures) -> tuple[Scorer, Array]:

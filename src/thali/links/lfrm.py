@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from thali.links.fit.latent.cells import Cells
-from thali.links.fit.latent.gibbs import sample_latent
+from thali.links.fit.latent.gibbs import SWEEPS, sample_latent
 from thali.links.latent import LatentLinkModel
 from thali.links.record.latent import LatentFeatures
 from thali.model.run import Run
@@ -17,14 +17,14 @@ class LFRM(LatentLinkModel):
     It scores pairs as MedLFRM does, and `predict` gives the log-odds of a link, averaged over the posterior.
 
     Args:
-        max_features: The most features that there can be. With several relations, about all are used.
+        max_features: A cap on the number of features, which the data chooses. Reaching it is warned of.
+            With more than 8 relations, about all are used.
         concentration: The number of features that a node is expected to hold before the data is seen.
         sweeps: The length of the chain. Its first quarter is discarded.
     """
 
-    max_features: int = setting(32, least=1, most=512)
     concentration: float = setting(3.0, least=0.001, most=1000)
-    sweeps: int = setting(200, least=1)
+    sweeps: int = setting(SWEEPS, least=1)
 
     def _train(self, cells: Cells, run: Run) -> LatentFeatures:
         return sample_latent(

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from thali.errors import InputError, option
 from thali.links.fit.latent.cells import Cells
+from thali.links.fit.latent.selection import counted_features
 from thali.links.fit.latent.variational import MarginPlan, fit_latent
 from thali.links.latent import LatentLinkModel
 from thali.links.record.latent import LatentFeatures
@@ -19,7 +20,8 @@ class MedLFRM(LatentLinkModel):
     features. A graph with too many pairs to list is fitted by stochastic updates, at a cost that follows its links.
 
     Args:
-        max_features: The most features that there can be. About all are used.
+        max_features: A cap on the number of features, which the data chooses. Reaching it is warned of.
+            With more than 8 relations, about all are used.
         concentration: The number of features that a node is expected to hold before the data is seen.
         cost: The paper's C, for a link; non-links cost less, by how much commoner they are. None gives the Bayesian
             form, which learns the weights' prior variance instead.
@@ -28,7 +30,6 @@ class MedLFRM(LatentLinkModel):
         rounds: Updates of all the features and weights. Scores are averaged over the last two thirds.
     """
 
-    max_features: int = setting(MarginPlan.max_features, least=1, most=512)
     concentration: float = setting(MarginPlan.concentration, least=0.001, most=1000)
     cost: float | None = setting(MarginPlan.cost, least=1e-6, most=1e6)
     margin: float = setting(MarginPlan.margin, least=0.001, most=1000)
@@ -41,4 +42,4 @@ class MedLFRM(LatentLinkModel):
                 raise InputError(f"Only a directed graph can be asymmetric. Read it with {option('directed', True)}.")
             cells = cells.undirected()
         plan = MarginPlan(int(self.max_features), self.concentration, self.margin, self.cost, int(self.rounds))
-        return fit_latent(cells, run, plan)
+        return fit_latent(cells, run, plan, lambda known: counted_features(known, run, plan))

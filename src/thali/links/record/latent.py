@@ -94,6 +94,11 @@ class LatentFeatures:
         """The chance that each node holds each feature."""
         return self.features.mean(axis=0)
 
+    @property
+    def n_used(self) -> int:
+        """The features that some node more likely holds than not."""
+        return int(np.count_nonzero(self.memberships.max(axis=0, initial=0) > 0.5))
+
     def mean_weights(self) -> Array:
         """Return the weights with which the mean memberships come closest to the draws' mean scores."""
         mean = self.memberships.astype(np.float64)

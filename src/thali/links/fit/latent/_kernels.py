@@ -68,7 +68,7 @@ def _gather(visits: Visits, visit: int, offsets: Array, bilinear: Bilinear, slop
 
 
 @inline
-def _room(visits: Visits) -> int:
+def _scratch_width(visits: Visits) -> int:
     longest = 0
     for visit in range(len(visits.nodes)):
         longest = max(longest, visits.starts[visit + 1] - visits.starts[visit])
@@ -76,28 +76,34 @@ def _room(visits: Visits) -> int:
 
 
 @kernel
-def move_features(visits: Visits, offsets: Array, costs: Array, bilinear: Bilinear, logits: Array, step: float) -> None:
-    """Move each visited node's memberships, one at a time, by `step` towards the sub-gradient's fixed point.
+def move_features(
+    visits: Visits, offsets: Array, costs: Array, bilinear: Bilinear, logits: Array, step: float, is_exact: bool
+) -> None:
+    """Move each visited node's memberships, one at a time, by `step` towards the mean-field value.
 
-    `logits` are the prior's, for the features that are not padding. The margin is 1.
+    Its evidence is the hinge's fall from 0 to 1 if `is_exact`, and else the hinge's slope. `logits` are the prior's,
+    for the features that are not padding. The margin is 1.
     """
-    features, room = bilinear.features, _room(visits)
-    slopes = np.empty((features.shape[1], room), np.float32)
-    margins, own_costs = np.empty(room, np.float32), np.zeros(room, np.float32)
+    features, stride = bilinear.features, _scratch_width(visits)
+    slopes = np.empty((features.shape[1], stride), np.float32)
+    margins, own_costs = np.empty(stride, np.float32), np.zeros(stride, np.float32)
     for visit in range(len(visits.nodes)):
         node, first = visits.nodes[visit], visits.starts[visit]
         count = _gather(visits, visit, offsets, bilinear, slopes, margins)
         for place in range(visits.starts[visit + 1] - first):
             own_costs[place] = costs[first + place]
         for k in range(len(logits)):
-            gradient = splat(0)
+            evidence = splat(0)
             for place in range(0, count, LANES):
-                gradient += (load(margins, place) < 1) * load(own_costs, place) * load(slopes, k * room + place)
-            logit = min(max(logits[k] + total(gradient), -LOGIT_LIMIT), LOGIT_LIMIT)
+                shortfall, slope = 1 - load(margins, place), load(slopes, k * stride + place)
+                without = shortfall + features[node, k] * slope
+                fall = maximum(without, 0) - maximum(without - slope, 0) if is_exact else (shortfall > 0) * slope
+                evidence += load(own_costs, place) * fall
+            logit = min(max(logits[k] + total(evidence), -LOGIT_LIMIT), LOGIT_LIMIT)
             change = np.float32(step * (1 / (1 + math.exp(-logit)) - features[node, k]))
             features[node, k] += change
             for place in range(0, count, LANES):
-                store(margins, place, load(margins, place) + change * load(slopes, k * room + place))
+                store(margins, place, load(margins, place) + change * load(slopes, k * stride + place))
 
 
 class Machine(NamedTuple):
@@ -164,9 +170,9 @@ def _log_loss(margin: Lanes) -> Lanes:
 @kernel
 def draw_features(visits: Visits, offsets: Array, bilinear: Bilinear, holders: Array, share: float, key: int) -> None:
     """Gibbs-update each visited node's binary features under the logistic likelihood, keeping `holders` counted."""
-    features, room = bilinear.features, _room(visits)
-    slopes, margins = np.empty((features.shape[1], room), np.float32), np.empty(room, np.float32)
-    losses, flipped = np.empty(room, np.float32), np.empty(room, np.float32)
+    features, stride = bilinear.features, _scratch_width(visits)
+    slopes, margins = np.empty((features.shape[1], stride), np.float32), np.empty(stride, np.float32)
+    losses, flipped = np.empty(stride, np.float32), np.empty(stride, np.float32)
     stream = new_stream(key, 0)
     for visit in range(len(visits.nodes)):
         node = visits.nodes[visit]
@@ -178,7 +184,7 @@ def draw_features(visits: Visits, offsets: Array, bilinear: Bilinear, holders: A
             held = features[node, k] > 0
             change, gain = -1 if held else 1, splat(0)
             for place in range(0, count, LANES):
-                loss = _log_loss(load(margins, place) + change * load(slopes, k * room + place))
+                loss = _log_loss(load(margins, place) + change * load(slopes, k * stride + place))
                 store(flipped, place, loss)
                 gain += load(losses, place) - loss
             if draw_membership(stream, holders[k] - held, len(features), share, change * total(gain)) != held:
@@ -186,7 +192,7 @@ def draw_features(visits: Visits, offsets: Array, bilinear: Bilinear, holders: A
                 holders[k] += change
                 losses, flipped = flipped, losses
                 for place in range(0, count, LANES):
-                    store(margins, place, load(margins, place) + change * load(slopes, k * room + place))
+                    store(margins, place, load(margins, place) + change * load(slopes, k * stride + place))
 
 
 class AugmentedCells(NamedTuple):
@@ -195,7 +201,6 @@ class AugmentedCells(NamedTuple):
     cells: Batch
     precisions: Array
     gradients: Array  # of the log-likelihood in each score; kept up to date as weights change
-    prior_precision: float
     symmetric: bool
 
 
@@ -215,26 +220,26 @@ def augment(regression: AugmentedCells, offsets: Array, bilinear: Bilinear, key:
 
 @kernel
 def draw_coefficients(
-    design: Array, precisions: Array, gradients: Array, coefficients: Array, prior_precision: float, key: int
+    design: Array, precisions: Array, gradients: Array, coefficients: Array, prior: Array, key: int
 ) -> None:
-    """Gibbs-update each coefficient in turn. `design` has a row for each, with a column for each gradient."""
+    """Gibbs-update each coefficient in turn. Each has a row of `design`, and one of `prior`: mean and variance."""
     stream = new_stream(key, 0)
     for term in range(len(coefficients)):
         curvature, slope = np.float32(0), np.float32(0)
         for cell in range(len(gradients)):
             curvature += precisions[cell] * design[term, cell] * design[term, cell]
             slope += gradients[cell] * design[term, cell]
-        precision = curvature + prior_precision
-        change = np.float32(
-            (slope - prior_precision * coefficients[term] + normal(stream) * precision**0.5) / precision
-        )
+        precision, pull = curvature + 1 / prior[term, 1], (prior[term, 0] - coefficients[term]) / prior[term, 1]
+        change = np.float32((slope + pull + normal(stream) * precision**0.5) / precision)
         coefficients[term] += change
         for cell in range(len(gradients)):
             gradients[cell] -= change * precisions[cell] * design[term, cell]
 
 
 @kernel
-def draw_weights(regression: AugmentedCells, features: Array, weights: Array, first: int, last: int, key: int) -> None:
+def draw_weights(
+    regression: AugmentedCells, features: Array, weights: Array, prior: Array, first: int, last: int, key: int
+) -> None:
     """Gibbs-update rows `first:last` of a relation's weights, each from the cells that hold its feature."""
     cells, n_cells = regression.cells, len(regression.gradients)
     design, chosen = np.empty((len(weights), n_cells | 16), np.float32), np.empty(n_cells, np.int64)
@@ -251,7 +256,7 @@ def draw_weights(regression: AugmentedCells, features: Array, weights: Array, fi
                 precisions[count], gradients[count] = regression.precisions[cell], regression.gradients[cell]
                 chosen[count] = cell
                 count += 1
-        draw_coefficients(design, precisions, gradients[:count], weights[k], regression.prior_precision, key - k)
+        draw_coefficients(design, precisions, gradients[:count], weights[k], prior[k], key - k)
         for place in range(count):
             regression.gradients[chosen[place]] = gradients[place]
         for other in range(len(weights) if regression.symmetric else 0):

@@ -38,12 +38,13 @@ def birth_or_death(
     places = np.concatenate([own, mirrored]), np.concatenate([others, [column], own[: len(mirrored)]])
 
     matrix, touched = state.weights[0], _touched(state, cells, batch, holders, others)
-    weights, log_odds = _weighed(touched, None if is_birth else matrix[places], state.prior_variance, rng)
+    means, variances = state.priors[0].moments(places[0] == places[1])
+    weights, log_odds = _weighed(touched, None if is_birth else matrix[places], means, variances, rng)
     log_empty = np.log(share) + betaln(share, n_nodes + 1)
     log_odds += np.log(-np.expm1(log_empty)) - log_empty
     if -rng.exponential() < (log_odds if is_birth else -log_odds):
         features[:, column] = holders * is_birth
-        matrix[places] = weights if is_birth else rng.normal(0, state.prior_variance**0.5, len(weights))
+        matrix[places] = weights if is_birth else rng.normal(means, variances**0.5)
         if cells.symmetric:
             matrix[places[::-1]] = matrix[places]
 
@@ -66,18 +67,18 @@ def _touched(state: LatentState, cells: Cells, batch: Batch, holders: Array, oth
 
 
 def _weighed(
-    touched: _Touched, weights: Array | None, variance: float, rng: np.random.Generator
+    touched: _Touched, weights: Array | None, means: Array, variances: Array, rng: np.random.Generator
 ) -> tuple[Array, float]:
     """Draw the weights if there are none. Return them, and the log of likelihood ratio x prior / proposal."""
     design, scores, signs = touched
-    misses = (1 - np.tanh(signs * scores / 2)) / 2
-    precision = (design.T * (misses * (1 - misses))) @ design + np.eye(design.shape[1]) / variance
+    misses = (1 - np.tanh(signs * (scores + design @ means.astype(np.float32)) / 2)) / 2
+    precision = (design.T * (misses * (1 - misses))) @ design + np.diag(1 / variances)
     root = np.linalg.cholesky(precision)
-    mean = np.linalg.solve(precision, (signs * misses) @ design)  # one step of Newton's method from zero
+    mean = means + np.linalg.solve(precision, (signs * misses) @ design)  # one step of Newton's method
     if weights is None:
         weights = mean + np.linalg.solve(root.T, rng.standard_normal(len(mean)))
     moved = scores + design @ weights.astype(np.float32)
     gain = np.sum(np.logaddexp(0, -signs * scores) - np.logaddexp(0, -signs * moved), dtype=np.float64)
-    log_prior = -(weights @ weights / variance + len(mean) * np.log(variance)) / 2
+    log_prior = -np.sum((weights - means) ** 2 / variances + np.log(variances)) / 2
     log_proposal = np.log(root.diagonal()).sum() - np.sum(((weights - mean) @ root) ** 2) / 2
     return weights, float(gain + log_prior - log_proposal)

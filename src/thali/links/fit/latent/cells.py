@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -25,6 +26,11 @@ class Batch(NamedTuple):
 
     def take(self, cells: Array | slice) -> "Batch":
         return Batch(*(column[cells] for column in self))
+
+    def by_relation(self, n_relations: int) -> list["Batch"]:
+        starts = starts_of(np.bincount(self.relations, minlength=n_relations))
+        ordered = self.take(np.argsort(self.relations, kind="stable"))
+        return [ordered.take(slice(*ends)) for ends in pairwise(starts)]
 
 
 class Visits(NamedTuple):
@@ -84,6 +90,11 @@ class Cells:
         sources, targets = np.tile(np.array([sources, targets], np.int32), self.n_relations)
         linked = self._are_listed(sources, targets, relations)
         return replace(self, sources=sources, targets=targets, relations=relations, linked=linked)
+
+    def listing(self, batch: Batch) -> Self:
+        """Return the graph in which only a batch's cells are known."""
+        sources, targets, relations, signs, _ = batch
+        return replace(self, sources=sources, targets=targets, relations=relations, linked=signs > 0)
 
     def sample(self, most: int, rng: np.random.Generator) -> Batch:
         """Return the listed cells and some unlisted non-links: a random part of them if there are over `most`."""

@@ -25,6 +25,12 @@ def clustered(cells: Cells, n_features: int, rng: np.random.Generator) -> Array:
     return held
 
 
+def nested(cells: Cells, n_features: int, rng: np.random.Generator) -> Array:
+    """Return 2, 4, 8... clusters at once, which fill every column."""
+    sizes = [2**level for level in range(1, n_features.bit_length() - 1)]
+    return np.hstack([clustered(cells, size, rng) for size in (*sizes, n_features - sum(sizes))])
+
+
 def overlapping(cells: Cells, n_features: int, rng: np.random.Generator) -> Array:
     """Return binary features that may overlap: fewer than asked for, if the links have fewer directions.
 

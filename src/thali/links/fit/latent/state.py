@@ -8,6 +8,7 @@ import numpy as np
 from thali.errors import InputError, warn
 from thali.links.fit.latent._kernels import Bilinear
 from thali.links.fit.latent.cells import Batch, Cells
+from thali.links.fit.latent.prior import VARIANCE, WeightPrior
 from thali.links.record.latent import LatentFeatures
 from thali.model.run import Run
 from thali.numerics.arrays import Array, aligned_zeros, starts_of
@@ -22,19 +23,30 @@ _CALL_WORK = 1 << 28  # multiplications in one kernel call
 class LatentState:
     """A fit in progress. Features and weights are padded with zeros to whole vectors."""
 
+    n_features: int  # without the padding
     features: Array
     weights: Array
     linear: Array  # relations x (the bias, then the attributes' columns)
-    prior_variance: float
+    priors: list[WeightPrior]  # the sampler's, for each relation
+    prior_variance: float  # the variational fit's
     draws: list[tuple[Array, Array, Array]]  # the features, weights and linear terms that are kept
+    is_exact: bool = False  # whether the variational fit takes exact steps
 
     @classmethod
-    def start(cls, cells: Cells, features: Array, prior_variance: float) -> Self:
-        width = padded(features.shape[1])
+    def start(cls, cells: Cells, features: Array, prior_variance: float = VARIANCE) -> Self:
+        width = padded(max(features.shape[1], 1))
         wide, weights = aligned_zeros((cells.n_nodes, width)), aligned_zeros((cells.n_relations, width, width))
         wide[:, : features.shape[1]] = features
         linear = np.zeros((cells.n_relations, 1 + cells.attributes.width(cells.symmetric)), np.float32)
-        return cls(wide, weights, linear, prior_variance, [])
+        return cls(features.shape[1], wide, weights, linear, [WeightPrior()] * cells.n_relations, prior_variance, [])
+
+    def with_columns(self, cells: Cells, columns: Array, width: int) -> Self:
+        """Return a copy that has only some features, followed by empty ones up to a width."""
+        state, count = self.start(cells, np.zeros((cells.n_nodes, width))), len(columns)
+        state.features[:, :count] = self.features[:, columns]
+        state.weights[:, :count, :count] = self.weights[:, columns[:, None], columns]
+        state.linear[:], state.priors[:] = self.linear, self.priors
+        return state
 
     def bilinear(self) -> Bilinear:
         return Bilinear(self.features, self.weights, self.weights.transpose(0, 2, 1).copy())
@@ -61,7 +73,7 @@ class LatentState:
         biases = linear[..., 0] + np.float32(shift)
         latent = LatentFeatures(features.take(used, axis=2), weights, biases, attribute_weights, cells.attributes)
         memberships = latent.memberships
-        run.fact("features in use", int(np.count_nonzero(memberships.max(axis=0, initial=0) > 0.5)))
+        run.fact("features in use", latent.n_used)
         run.fact("features per node", float(memberships.sum(dtype=np.float64)) / cells.n_nodes)
         if np.ptp(memberships, axis=0).max(initial=0) < 0.2:
             warn("The latent features collapsed: all nodes hold the same ones. The graph may be too small or random.")

@@ -1,0 +1,33 @@
+"""MedLFRM's features. More features always lower a hinge, so the logistic model counts them."""
+
+import numpy as np
+
+from thali.links.fit.latent.cells import Cells
+from thali.links.fit.latent.chain import Chain
+from thali.links.fit.latent.cliques import add_cliques
+from thali.links.fit.latent.search import MOST_RELATIONS, FeatureSearch
+from thali.links.fit.latent.variational import MarginPlan, sample_size
+from thali.model.run import Run
+from thali.numerics.arrays import Array
+from thali.numerics.streams import generator
+
+_MANY_CLIQUES = 8
+
+
+def counted_features(cells: Cells, run: Run, plan: MarginPlan) -> Array | None:
+    """Return the features that a search finds, or None if the graph could use any number.
+
+    That is so of a large graph whose search fills the cap, and of one with many small cliques that each deserve a
+    feature, as in co-authorship.
+    """
+    if cells.n_relations > MOST_RELATIONS:
+        return None
+    with run.stage("Counting the features"):
+        chain = Chain.of(cells, sample_size(cells), run)
+        pilot = FeatureSearch(chain, plan.max_features, plan.concentration, plan.rounds / MarginPlan.rounds).best()
+        count = pilot.state.n_features
+        if count == plan.max_features and len(chain.cells.sources) < cells.n_known:
+            return None
+        wider = pilot.state.with_columns(cells, np.arange(count), count + _MANY_CLIQUES)
+        n_cliques = add_cliques(chain, wider, plan.concentration, 1.0, generator(run.seed, 2, 0))
+    return None if n_cliques == _MANY_CLIQUES else pilot.features
