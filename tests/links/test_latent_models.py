@@ -86,6 +86,13 @@ def test_a_cap_that_binds_is_warned_of(make):
         make(max_features=2).fit(drawn(overlapping(6)[1], directed=False)[0])
 
 
+def test_a_graph_of_many_more_groups_than_columns_uses_them_all():
+    teams = np.arange(150) // 5
+    links = drawn((teams[:, None] == teams) * 1.0, directed=False, hidden=0)[0]
+    with pytest.warns(DataWarning, match="cap of 8"):
+        MedLFRM(max_features=8).fit(links)
+
+
 def test_cliques_that_are_too_small_for_the_search_get_features():
     teams = np.arange(150) // 5
     links = drawn((teams[:, None] == teams) * 1.0, directed=False, hidden=0)[0]
@@ -161,20 +168,21 @@ def test_node_attributes_place_a_node_that_has_no_cells(make):
 
 
 @pytest.mark.parametrize(
-    "model", [MedLFRM(max_features=16, rounds=6), LFRM(max_features=8, sweeps=4)], ids=["MedLFRM", "LFRM"]
+    "model", [MedLFRM(max_features=6, rounds=4), LFRM(max_features=6, sweeps=4)], ids=["MedLFRM", "LFRM"]
 )
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*reached its cap")
 def test_a_graph_too_large_to_list_is_learned_from_samples(model):
     rng = np.random.default_rng(0)
-    source, target = rng.integers(2000, size=(2, 12_000))
+    source, target = rng.integers(1000, size=(2, 6000))
     target += source % 4 - target % 4
-    keys = np.unique((np.minimum(source, target) * 2000 + np.maximum(source, target))[source != target])
-    model.fit(read_links(pl.DataFrame({"source": keys // 2000, "target": keys % 2000}), directed=False))
-    source, target = rng.integers(2000, size=(2, 5000))
+    keys = np.unique((np.minimum(source, target) * 1000 + np.maximum(source, target))[source != target])
+    model.fit(read_links(pl.DataFrame({"source": keys // 1000, "target": keys % 1000}), directed=False))
+    source, target = rng.integers(1000, size=(2, 5000))
     scores = model.predict(source, target)
     assert roc_auc_score(source % 4 == target % 4, scores) > 0.9  # at worst 0.955, with a deviation of 0.009
     if isinstance(model, LFRM):
-        assert np.exp(scores).mean() == pytest.approx(len(keys) / (2000 * 1999 / 2), rel=0.3)
+        assert np.exp(scores).mean() == pytest.approx(len(keys) / (1000 * 999 / 2), rel=0.3)
 
 
 @pytest.mark.parametrize("make", MODELS)

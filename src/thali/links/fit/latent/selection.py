@@ -12,15 +12,17 @@ from thali.numerics.arrays import Array
 from thali.numerics.streams import generator
 
 _MANY_CLIQUES = 8
+_SAMPLED_LINKS = 2000
+_CHANCE_TRIANGLES = 10
 
 
 def counted_features(cells: Cells, run: Run, plan: MarginPlan) -> Array | None:
     """Return the features that a search finds, or None if the graph could use any number.
 
-    That is so of a large graph whose search fills the cap, and of one with many small cliques that each deserve a
-    feature, as in co-authorship.
+    That is so of one with more groups than columns, or with many small cliques that each deserve a feature, as in
+    co-authorship.
     """
-    if cells.n_relations > MOST_RELATIONS:
+    if cells.n_relations > MOST_RELATIONS or _least_groups(cells, generator(run.seed, 2, 1)) > 2 * plan.max_features:
         return None
     with run.stage("Counting the features"):
         chain = Chain.of(cells, sample_size(cells), run)
@@ -31,3 +33,16 @@ def counted_features(cells: Cells, run: Run, plan: MarginPlan) -> Array | None:
         wider = pilot.state.with_columns(cells, np.arange(count), count + _MANY_CLIQUES)
         n_cliques = add_cliques(chain, wider, plan.concentration, 1.0, generator(run.seed, 2, 0))
     return None if n_cliques == _MANY_CLIQUES else pilot.features
+
+
+def _least_groups(cells: Cells, rng: np.random.Generator) -> float:
+    """Return how many times more neighbours a link's ends share than by chance. In k equal groups it is at most k."""
+    from scipy.sparse import csr_array
+
+    links = np.arange(len(cells.sources)) if cells.linked is None else np.flatnonzero(cells.linked)
+    ends = cells.sources[links], cells.targets[links]
+    matrix = csr_array((np.ones(len(links), bool), ends), shape=(cells.n_nodes, cells.n_nodes))
+    matrix, chosen = matrix + matrix.T, rng.permutation(len(links))[:_SAMPLED_LINKS]
+    own, other = (matrix[nodes[chosen]] for nodes in ends)
+    by_chance = np.diff(own.indptr).astype(np.float64) @ np.diff(other.indptr) / cells.n_nodes
+    return float((own.multiply(other).nnz - _CHANCE_TRIANGLES) / by_chance)
