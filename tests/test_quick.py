@@ -12,6 +12,7 @@ import pytest
 import thali
 from thali.data import samples
 
+pytestmark = pytest.mark.slow
 COMMAND = [sys.executable, "-m", "thali"]
 
 

@@ -5,6 +5,7 @@ from sklearn import calibration
 from sklearn import metrics as sk
 
 from thali.evaluation import metrics
+from thali.evaluation.results import written
 from thali.numerics.arrays import starts_of
 from thali.numerics.rows import Rows
 
@@ -78,3 +79,8 @@ def test_coverage_and_variety():
     holders = rows([[0, 1], [0, 1], [2], [3]])
     scores = metrics.catalogue_metrics(rows([[0, 1, 2]]), 4, holders, 3)
     assert (scores["coverage@3"].value, scores["variety@3"].value) == (0.75, pytest.approx(2 / 3))
+
+
+def test_sums_of_money_are_written_in_full():
+    assert written("value@10", 12345.678, 250.4) == "12,345.68 ± 250"
+    assert written("mrr vs popularity", 0.02, 0.02) == "+0.0200 ± 0.020"

@@ -143,6 +143,7 @@ def test_clicks_are_found_in_the_log(form):
     assert slates.measure(np.zeros(len(item)))["slate_mrr"].value == pytest.approx(11 / 18, abs=0.09)
 
 
+@pytest.mark.slow
 def test_the_report_and_evaluate_agree_on_a_replay_with_slates(tmp_path):
     log = news(1200)
     shown = slates_of(log)
@@ -152,6 +153,6 @@ def test_the_report_and_evaluate_agree_on_a_replay_with_slates(tmp_path):
     page = (tmp_path / "page.html").read_text(encoding="utf-8")
     results = thali.evaluate(model, train, test=test, split="replay", impressions=shown)
     for _, _, value, error in results.filter(pl.col("metric").is_in(["ndcg@10", "slate_mrr"])).rows():
-        assert f"<td>{value:.4f}" + (f" ± {error:.2g}" if error else "") in page
+        assert f"<td>{value:.4f}" + (f" ± {error:#.2g}" if error else "") in page
     assert results.filter(model="EventModel", metric="slate_mrr")["value"][0] > 0.9
     assert results.filter(metric="ndcg@10 vs EventModel, never updated")["value"][0] > 0.1

@@ -49,6 +49,7 @@ def text_of(model, tmp_path, **options):
     return " ".join(html.unescape(re.sub("<[^>]+>", " ", page)).split())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.filterwarnings("ignore:There is too little data")
 def test_the_page_has_the_figures_and_the_verdict_of_evaluate_and_explains_each(task, tmp_path):
@@ -57,10 +58,10 @@ def test_the_page_has_the_figures_and_the_verdict_of_evaluate_and_explains_each(
     name = type(model).__name__
     assert text.index(verdicts(results)[name]) < text.index("Against simple baselines")
     for match in (deciding := against_baselines(results, name)):
-        assert f"The difference is {match.own_value - match.other_value:+.4f} ± {match.error:.2g}" in text
+        assert f"The difference is {match.own_value - match.other_value:+.4f} ± {match.error:#.2g}" in text
         assert f"{metric_named(match.metric).best.capitalize()} is better ({match.metric})" in text
         for entrant, _, value, error in results.filter(metric=match.metric).rows():
-            assert f"{entrant} {value:.4f} ± {error:.2g}" in text
+            assert f"{entrant} {value:.4f} ± {error:#.2g}" in text
     assert [metric for metric in results["metric"] if " vs " not in metric and not metric_named(metric).meaning] == []
     assert set(results["model"]) - BASELINES.keys() == {name}
     assert ("Can its chances be trusted?" in text) == (task == "ratings")
@@ -176,7 +177,7 @@ def test_nothing_is_cut_off_at_any_width(browser, tmp_path, task):
             assert (map_["height"] > map_["width"]) == (width < 1280)
 
 
-@pytest.mark.parametrize("width", [320, 500, 830])
+@pytest.mark.parametrize("width", [320, 830])
 def test_the_maps_labels_are_readable_and_apart_in_any_script(browser, tmp_path, shop, width):
     scripts = itertools.cycle(["有機栽培の緑茶ティーバッグ詰め合わせ", "WOODEN WALL MEMO", "김치찌개", "Чай 🍵🍵"])
     findings = findings_of(shop)

@@ -1,5 +1,6 @@
 """The table of results: each model's and baseline's figures, and their paired differences."""
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -85,5 +86,9 @@ def side_by_side(results: pl.DataFrame) -> pl.DataFrame:
 
 
 def written(metric: str, value: float, error: float | None) -> str:
-    form = ",.0f" if metric == "fallbacks" else "+.4f" if VERSUS in metric else ".4f"
-    return format(value, form) + (f" ± {error:.2g}" if error else "")
+    """Spell a figure with its error. Sums of money may be large, and then have fewer decimals."""
+    decimals = 0 if metric == "fallbacks" else 4 if max(abs(value), error or 0) < 10 else 2
+    text = f"{value:{'+' if VERSUS in metric else ''},.{decimals}f}"
+    if error is None or not error > 1e-9:
+        return text
+    return f"{text} ± {error:,.{max(1 - math.floor(math.log10(error)), 0)}f}"

@@ -11,6 +11,7 @@ import thali
 from thali.data.files import PathLike, check_writable, replacing
 from thali.data.ids import is_one
 from thali.errors import InputError, import_extra, option
+from thali.evaluation.results import VERSUS, written
 from thali.evaluation.runs import has_stream, list_options
 from thali.evaluation.verdict import NOT_CAUSAL
 from thali.model.base import Model
@@ -71,13 +72,14 @@ def write(
         },
         not_causal=NOT_CAUSAL,
         metric_named=metric_named,
+        difference=lambda match: written(VERSUS, match.own_value - match.other_value, match.error),
         calibration=_picture(plots.calibration(evaluation, model))
         if isinstance(evaluation, plots.StatesLiking)
         else None,
         reading=_plain(account.reading.facts),
         notes=account.reading.notes + account.notes,
         fit=_plain(model._settings() | account.facts),
-        progress=_picture(plots.plot_progress(model)) if account.traces else None,
+        progress=_picture(plots.plot_progress(model)) if any(len(p) > 2 for p in account.traces.values()) else None,
         maps=dict(zip(_MAP_SIZES, map(_picture, plots.maps(findings, _MAP_SIZES.values())), strict=True)),
         dimensions=findings.dimensions(),
         relations=findings.relations(),
