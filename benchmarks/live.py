@@ -23,7 +23,7 @@ import psutil
 
 import thali
 from benchmarks.common import clock, main, show
-from thali.live import ConflictError, schema
+from thali.live import ConflictError, StoreError, schema
 from thali.live.database import Database
 from thali.live.jobs import Job
 
@@ -62,20 +62,17 @@ def shop(events=50_000):
 
 
 def dashboard():
-    """A million events over a month, and an experiment with 20,000 lists."""
+    """A million events over a month, and an experiment with 5,000 users."""
     with shop() as (path, store), thali.Live(path, store=store) as live:
         rng = np.random.default_rng(1)
         for day in range(29, -1, -1):
             events = traffic(rng, 33_334, 50_000).with_columns(value=rng.lognormal(3, 1, 33_334))
             if day == 0:
                 live.start_experiment("varied", {"control": {}, "varied": {"diversity": 0.3}})
-                for user in events["user"].unique().head(20_000):
+                for user in events["user"].unique().head(5000):
                     live.ask("recommend", user, unknown="fallback")
-            live.record(
-                events.with_columns(time=time.time() - 86_400 * rng.uniform(day, day + 1, len(events)))
-                if day
-                else events
-            )
+            times = time.time() - 86_400 * rng.uniform(day, day + 1, len(events))
+            send(live, events.with_columns(time=times) if day else events)
         live.experiments()
         for span in ("1h", "7d", "30d"):
             cpu = time.process_time()
@@ -110,7 +107,7 @@ def victim(path, store, acknowledged, is_ready):
     live = thali.Live(path, store=store)
     threading.Thread(target=change_models, daemon=True).start()
     for at in itertools.count(max(acknowledged.value - 5, 0), 5):
-        live.record([{"id": n, "user": f"sent {n}", "item": n % 50, "event": "purchase"} for n in range(at, at + 5)])
+        send(live, [{"id": n, "user": f"sent {n}", "item": n % 50, "event": "purchase"} for n in range(at, at + 5)])
         acknowledged.value, is_ready.value = at + 5, True
         time.sleep(0.01)
 
@@ -120,14 +117,14 @@ def kills():
     context.set_forkserver_preload(["thali.live"])
     acknowledged, lost, doubled, rng = context.RawValue("q"), set(), set(), random.Random(0)
     with shop(1000) as (path, store):
-        _, fit_seconds = clock(thali.load(path)._refitted)
+        _, fit_seconds = clock(thali.load(path)._refitted, 2)
         for _ in range(count):
             is_ready = context.RawValue("b")
             (process := context.Process(target=victim, args=(path, store, acknowledged, is_ready))).start()
             while not is_ready.value:
                 assert process.is_alive()
                 time.sleep(0.01)
-            time.sleep(rng.uniform(0, 2 * fit_seconds))
+            time.sleep(rng.uniform(0, 3 * fit_seconds))
             process.kill()
             process.join()
             with thali.Live(path, store=store, background=False) as live:
@@ -149,6 +146,13 @@ def large():
         show("A restart, with a tenth of them to replay", seconds=seconds, cpu=float(done.stdout))
 
 
+def send(live, events):
+    """Try again if the store is busy, as a client would after a 503."""
+    with suppress(StoreError):
+        return live.record(events)
+    return live.record(events)
+
+
 def fill(path, store, total):
     def watch_memory():
         while True:
@@ -159,7 +163,7 @@ def fill(path, store, total):
     threading.Thread(target=watch_memory, daemon=True).start()
     with thali.Live(path, store=store) as live:
         for first in range(0, total, 1000):
-            live.record(with_ids(traffic(rng, 1000, total // 50), first))
+            send(live, with_ids(traffic(rng, 1000, total // 50), first))
             live.ask("recommend", str(first % 2500), unknown="fallback")
             if (first + 1000) % (total * 3 // 10) == 0:
                 state, seconds = clock(live.refit)

@@ -17,6 +17,7 @@ from thali.evaluation import verdicts
 from thali.tasks import TASKS, model_class
 
 
+@pytest.mark.slow
 def test_demo_finds_what_was_planted(run):
     outcome = run("demo")
     assert outcome.status == 0
@@ -255,6 +256,7 @@ def test_rules_are_flags_and_update_brings_in_todays_table(run, write, shop, clu
     assert "--repeats does not apply to a model of ratings" in run("recommend club.thali bob --repeats never").err
 
 
+@pytest.mark.slow
 def test_evaluate_and_report_judge_list_options_and_money(run, shop):
     samples.made_up_orders(400).write_csv("orders.csv")
     samples.made_up_orders(200, seed=1).write_csv("later.csv")
@@ -281,6 +283,7 @@ def test_wildcards_in_ids_stay_as_typed_on_windows(run, monkeypatch):
     assert run("complete odd.thali *.thali").frame["item"].to_list() == ["tea", "jam"]
 
 
+@pytest.mark.slow
 def test_events_from_a_log_to_lists_updates_and_forgetting(run, write):
     log = samples.made_up_events(60).with_columns(user=pl.col("user") + "@example.com")
     log.write_csv("log.csv")

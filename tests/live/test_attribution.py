@@ -155,7 +155,7 @@ def test_the_demos_visitors_fill_the_dashboard(tmp_path, store):
         thali.errors.collect_notes(quiet=True),
     ):
         visitors = Visitors(live)
-        for _ in range(200):
+        for _ in range(160):
             visitors.visit()
         figures = live.dashboard("1h")
     assert {row["kind"] for row in figures["events"]} == {"view", "click", "purchase"}

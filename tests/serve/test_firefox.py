@@ -11,7 +11,7 @@ import thali
 from tests.serve.servers import Server, eventually
 
 connect = pytest.importorskip("websockets.sync.client").connect
-pytestmark = [pytest.mark.browser, pytest.mark.filterwarnings("ignore::thali.DataWarning")]
+pytestmark = [pytest.mark.browser, pytest.mark.slow, pytest.mark.filterwarnings("ignore::thali.DataWarning")]
 
 
 class Firefox:

@@ -21,7 +21,7 @@ from thali.serve.watched import Follower, Served
 
 expect = pytest.importorskip("playwright.sync_api").expect
 expect.set_options(timeout=60_000)
-pytestmark = pytest.mark.filterwarnings("ignore::thali.DataWarning")  # as in the server, whose responses carry them
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::thali.DataWarning")]  # responses carry them
 SCRIPT = "<script>alert(1)</script>"
 SMALL_TARGETS = """[...document.querySelectorAll("a, button, input, select, summary")]
     .filter((each) => each.checkVisibility() && Math.min(each.offsetWidth, each.offsetHeight) < 44)
@@ -247,9 +247,8 @@ def test_a_known_users_list_has_reasons(visit, club):
     )
 
 
-def test_events_for_anyone_a_regular_and_a_newcomer(visit):
-    model = thali.EventModel().fit(samples.made_up_events(80))
-    page = visit(model)
+def test_events_for_anyone_a_regular_and_a_newcomer(visit, shop_path):
+    page = visit(model := thali.load(shop_path))
     expect_list(page, model.trending())
     expect(page.locator("#repeats")).to_be_disabled()
     choose(page, "ann")
