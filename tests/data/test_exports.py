@@ -95,6 +95,11 @@ def test_columns_are_judged_by_their_values(write, kind):
     assert sales(thali.read_events(write(EXPORTS[kind].write_csv()))) == EXPECTED
 
 
+def test_a_day_with_one_order_has_all_its_lines():
+    frame = EXPORTS["the order's id too"]
+    assert len(thali.read_events(frame[:3], like=thali.read_events(frame))) == 3
+
+
 def test_ratings_and_baskets_are_judged_alike():
     frame = export(item_id=row_number, sku=item, customer=user, order=order, stars=line + 1)
     assert len(thali.read_ratings(frame).items) == len(thali.read_baskets(frame).items) == 7

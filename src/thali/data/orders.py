@@ -46,11 +46,13 @@ def fill_orders(table: Table) -> None:
     if "basket" not in table:
         return
     fields = [at for role, at in table.found.items() if role.startswith(_ORDER_FIELDS)]
-    lacks_id = _is_blank(table["basket"])
-    if lacks_id.mean() > 0.2 and not lacks_id[0] and all(_is_blank(table.columns[at])[lacks_id].all() for at in fields):
+    lacks_id, was_so = _is_blank(table["basket"]), table.like and table.like.get("first lines")
+    may_be_so = lacks_id.mean() > (0 if was_so else 0.2) and not lacks_id[0]
+    if may_be_so and all(_is_blank(table.columns[at])[lacks_id].all() for at in fields):
         firsts = np.flatnonzero(~lacks_id)
-        if table["basket"].gather(firsts).n_unique() == len(firsts) > 1:
+        if was_so or table["basket"].gather(firsts).n_unique() == len(firsts) > 1:
             table.columns[table.found["basket"]] = table["basket"].gather(firsts[np.cumsum(~lacks_id) - 1])
+            table.sheet.choices["first lines"] = True
     if (order := _orders(table)) is not None:
         for at in fields:
             table.columns[at] = _spread(table.columns[at], order)

@@ -163,7 +163,7 @@ def _from_rows(data: Iterable[Any], roles: Roles | None, name: str, form: str, *
     rows = list(data)
     if rows and hasattr(rows[0], "_asdict") and len(set(map(type, rows))) == 1:
         rows = [row._asdict() for row in rows]
-    if not rows or not all(isinstance(row, Mapping) for row in rows):
+    if not rows or not all(issubclass(kind, Mapping) for kind in set(map(type, rows))):
         return ListSheet(rows, name, form)
     return from_records(rows, roles, name, form, is_file=is_file)
 
@@ -239,7 +239,7 @@ def _open_json(text: str, roles: Roles | None, name: str) -> Sheet:
         lists = [value for value in rows[0].values() if isinstance(value, list) and is_nested(value)]
         if len(lists) == 1 and (len(rows[0]) == 1 or not match_roles(list(rows[0]), _HOLDERS)):
             rows = lists  # a page of records, as in {"orders": [...], "count": 2}
-        elif not any(map(is_one, rows[0].values())):
+        elif not lists and not any(map(is_one, rows[0].values())):
             return _from_mapping(rows[0], roles, name)
     if len(rows) == 1 and isinstance(rows[0], list) and not any(map(is_one, rows[0])):
         rows = rows[0]
