@@ -1,7 +1,9 @@
-"""EventModel's speed and memory: beside implicit's ALS, on a large catalogue, and on 25 million made-up events."""
+"""EventModel's speed and memory: beside implicit's ALS, on a large catalogue, on many made-up events, and on Ray."""
 
+import json
 import os
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +11,7 @@ import polars as pl
 
 import thali
 from benchmarks.common import clock, data_path, main, run_python, show
+from benchmarks.event_rivals import ndcg
 
 SIZE = float(os.environ.get("SIZE", "1"))  # scales every log, for a quick try
 
@@ -48,41 +51,84 @@ def movielens():
     warm_up()
     model, fit = clock(lambda: thali.EventModel().fit(log))
     _, lists = clock(lambda: model.recommend(model.users_))
-    new = log.sample(1000, seed=0)
-    _, update = clock(lambda: model.updated(new), 3)
     show("MovieLens 1M", als=als, fit=fit, fit_ratio=fit / als, lists=lists, lists_ratio=lists / als)
-    show("updated with 1,000 events", seconds=update, share_of_fit=update / fit)
 
 
 def latency():
-    """One list among 50,000 items, and an update."""
-    log = made_up_log(int(SIZE * 2_000_000), 50_000)
+    """One list among 50,000 items, without and with a table of made-up titles."""
+    log, rng = made_up_log(int(SIZE * 2_000_000), 50_000), np.random.default_rng(0)
+    titles = [f"kind{item // 200} word{rng.integers(2000)} word{rng.integers(2000)}" for item in range(50_000)]
     warm_up()
-    model, fit = clock(lambda: thali.EventModel().fit(log))
-    users = model.users_[:: len(model.users_) // 300 + 1]
-    seconds = np.array([clock(lambda user=user: model.recommend(user))[1] for user in users])
-    show(
-        f"one list of {len(model.items_):,} items",
-        median_ms=1e3 * np.median(seconds),
-        p99_ms=1e3 * np.quantile(seconds, 0.99),
-    )
-    new = made_up_log(1000, 50_000, seed=1)
-    _, update = clock(lambda: model.updated(new), 3)
-    show("updated with 1,000 events", seconds=update, share_of_fit=update / fit)
-    show("audience", seconds=clock(lambda: model.audience(model.items_[0], n=100))[1])
+    for what, table in (("ids alone", None), ("titles", pl.DataFrame({"item": range(50_000), "title": titles}))):
+        model, fit = clock(partial(thali.EventModel().fit, log, item_features=table))
+        seconds = [clock(partial(model.recommend, user))[1] for user in model.users_[:: len(model.users_) // 500 + 1]]
+        show(what, fit=fit, median_ms=1e3 * np.median(seconds), p99_ms=1e3 * np.quantile(seconds, 0.99))
+
+
+def _write(folder, n_events, n_items=None):
+    """Write a made-up log as Parquet parts in order of time. Return its last three days, which are left out."""
+    log = made_up_log(n_events, n_items or int(np.clip(n_events // 20, 400, 100_000))).sort("time")
+    is_late = pl.col("time") > log["time"].max() - pl.duration(days=3)
+    for at, part in enumerate(log.filter(~is_late).iter_slices(2_000_000)):
+        part.write_parquet(Path(folder, f"part-{at:03}.parquet"))
+    return log.filter(is_late)
+
+
+_FIT = """
+import json, resource, sys, threading, time, psutil, thali
+from thali.events.fit import trainer
+folder, output, cluster = sys.argv[1:]
+found, peak_bytes, process = {"own_gb": 0}, trainer.peak_bytes, psutil.Process()
+trainer.peak_bytes = lambda *a, **k: found.setdefault("estimate_gb", peak_bytes(*a, **k) / 1e9) * 1e9
+def watch():
+    while not time.sleep(0.02):
+        found["own_gb"] = max(found["own_gb"], ((used := process.memory_info()).rss - used.shared) / 1e9)
+threading.Thread(target=watch, daemon=True).start()
+thali.EventModel().fit(folder, cluster=cluster or None).save(output)
+json.dump(found | {"peak_gb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9}, open(output + ".json", "w"))
+"""
+
+
+def _fit(what, folder, later, cluster=""):
+    """Fit in a process of its own. `own_gb` is its peak without mapped files and Ray's object store."""
+    with tempfile.TemporaryDirectory() as place:
+        path = Path(place, "model.thali")
+        seconds, _ = run_python("-c", _FIT, folder, path, cluster)
+        model, figures = thali.load(path), json.loads(Path(f"{path}.json").read_text())
+        wanted = (
+            later.filter(pl.col("time") == pl.min("time").over("user")).group_by("user").agg("item").sort("user")[:5000]
+        )
+        lists = dict(model.recommend(wanted["user"]).group_by("user").agg("item").iter_rows())
+        scores = ndcg([lists[user] for user in wanted["user"]], wanted["item"].to_list())
+        show(what, seconds=seconds, **figures, file_mb=path.stat().st_size / 1e6, ndcg=scores.mean())
+
+
+def memory():
+    """Peak memory beside the fit's own estimate, and the model file."""
+    warm_up()
+    for n_events, n_items in ((10_000, None), (100_000, None), (2_000_000, 50_000)):
+        with tempfile.TemporaryDirectory() as folder:
+            _fit(f"{n_events:,} events", folder, _write(folder, int(SIZE * n_events), n_items))
+    with tempfile.TemporaryDirectory() as folder:
+        log = made_up_log(100_000, 400).with_columns(item=pl.int_range(pl.len()))
+        log.write_parquet(Path(folder, "part.parquet"))
+        _fit("100,000 items seen once", folder, log)
 
 
 def scale():
-    """Read a Parquet file and fit, in a process of its own."""
     warm_up()
     with tempfile.TemporaryDirectory() as folder:
-        path, times = Path(folder, "events.parquet"), []
-        for n_events in (int(SIZE * 2_500_000), int(SIZE * 25_000_000)):
-            made_up_log(n_events, max(n_events // 250, 400)).write_parquet(path)
-            seconds, gigabytes = run_python("-c", "import sys, thali; thali.EventModel().fit(sys.argv[1])", path)
-            times.append(seconds)
-            show(f"{n_events:,} events", seconds=seconds, peak_gb=gigabytes, over_a_tenth=seconds / times[0])
+        _fit("25 million events", folder, _write(folder, int(SIZE * 25_000_000)))
+
+
+def cluster():
+    """Ray on this machine, and then threads."""
+    warm_up()
+    with tempfile.TemporaryDirectory() as folder:
+        later = _write(folder, int(SIZE * 50_000_000))
+        _fit("50 million events on Ray", folder, later, "local")
+        _fit("50 million events on threads", folder, later)
 
 
 if __name__ == "__main__":
-    main(movielens, latency, scale)
+    main(movielens, latency, memory, scale, cluster)

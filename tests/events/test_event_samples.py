@@ -21,7 +21,8 @@ def test_shards_count_as_the_whole_does(orders, products, store, small_shards):
     for name in theirs:
         if "similar users" not in name and not name.startswith("content"):
             assert ours[name] == pytest.approx(theirs[name], rel=0.01, abs=0.01), name
-    assert "salsa" in sharded.recommend("user 5", cart=["chips"], n=3)["item"]
+    staples = [set(model.recommend("user 5", n=2)["item"]) for model in (sharded, store)]
+    assert staples[0] == staples[1]
     assert len(sharded.without("user 5")._events()) == (orders["user"] != "user 5").sum()
 
 

@@ -17,6 +17,9 @@ from scipy.stats import spearmanr
 import thali
 from tests.contract.cases import KINDS, build, fitted, frame, item_table, main_list
 from tests.links.test_time import bursts
+from thali.baskets.features.cooccurrence import CartCooccurrence
+from thali.baskets.features.flic import FlicScores
+from thali.baskets.features.popularity import CartPopularity
 from thali.engine.family import Family
 from thali.events.queries.scoring import Trends
 from thali.model.migrations import FORMAT_VERSION
@@ -25,6 +28,7 @@ from thali.tasks import model_class, task_of
 
 SAVED = Path(__file__).parent / "saved"
 PICKLED = Path(__file__).parent / "pickled" / "1bfc4dd"  # by the first release, from its saved fixtures
+DERIVED = Trends, CartCooccurrence, CartPopularity, FlicScores  # built from other records on use
 NAMES = {at: f"name {at}" for at in range(400)}
 
 
@@ -48,9 +52,9 @@ def full_event_model():
     """Two years with a season, content, context, impressions and later events."""
     rng, at = np.random.default_rng(0), np.arange(1200)
     users, times = rng.integers(60, size=1200), 1_720_000_000 + 50_000 * at
-    log = pl.DataFrame({"user": users, "item": users % 2 + 2 * rng.integers(12, size=1200), "time": times})
+    log = pl.DataFrame({"user": users, "item": users // 2 % 2 + 2 * rng.integers(12, size=1200), "time": times})
     shown = pl.concat([log, log.with_columns(pl.col("item") ^ 1)]).filter(pl.col("time") > times[900])
-    log = thali.read_events(log.with_columns(door=users % 2), context=["door"], names=NAMES)
+    log = thali.read_events(log.with_columns(door=users // 2 % 2), context=["door"], names=NAMES)
     items = pl.DataFrame({"item": range(26), "side": ["left", "right"] * 13})
     model = build("EventModel").fit(log, item_features=items, user_features=user_table(), impressions=shown)
     return model.updated([(0, 1), (60, 2)])
@@ -124,7 +128,8 @@ def test_the_first_releases_pickled_data_can_be_fitted():
 
 def records_in(hint, found):
     """Add the record classes that a file may hold under a hint. A base class with no fields stands for others."""
-    for part in (*get_args(hint), *[get_origin(hint)] * (get_origin(hint) is not None)):
+    origin = get_origin(hint)
+    for part in [origin] if is_record(origin) else get_args(hint):  # a generic record's argument is its requests' type
         records_in(part, found)
     if isinstance(hint, type) and hint.__module__.startswith("thali.") and hint not in found:
         found[hint] = is_record(hint) and (bool(field_types(hint)) or not hint.__subclasses__())
@@ -137,7 +142,7 @@ def stored_records():
     found = {}
     for kind in KINDS:
         records_in(model_class(kind)._record_type, found)
-    return [record for record, is_stored in found.items() if is_stored and record is not Trends]
+    return [record for record, is_stored in found.items() if is_stored and record not in DERIVED]
 
 
 def test_feature_families_have_distinct_names():

@@ -7,7 +7,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from thali.numerics.arrays import Array, expect_array, single
+from thali.numerics.arrays import Array, expect, expect_array, single
 from thali.numerics.rows import Rows
 from thali.numerics.simd import _LANES, _VECTOR, LANES, _address, _intrinsic
 
@@ -30,6 +30,7 @@ class Quantized(NamedTuple):
     def check(self, what: str, shape: tuple[int, int | None]) -> None:
         expect_array(self.codes, what, np.int8, shape)
         expect_array(self.units, what, np.float32, shape[:1])
+        expect(self.codes.min(initial=0) >= -_MOST, what)
 
 
 class QuantizedRows(NamedTuple):
@@ -63,6 +64,7 @@ class QuantizedRows(NamedTuple):
     def check(self, what: str, n_rows: int, n_columns: int, width: int) -> None:
         Rows(self.starts, self.indices).check(what, n_rows, n_columns)
         expect_array(self.codes, what, np.int8, (len(self.indices), width))
+        expect(self.codes.min(initial=0) >= -_MOST, what)
         expect_array(self.units, what, np.float32, (n_rows,))
 
 
