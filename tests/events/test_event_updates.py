@@ -11,6 +11,7 @@ from polars.testing import assert_frame_equal
 
 import thali
 from tests.events.conftest import START, chance, features_of, made_up_shop
+from thali.data import samples
 
 HOUR, DAY = datetime.timedelta(hours=1), datetime.timedelta(1)
 
@@ -281,3 +282,15 @@ def test_the_last_date_follows_the_clock(orders, store):
     assert last_date(1) == str(orders["time"].max().date() + datetime.timedelta(1))
     with pytest.warns(thali.DataWarning, match="far beyond"):
         assert last_date(90) == str(orders["time"].max().date())
+
+
+def test_a_craze_reaches_those_who_have_not_had_it_though_the_fit_saw_none():
+    log = samples.made_up_events(200)  # lemonade is in half of the last week's orders
+    is_early = pl.col("time") < datetime.datetime(2026, 5, 25)
+    before = thali.EventModel().fit(log.filter(is_early))
+    others = log.filter(~(pl.col("item") == "lemonade").any().over("user"))["user"].unique()
+    counts = [
+        model.recommend(others, n=3, repeats="never")["item"].to_list().count("lemonade")
+        for model in (before, before.updated(log.filter(~is_early)))
+    ]
+    assert counts[0] < 0.25 * len(others) < 0.6 * len(others) < counts[1]

@@ -29,7 +29,7 @@ from thali.errors import InputError, NoDataError, Note, added_up, collect_notes,
 from thali.numerics.arrays import Array
 from thali.numerics.keys import pack
 
-_SHARD_ROWS = 4_000_000
+_SHARD_ROWS = 5_000_000
 
 
 class Found(NamedTuple):
@@ -90,7 +90,7 @@ def deal(cluster: Cluster, data: Any, reader: Callable[..., Any], outline: Calla
     options["names"] = options.get("names") if names is None else False
     # No one piece knows every item and name.
     ignore = options.pop("ignore", None) if reader in (read_baskets, read_events) else None
-    fees, count, dealt = as_list(() if ignore is None else ignore), shard_count(n_rows), []
+    fees, count, dealt = as_list(() if ignore is None else ignore), shard_count(n_rows, reader), []
     for number, piece in enumerate(pieces):
         dealt.append(cluster.submit(_deal, piece, number, reader, options, count, outline, results=count + 1))
         if reader is read_events and "like" not in options:  # a log leaves much to guess, and all must guess alike
@@ -109,12 +109,14 @@ def deal(cluster: Cluster, data: Any, reader: Callable[..., Any], outline: Calla
     return Dealt(hands, read, items.take(kept), items.take(unwanted), fees, notes, names, name)
 
 
-def shard_count(n_rows: int) -> int:
+def shard_count(n_rows: int, reader: Callable[..., Any]) -> int:
     """Choose by the data alone, so that a checkpoint outlives a change in the cluster.
 
-    More shards keep more cores busy, but each is sent its own copy of the model in every round.
+    More shards keep more cores busy, but each is sent its own copy of the model in every round. A shard of
+    events lists partners for every item, so those are as few as will fit.
     """
-    return max(math.ceil(n_rows / _SHARD_ROWS), round(math.sqrt(n_rows / 100_000)), min(2, 1 + n_rows // 1000))
+    busy = 0 if reader is read_events else round(math.sqrt(n_rows / 100_000))
+    return max(math.ceil(n_rows / _SHARD_ROWS), busy, min(2, 1 + n_rows // 1000))
 
 
 def _deal(

@@ -114,9 +114,12 @@ class EventRecord:
     @classmethod
     def of(cls, inventory: Inventory, log: EventLog, engine: Engine[Requests], learned: Learned) -> Self:
         record = cls(inventory, log, engine, learned)
-        if engine.family(Content) is None:
-            return record
-        return record.with_family(record.family(Popularity).with_cold_lift(log.n_items, learned.cold_in_training))
+        popularity = record.family(Popularity)
+        if (mixture := learned.mixture) is not None:  # where trends are not steady, the ranker has seen crazes enough
+            popularity = replace(popularity, craze_weight=mixture.step_size * mixture.steadiness)
+        if engine.family(Content) is not None:
+            popularity = popularity.with_cold_lift(log.n_items, learned.cold_in_training)
+        return record.with_family(popularity)
 
     def family(self, kind: type[Kind]) -> Kind:
         """Return a family that every event model has."""
@@ -170,5 +173,8 @@ class EventRecord:
 
 
 def slate_families(families: tuple[Family[Requests], ...], slate: Slate) -> tuple[Family[Requests], ...]:
-    changes: dict[type, dict[str, Any]] = {Impressions: {"for_slates": True}, Popularity: {"cold_lift": 0.0}}
+    changes: dict[type, dict[str, Any]] = {
+        Impressions: {"for_slates": True},
+        Popularity: {"cold_lift": 0.0, "craze_weight": 0.0},
+    }
     return (*(replace(each, **changes[type(each)]) if type(each) in changes else each for each in families), slate)

@@ -18,6 +18,8 @@ from thali.events.log.log import Batch
 from thali.features.fading import FadingCounts
 from thali.numerics.arrays import Array, expect, expect_array, single
 from thali.numerics.keyed import KeyedTable, distinct, numbered
+from thali.numerics.keys import find
+from thali.numerics.lookup import entries_in
 from thali.numerics.rows import Ragged, Rows
 from thali.numerics.scratch import scratch
 
@@ -33,6 +35,7 @@ _ALWAYS_SORTED = 2000  # items; a larger catalogue is sorted again only when a t
 _OLDEST = 4  # periods: past that, an age only tells how long the log is
 _FEW_COLD, _MOST_COLD_LIFT = 20, 3.0
 _RISING, _STEADY = 1.2, 0.25
+_CRAZE_SCALES, _CRAZE_ERRORS = slice(1, 5), 2.0
 _ENOUGH_STRANGERS = 1000  # events
 _COLUMNS = (
     *(f"{kind} {scale}" for kind in ("goals", "first users") for scale in range(SCALES)),
@@ -50,6 +53,7 @@ class Popularity(Family[Requests]):
     n_active: int
     has_trends: bool
     cold_lift: float = 0.0  # log-odds for an item with no event: see `with_cold_lift`
+    craze_weight: float = 0.0  # turns a share of events into a floor on the chance for one step: see `_crazes`
 
     @classmethod
     def empty(cls, clock: Clock) -> Self:
@@ -143,6 +147,10 @@ class Popularity(Family[Requests]):
     def adjusted(self, candidates: Candidates[Requests], log_odds: Array) -> Array:
         if self.cold_lift:
             log_odds = log_odds + np.float32(self.cold_lift) * (self.users(candidates.items) == 0)
+        if self.craze_weight and len((crazes := self._crazes(candidates.requests.log.n_items))[0]):
+            requests, floors = candidates.requests, np.append(crazes[1], -np.inf)[find(crazes[0], candidates.items)]
+            is_open = (entries_in(requests.items, candidates.rows) < 0) & ~candidates.repeated(requests.is_blank)
+            log_odds = np.where(is_open, np.maximum(log_odds, single(floors)), log_odds)
         if len(self.negatives.table):
             log_odds = log_odds + np.log1p(-self._negative_shares(candidates.items))
         return log_odds
@@ -196,6 +204,22 @@ class Popularity(Family[Requests]):
 
     def scores(self, items: Array) -> Array:
         return np.einsum("ijk,jk->i", self.shares(items), _RETRIEVAL)
+
+    def _crazes(self, n_items: int) -> tuple[Array, Array]:
+        """Return the items that new users take far more than ever, and the least log-odds that this bears out.
+
+        A ranker whose log held no craze would not believe in one.
+        """
+        if "_found_crazes" not in vars(self):
+            items = np.sort(self.leaders(_FOUND, n_items, None))
+            counts, rates = self.counts.at(items), self.counts.rates[USERS, _CRAZE_SCALES]
+            total = max(self.counts.totals[GOALS, WHOLE], 1)
+            window, users = -np.expm1(-rates * total) / rates, counts[:, USERS, _CRAZE_SCALES]
+            usual = counts[:, GOALS, WHOLE, None] / total * window
+            excess = (users - _CRAZE_ERRORS * np.sqrt(users / 2) - usual) / window
+            floors = np.minimum(self.craze_weight * excess.max(axis=1), 0.5)
+            vars(self)["_found_crazes"] = items[floors > 0], np.log(1 / (1 / floors[floors > 0] - 1))
+        return vars(self)["_found_crazes"]
 
     def _negative_shares(self, items: Array) -> Array:
         if not len(self.negatives.table):
