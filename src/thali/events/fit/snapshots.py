@@ -104,13 +104,13 @@ class _Steps:
 
 
 def snapshots(log: EventLog, most: int, rng: np.random.Generator, windows: Windows | None = None) -> list[Snapshot]:
-    """Return states of the log, earliest first. If it has no order, each needs its own tables: there are at `most`."""
+    """Return states of the log, earliest first. Tables can be afforded for `most`, which bounds a log with no times."""
     steps, clock = _Steps(log), log.clock
     if clock.own_period:
         count = _TIMED_SHARE * REQUESTS / (1 + _CARTS * steps.has_baskets + _ABSENT / 2)
         found = _by_time(steps, log, count, windows, rng)
     else:
-        found = _by_position(steps, rng) if clock.ordered else _at_random(steps, clock.now, most, rng)
+        found = _by_position(steps, most // 2, rng) if clock.ordered else _at_random(steps, clock.now, most, rng)
     states = [state for state in found if len(state.cases.next.indices)] or [_as_it_stands(steps, clock.now, rng)]
     return [state._replace(cases=_varied(state.cases, steps.has_baskets, rng)[0]) for state in states]
 
@@ -198,14 +198,14 @@ def _replay(steps: _Steps, times: Array, following: Array, rng: np.random.Genera
     return Replay(events, ends[stops], soonest.owners()[origins], cases)
 
 
-def _by_position(steps: _Steps, rng: np.random.Generator) -> Iterator[Snapshot]:
-    """Hide people's last goal step, and if they are few, the ones before it in turn."""
+def _by_position(steps: _Steps, most: int, rng: np.random.Generator) -> Iterator[Snapshot]:
+    """Hide people's last goal step, and if they are few, the ones before it in turn: `most` in all, or one."""
     goals = steps.goals[steps.goals > steps.firsts[steps.owners[steps.goals]]]
     owners = steps.owners[goals]
     people = _some(distinct(owners), REQUESTS, rng)
     ends, begins = np.searchsorted(owners, people, "right"), np.searchsorted(owners, people)
     known, count = steps.firsts[1:].copy(), max(len(people), 1)
-    for back in range(int(np.clip(min(round(REQUESTS / count), np.ceil(len(goals) / count / 3)), 1, _MOMENTS)), 0, -1):
+    for back in range(int(np.clip(min(round(REQUESTS / count), np.ceil(len(goals) / count / 3), most), 1, _MOMENTS)), 0, -1):
         has = ends - back >= begins
         known[people] = goals[np.maximum(ends - back, begins)]
         asked = known[people[has]]
