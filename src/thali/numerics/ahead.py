@@ -1,8 +1,8 @@
 """Compiling on spare cores the kernels that a command is about to need.
 
-`kernels.json` lists the kernels of each task's fit, with their signatures, in the order of use. The command compiles from
-the front as it goes, other processes compile from the back, and they meet in the cache. An entry that is out of date
-wastes a spare core's time and does no other harm.
+`kernels.json` lists the kernels of each task's fit, with their signatures, in the order of use. The command compiles
+from the front as it goes, other processes compile from the back, and they meet in the cache. An entry that is out of
+date wastes a spare core's time and does no other harm.
 """
 
 import importlib

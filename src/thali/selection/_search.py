@@ -25,7 +25,7 @@ def _mean_cosine(rows: Array, scales: Array) -> float:
             centre[column] += scale * rows[row, column]
     total = 0.0
     for value in centre:
-        total += (value / len(rows)) ** 2
+        total += float(value / len(rows)) ** 2
     return total
 
 

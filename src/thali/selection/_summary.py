@@ -197,8 +197,8 @@ def swap_in(candidates: Array, dots: Array, vectors: Array, squares: Array, cove
             won = max(gaps[0, point] - distances[point], np.float32(0))
             costs[ranked[0, point]] -= gaps[1, point] - max(distances[point], gaps[0, point])
             near[n_won] = point
-            n_won += won > 0
-            gain += won
+            n_won += int(won > 0)
+            gain += float(won)
         leaving = n_kept
         for place in range(n_kept, len(picks)):
             if costs[place] < costs[leaving] - tie:
