@@ -1,9 +1,6 @@
 """The base class of set models: `fit`, and the queries that answer with lists."""
 
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
-from contextvars import copy_context
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self, Unpack
 
@@ -16,7 +13,6 @@ from thali.baskets.inference import SetInference
 from thali.baskets.queries.completion import complete, log_lifts
 from thali.baskets.queries.similarity import short_vectors
 from thali.baskets.record.completion import Completion
-from thali.baskets.record.joint import JointCounts
 from thali.baskets.record.seen import Seen
 from thali.baskets.record.sets import Distribution, SetRecord
 from thali.baskets.relations import ItemRelations
@@ -83,16 +79,19 @@ class SetModel(SetInference, ItemRelations):
 
         def train(run: Run) -> SetRecord:
             items, corpus = source.items, source.corpus(run)
-            with _counting_joint(corpus, run) if self._has_joint else nullcontext(lambda: None) as joint:
-                vectors = short_vectors(corpus.relations, run.seed)
+            with corpus.beside() as later:
+                vectors = later("Finding substitutes", lambda: short_vectors(corpus.relations, run.seed))
+                joint = later("Segmenting baskets", lambda: count_joint(corpus)) if self._has_joint else None
                 distribution, completion = self._learn(corpus, items, table, vectors, run)
             trend, seen = None, Seen.nothing()
             if isinstance(data, Baskets):
                 times, seen = times_of(data), seen.adding(data)
                 trend = None if times is None else Trend.of(data.sets, len(items), times)
+            variety = Variety.of(vectors(), Features.of(table), items)
             counts = BasketCounts(corpus.pair_counts, trend, corpus.relations)
-            variety = Variety.of(vectors, Features.of(table), items)
-            return SetRecord(items, distribution, counts, variety, seen, completion, bool(new_items), joint())
+            return SetRecord(
+                items, distribution, counts, variety, seen, completion, bool(new_items), joint() if joint else None
+            )
 
         with open_baskets(data, cluster) as source:
             with collect_notes() as notes:
@@ -103,7 +102,7 @@ class SetModel(SetInference, ItemRelations):
         raise NotImplementedError
 
     def _learn(
-        self, corpus: Corpus, items: Vocabulary, table: SideTable | None, vectors: Array, run: Run
+        self, corpus: Corpus, items: Vocabulary, table: SideTable | None, vectors: Callable[[], Array], run: Run
     ) -> tuple[Distribution, Completion | None]:
         """Return the distribution, and any second stage of completion."""
         return self._train(corpus, run), None
@@ -156,17 +155,6 @@ class SetModel(SetInference, ItemRelations):
         can_lead = (sold[:-1] >= 0) & (sold[:-1] != sold[-1])
         lifts = log_lifts(self._completer, catalogue.counts.sales, sold[:-1][can_lead], sold[-1])
         return catalogue.supported(Rows.one(cart[can_lead], lifts).where(lifts > _LEAST_LOG_LIFT), options)
-
-
-@contextmanager
-def _counting_joint(corpus: Corpus, run: Run) -> Iterator[Callable[[], JointCounts]]:
-    """Yield a function that returns the joint counts. One shard's take one core, so they are made during the block."""
-    pairs, _ = corpus.pair_counts, corpus.partners
-    if run.workers.count == 1 or corpus.whole is None or len(corpus.shards) > 1:
-        yield lambda: count_joint(corpus, pairs, run)
-        return
-    with ThreadPoolExecutor(1, thread_name_prefix="thali") as aside:
-        yield aside.submit(copy_context().run, count_joint, corpus, pairs, Run(run.seed, run.workers)).result
 
 
 def times_of(baskets: Baskets) -> Array | None:

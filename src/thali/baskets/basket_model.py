@@ -1,5 +1,6 @@
 """The default model of baskets."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -75,11 +76,11 @@ class BasketModel(SetModel):
         return new._subset(np.flatnonzero(~is_changed & ~is_repeat))
 
     def _learn(
-        self, corpus: Corpus, items: Vocabulary, table: SideTable | None, vectors: Array, run: Run
+        self, corpus: Corpus, items: Vocabulary, table: SideTable | None, vectors: Callable[[], Array], run: Run
     ) -> tuple[Flic, Completion]:
         content = None
         if table is not None or items.names is not None:
-            contexts, counts = corpus.relations.contexts, corpus.pair_counts.counts
+            behaviour, contexts, counts = vectors(), corpus.relations.contexts, corpus.pair_counts.counts
             found = ItemContent.learn(items, table, contexts.matrix(len(items), contexts.data), counts)
-            content = Content.of(found, vectors, counts) if found and found.compared else None
+            content = Content.of(found, behaviour, counts) if found and found.compared else None
         return train_completion(corpus, content, run)

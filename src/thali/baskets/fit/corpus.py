@@ -1,9 +1,11 @@
 """The training baskets, in shards that are worked on by threads or by a cluster."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import copy_context
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -109,9 +111,26 @@ class Corpus:
 
     @cached_property
     def relations(self) -> Relations:
-        partners = self.partners
-        with self.run.stage("Finding substitutes"):
-            return find_relations(self.pair_counts, partners, self.run.workers)
+        return find_relations(self.pair_counts, self.partners, self.run.workers)
+
+    @contextmanager
+    def beside(self) -> Iterator[Callable[[str, Callable[[], Any]], Callable[[], Any]]]:
+        """Yield `later(title, work)`, which returns a function that gives the work's result.
+
+        With one shard such work takes one core, so it is done in order on a thread of its own, during the block. With
+        more shards, it is done when its result is first asked for.
+        """
+
+        def staged(title: str, work: Callable[[], Any]) -> Any:
+            with self.run.stage(title):
+                return work()
+
+        _ = self.census, self.partners  # or two threads would each count them
+        if self.run.workers.count == 1 or self.whole is None or len(self.shards) > 1:
+            yield lambda title, work: cache(partial(staged, title, work))
+            return
+        with ThreadPoolExecutor(1, thread_name_prefix="thali") as thread:
+            yield lambda title, work: thread.submit(copy_context().run, work).result
 
     def noting_outsized(self) -> Self:
         sizes = self.census.sizes

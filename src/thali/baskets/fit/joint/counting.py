@@ -10,7 +10,6 @@ from thali.baskets.fit.joint._parents import Choice, choose_parents
 from thali.baskets.fit.joint.segments import count_segments, with_baskets
 from thali.baskets.record.joint import JointCounts, Segments
 from thali.features.relations.pair_counts import BASKETS, PairCounts
-from thali.model.run import Run
 from thali.numerics.arrays import Array, single, starts_of
 from thali.numerics.rows import Ragged, Rows
 from thali.numerics.threads import balanced_blocks
@@ -41,11 +40,10 @@ class SharedBaskets(NamedTuple):
         return cls(rows, pairs.sizes, max(longest, _NEVER_CUT) if longest < n_items - 1 else n_items, outsized)
 
 
-def count_joint(corpus: Corpus, pairs: PairCounts, run: Run) -> JointCounts:
-    with run.stage("Segmenting baskets"):
-        segments = count_segments(corpus)
-        alone = smoothed_alone(corpus.census.alone, segments)
-        return with_parents(segments, alone, SharedBaskets.of(pairs, segments, alone))
+def count_joint(corpus: Corpus) -> JointCounts:
+    segments = count_segments(corpus)
+    alone = smoothed_alone(corpus.census.alone, segments)
+    return with_parents(segments, alone, SharedBaskets.of(corpus.pair_counts, segments, alone))
 
 
 def updated_joint(joint: JointCounts, baskets: Rows, pairs: PairCounts) -> JointCounts:
