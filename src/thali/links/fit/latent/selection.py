@@ -11,7 +11,8 @@ from thali.model.run import Run
 from thali.numerics.arrays import Array
 from thali.numerics.streams import generator
 
-_MANY_CLIQUES = 8
+_MANY_GROUPS = 10
+_CLIQUES, _WORTH = 2, 0.8
 _SAMPLED_LINKS = 2000
 _CHANCE_TRIANGLES = 10
 
@@ -19,10 +20,11 @@ _CHANCE_TRIANGLES = 10
 def counted_features(cells: Cells, run: Run, plan: MarginPlan) -> Array | None:
     """Return the features that a search finds, or None if the graph could use any number.
 
-    That is so of one with more groups than columns, or with many small cliques that each deserve a feature, as in
-    co-authorship.
+    That is so of one with far more groups than columns. It is also so where many tight groups leave cliques that the
+    search does not explain, as in co-authorship.
     """
-    if cells.n_relations > MOST_RELATIONS or _least_groups(cells, generator(run.seed, 2, 1)) > 2 * plan.max_features:
+    n_groups = _least_groups(cells, generator(run.seed, 2, 1))
+    if cells.n_relations > MOST_RELATIONS or n_groups > 2 * plan.max_features:
         return None
     with run.stage("Counting the features"):
         chain = Chain.of(cells, sample_size(cells), run)
@@ -30,9 +32,9 @@ def counted_features(cells: Cells, run: Run, plan: MarginPlan) -> Array | None:
         count = pilot.state.n_features
         if count == plan.max_features and len(chain.cells.sources) < cells.n_known:
             return None
-        wider = pilot.state.with_columns(cells, np.arange(count), count + _MANY_CLIQUES)
-        n_cliques = add_cliques(chain, wider, plan.concentration, 1.0, generator(run.seed, 2, 0))
-    return None if n_cliques == _MANY_CLIQUES else pilot.features
+        wider = pilot.state.with_columns(cells, np.arange(count), count + _CLIQUES)
+        n_cliques = add_cliques(chain, wider, plan.concentration, _WORTH, generator(run.seed, 2, 0))
+    return None if n_groups > _MANY_GROUPS and n_cliques == _CLIQUES else pilot.features
 
 
 def _least_groups(cells: Cells, rng: np.random.Generator) -> float:
