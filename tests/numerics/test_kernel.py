@@ -115,8 +115,8 @@ def _put(out, value):
 def _sum_into(pair):
     values, out = pair
     total = 0.0
-    for value in values[1:]:
-        total += value
+    for at in range(len(values)):
+        total += values[at]
     _put(out, total)
 
 
