@@ -21,7 +21,7 @@ from benchmarks.common import data_path, main, show
 HEADERS = "Host: localhost\r\nContent-Type: application/json\r\n"
 CONNECTIONS = 8
 STAGGER = 0.02  # seconds between new connections, or the first worker to wake would accept them all
-SECONDS = 6  # of each load, and three times that while the file is being replaced
+SECONDS = 4  # of each load, and three times that while the file is being replaced
 
 
 @contextlib.contextmanager

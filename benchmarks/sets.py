@@ -19,19 +19,24 @@ def llri(values, modular_values):
 
 def likelihood():
     models = {"fixed_point": DPP(), "em": DPP(method="em"), "flid": FLID(n_dimensions=3), "basket_model": BasketModel()}
-    table = []
+    table, seconds = [], {label: [] for label in models}
+    for model in models.values():
+        model.set_params(n_jobs=1).fit([[0, 1], [1, 2]] * 50)  # loads the kernels
     for name in REGISTRIES:
         train, test, n_items = load(name)
         train, test = as_baskets(train, n_items), as_baskets(test, n_items)
         modular = Modular().fit(train)
         base = modular.log_prob(test)
         row = {"modular_non_empty": llri(base - np.log(-np.expm1(modular.log_prob([[]]))), base)}
-        row |= {
-            label: llri(model.set_params(n_jobs=1).fit(train).log_prob(test), base) for label, model in models.items()
-        }
+        for label, model in models.items():
+            start = time.process_time()
+            model.fit(train)
+            seconds[label].append(time.process_time() - start)
+            row[label] = llri(model.log_prob(test), base)
         show(name, **row)
         table.append(list(row.values()))
     show("mean LLRI", **dict(zip(row, np.mean(table, axis=0).tolist(), strict=True)))
+    show("mean processor seconds a fit", **{label: np.mean(times) for label, times in seconds.items()})
 
 
 def frequencies(sets, n_items):
