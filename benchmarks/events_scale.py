@@ -85,7 +85,8 @@ def watch():
         found["own_gb"] = max(found["own_gb"], ((used := process.memory_info()).rss - used.shared) / 1e9)
 threading.Thread(target=watch, daemon=True).start()
 thali.EventModel().fit(folder, cluster=cluster or None).save(output)
-json.dump(found | {"peak_gb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9}, open(output + ".json", "w"))
+found["peak_gb"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+json.dump(found, open(output + ".json", "w"))
 """
 
 

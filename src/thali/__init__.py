@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from thali.selection.search import diversify
     from thali.selection.summary import summarize
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "BasketModel",
     "Baskets",

@@ -205,7 +205,8 @@ def _by_position(steps: _Steps, most: int, rng: np.random.Generator) -> Iterator
     people = _some(distinct(owners), REQUESTS, rng)
     ends, begins = np.searchsorted(owners, people, "right"), np.searchsorted(owners, people)
     known, count = steps.firsts[1:].copy(), max(len(people), 1)
-    for back in range(int(np.clip(min(round(REQUESTS / count), np.ceil(len(goals) / count / 3), most), 1, _MOMENTS)), 0, -1):
+    n_hidden = min(round(REQUESTS / count), np.ceil(len(goals) / count / 3), most)
+    for back in range(int(np.clip(n_hidden, 1, _MOMENTS)), 0, -1):
         has = ends - back >= begins
         known[people] = goals[np.maximum(ends - back, begins)]
         asked = known[people[has]]
