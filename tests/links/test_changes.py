@@ -15,7 +15,7 @@ from thali.links.record.change import GraphChange, Renumbering
 from thali.links.record.graph import Graph
 from thali.numerics.threads import Workers
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(read as|already listed|self-loop|too small):thali.DataWarning")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(read as|already|self-loop|too small|its cap):thali.DataWarning")
 
 CASES = {
     "undirected": (LinkModel, {"directed": False}, 120),

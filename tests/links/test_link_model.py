@@ -168,7 +168,7 @@ def test_pair_features_find_links_that_no_path_would():
     assert len(found.join(wanted, on=["source", "target"])) > 0.9 * len(wanted)
 
 
-@pytest.mark.filterwarnings("ignore:.*(in the graph|repeat an id)")
+@pytest.mark.filterwarnings("ignore:.*(in the graph|repeat an id|its cap)")
 def test_a_table_of_little_but_links_does_not_give_the_answer_away():
     groups = np.arange(300) % 10
     links = drawn(0.2 * (groups[:, None] == groups))

@@ -77,11 +77,12 @@ def test_liked_must_split_the_scale(planted, liked):
 def test_tiny_and_lopsided_data_give_a_valid_model(ratings, likelihood, tmp_path):
     thali.RatingModel(likelihood=likelihood).fit(ratings).save(tmp_path / "model.thali")
     model, (user, item, rating) = thali.load(tmp_path / "model.thali"), ratings[0]
-    model = model.updated([("new", item, rating), (user, "novel", rating)])
+    novel = 999 if isinstance(item, int) else "novel"
+    model = model.updated([("new", item, rating), (user, novel, rating)])
     assert np.isfinite(model.predict(model.users_, item)).all()
     for table in (model.recommend("new"), model.recommend_for({item: rating}), model.similar(item)):
         assert len(table) == min(10, len(model.items_) - 1) and table["score"].is_finite().all()
-    assert model.explain(user, "novel")["score"].is_finite().all()
+    assert model.explain(user, novel)["score"].is_finite().all()
 
 
 def test_threads_and_blocks_do_not_change_the_model(planted, monkeypatch):

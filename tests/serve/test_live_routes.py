@@ -4,6 +4,7 @@ import asyncio
 import gzip
 import json
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from types import SimpleNamespace
 
@@ -256,5 +257,7 @@ def test_batches_that_wait_share_one_commit_and_none_pays_for_anothers_fault():
         release.set()
         return await asyncio.gather(first, *later, return_exceptions=True)
 
-    assert list(map(repr, asyncio.run(send()))) == ["'first'", "'a'", "ValueError('bad')", "'b'"]
+    with ThreadPoolExecutor(1) as thread:  # Playwright may have left a loop running in this one
+        answers = thread.submit(asyncio.run, send()).result()
+    assert list(map(repr, answers)) == ["'first'", "'a'", "ValueError('bad')", "'b'"]
     assert commits[:2] == [["first"], ["a", "bad", "b"]]

@@ -38,13 +38,14 @@ class Habits(Family[Requests]):
             overall = sums[total].sum() / max(sums[count].sum(), 1)
             return (sums[total] + _PRIOR_CASES * overall) / (sums[count] + _PRIOR_CASES)
 
+        sizes = mean(sums_of.SIZE, sums_of.PEOPLE)
         columns = [
             sums[sums_of.PEOPLE],
             mean(sums_of.REPEATERS, sums_of.GOAL_PEOPLE),
             np.expm1(mean(sums_of.GAP_TIME, sums_of.GAPS)),
             mean(sums_of.STRENGTH, sums_of.EVENTS),
             mean(sums_of.ALONE, sums_of.GOALS),
-            np.expm1(mean(sums_of.SIZE, sums_of.PEOPLE)),
+            np.exp(sizes - sizes[-1]),  # against everyone's, which grows with the log
             mean(sums_of.PLACE, sums_of.PEOPLE) * clock.ordered,
             mean(sums_of.GOAL_PEOPLE, sums_of.PEOPLE),
         ]

@@ -14,7 +14,7 @@ from thali.events.features._popularity import deal_leaders
 from thali.events.features.requests import Requests
 from thali.events.log.clock import Clock
 from thali.events.log.history import NEGATIVE
-from thali.events.log.log import Batch
+from thali.events.log.log import Batch, EventLog
 from thali.features.fading import FadingCounts
 from thali.numerics.arrays import Array, expect, expect_array, single
 from thali.numerics.keyed import KeyedTable, distinct, numbered
@@ -147,7 +147,7 @@ class Popularity(Family[Requests]):
     def adjusted(self, candidates: Candidates[Requests], log_odds: Array) -> Array:
         if self.cold_lift:
             log_odds = log_odds + np.float32(self.cold_lift) * (self.users(candidates.items) == 0)
-        if self.craze_weight and len((crazes := self._crazes(candidates.requests.log.n_items))[0]):
+        if self.craze_weight and len((crazes := self._crazes(candidates.requests.log))[0]):
             requests, floors = candidates.requests, np.append(crazes[1], -np.inf)[find(crazes[0], candidates.items)]
             is_open = (entries_in(requests.items, candidates.rows) < 0) & ~candidates.repeated(requests.is_blank)
             log_odds = np.where(is_open, np.maximum(log_odds, single(floors)), log_odds)
@@ -205,17 +205,16 @@ class Popularity(Family[Requests]):
     def scores(self, items: Array) -> Array:
         return np.einsum("ijk,jk->i", self.shares(items), _RETRIEVAL)
 
-    def _crazes(self, n_items: int) -> tuple[Array, Array]:
+    def _crazes(self, log: EventLog) -> tuple[Array, Array]:
         """Return the items that new users take far more than ever, and the least log-odds that this bears out.
 
         A ranker whose log held no craze would not believe in one.
         """
         if "_found_crazes" not in vars(self):
-            items = np.sort(self.leaders(_FOUND, n_items, None))
+            items = np.sort(self.leaders(_FOUND, log.n_items, None))
             counts, rates = self.counts.at(items), self.counts.rates[USERS, _CRAZE_SCALES]
-            total = max(self.counts.totals[GOALS, WHOLE], 1)
-            window, users = -np.expm1(-rates * total) / rates, counts[:, USERS, _CRAZE_SCALES]
-            usual = counts[:, GOALS, WHOLE, None] / total * window
+            window, users = -np.expm1(-rates * max(log.clock.tick, 1)) / rates, counts[:, USERS, _CRAZE_SCALES]
+            usual = (counts[:, :, WHOLE] / self.counts.totals[:, WHOLE].clip(1)).max(axis=1, keepdims=True) * window
             excess = (users - _CRAZE_ERRORS * np.sqrt(users / 2) - usual) / window
             floors = np.minimum(self.craze_weight * excess.max(axis=1), 0.5)
             vars(self)["_found_crazes"] = items[floors > 0], np.log(1 / (1 / floors[floors > 0] - 1))
