@@ -83,6 +83,7 @@ def start_up():
 def first_fit():
     """Compilation is the difference between a fit with an empty kernel cache and the same fit again."""
     made_up = {
+        "events": samples.made_up_events,
         "baskets": samples.made_up_orders,
         "ratings": samples.made_up_ratings,
         "links": samples.made_up_friendships,

@@ -23,7 +23,7 @@ _HALF_LIFE = 6  # periods
 _FOUND = 30
 _GROUPS = 1 << 15  # in one grouping
 _TELLING_LIFT = 1.15
-_OWN_WEIGHT, _MOST_OWN, _FADED = 4.0, 0.9, 10.0
+_OWN_WEIGHT, _MOST_OWN, _FADED = 16.0, 0.9, 10.0
 
 
 class Profile(NamedTuple):
