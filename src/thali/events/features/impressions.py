@@ -8,7 +8,7 @@ import numpy as np
 from thali.engine.candidates import Candidates
 from thali.engine.family import Family
 from thali.events.features.requests import Requests
-from thali.events.features.slate import list_means
+from thali.events.features.slate import list_means, list_ranks
 from thali.events.log.history import UNSEEN
 from thali.events.log.impressions import OPEN, SLOTS, Shown, click_window
 from thali.events.log.log import Batch, EventLog
@@ -23,10 +23,12 @@ _SECONDS = np.array([600, 3600, 21_600, 172_800, 2_592_000])  # half-lives
 _PRIOR_CLICKS, _LEAST_RATE, _MOST_LIFT = 3.0, 0.01, 1.5
 _PASS, _CLICK_OUTWEIGHS = 0.3, 6  # each look divides the odds by one more plus this; a click undoes so many looks
 _SLATE_SHARE = 0.25  # of that, where a ranker has learned the rest
+_OF_ITEM = (*(f"{what} {scale}" for what in ("looks", "clicks", "click rate lift") for scale in range(5)), "age")
 _COLUMNS = (
-    *(f"{what} {scale}" for what in ("looks", "clicks", "click rate lift") for scale in range(len(_SECONDS))),
+    *_OF_ITEM,
+    *(f"{column}, rank in the list" for column in _OF_ITEM),
     *(f"{what} {scale} in the list" for what in ("looks", "clicks") for scale in range(3)),
-    *("age in the list", "age", "own looks, fast", "own looks", "own clicks", "own idle", "click rate"),
+    *("age in the list", "own looks, fast", "own looks", "own clicks", "own idle", "click rate"),
 )
 
 
@@ -92,11 +94,12 @@ class Impressions(Family[Requests]):
         own, (is_own, (lasts, _)) = self.by_pair.at(keys, now), self.lasts.get(keys)
         lifts = self._lifts(counts, totals)
         rates = np.minimum(lifts[:, -1] * self._usual(totals)[-1], 0.95)
-        times = [(now - firsts) * is_shown, *own[:, LOOKS].T, own[:, CLICKS, 1], (now - lasts + 1) * is_own]
-        shares = (counts / (totals + 10)).reshape(len(items), 2 * len(_SECONDS))
-        compared = np.column_stack([counts[:, :, :3].reshape(len(items), 6) + 0.5, times[0] + 1])
+        ages, of_user = (now - firsts) * is_shown, [*own[:, LOOKS].T, own[:, CLICKS, 1], (now - lasts + 1) * is_own]
+        of_item = np.column_stack([(counts / (totals + 10)).reshape(len(items), 2 * len(_SECONDS)), lifts, ages])
+        compared = np.column_stack([counts[:, :, :3].reshape(len(items), 6) + 0.5, ages + 1])
         relative = [np.log(column) - list_means(candidates.rows, np.log(column)) for column in compared.T]
-        return np.column_stack([shares, lifts, *relative, *times, np.log(rates / (1 - rates))])
+        ranks = list_ranks(candidates.rows, of_item)
+        return np.column_stack([of_item, ranks, *relative, *of_user, np.log(rates / (1 - rates))])
 
     def adjusted(self, candidates: Candidates[Requests], log_odds: Array) -> Array:
         if not self.kept:

@@ -35,7 +35,7 @@ _ALWAYS_SORTED = 2000  # items; a larger catalogue is sorted again only when a t
 _OLDEST = 4  # periods: past that, an age only tells how long the log is
 _FEW_COLD, _MOST_COLD_LIFT = 20, 3.0
 _RISING, _STEADY = 1.2, 0.25
-_CRAZE_SCALES, _CRAZE_ERRORS = slice(1, 5), 2.0
+_CRAZE_SCALES, _CRAZE_ERRORS, _MILD = slice(1, 5), 2.0, 0.007  # the last is a share of all events
 _ENOUGH_STRANGERS = 1000  # events
 _COLUMNS = (
     *(f"{kind} {scale}" for kind in ("goals", "first users") for scale in range(SCALES)),
@@ -208,16 +208,16 @@ class Popularity(Family[Requests]):
     def _crazes(self, log: EventLog) -> tuple[Array, Array]:
         """Return the items that new users take far more than ever, and the least log-odds that this bears out.
 
-        A ranker whose log held no craze would not believe in one.
+        A ranker whose log held no craze would not believe in one. A mild one, such as a week's offer, is left to it.
         """
         if "_found_crazes" not in vars(self):
             items = np.sort(self.leaders(_FOUND, log.n_items, None))
             counts, rates = self.counts.at(items), self.counts.rates[USERS, _CRAZE_SCALES]
             window, users = -np.expm1(-rates * max(log.clock.tick, 1)) / rates, counts[:, USERS, _CRAZE_SCALES]
             usual = (counts[:, :, WHOLE] / self.counts.totals[:, WHOLE].clip(1)).max(axis=1, keepdims=True) * window
-            excess = (users - _CRAZE_ERRORS * np.sqrt(users / 2) - usual) / window
-            floors = np.minimum(self.craze_weight * excess.max(axis=1), 0.5)
-            vars(self)["_found_crazes"] = items[floors > 0], np.log(1 / (1 / floors[floors > 0] - 1))
+            excess = ((users - _CRAZE_ERRORS * np.sqrt(users / 2) - usual) / window).max(axis=1)
+            floors = np.minimum(self.craze_weight * excess[excess > _MILD], 0.5)
+            vars(self)["_found_crazes"] = items[excess > _MILD], np.log(floors / (1 - floors))
         return vars(self)["_found_crazes"]
 
     def _negative_shares(self, items: Array) -> Array:

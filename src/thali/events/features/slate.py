@@ -43,3 +43,11 @@ class Slate(Family[Requests]):
 def list_means(rows: Rows, values: Array) -> Array:
     owners = rows.owners()
     return np.bincount(owners, values)[owners] / rows.sizes[owners]
+
+
+def list_ranks(rows: Rows, columns: Array) -> Array:
+    """Return, for each value, the share of its list that is larger in its column."""
+    keys = np.unique(-columns, return_inverse=True)[1].reshape(columns.shape)
+    keys += rows.owners()[:, None] * np.int64(columns.size)
+    firsts, sizes = rows.starts[:-1].repeat(rows.sizes), rows.sizes.repeat(rows.sizes)
+    return np.column_stack([(np.searchsorted(np.sort(column), column) - firsts) / sizes for column in keys.T])

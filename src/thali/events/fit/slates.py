@@ -62,7 +62,8 @@ def slate_ranker(
     ]
     examples = joined(run.workers.map(lambda stretch: _replayed(stretch, history, slates, slate, share), stretches))
     names = feature_names(slate_families(stretches[0].state.families, slate))
-    return slate, Ranker.fit(examples, names, key_of(run.seed, 5), run.workers, pointwise=2.0, prior=_PRIOR)[0]
+    key = key_of(run.seed, 5)
+    return slate, Ranker.fit(examples, names, key, run.workers, pointwise=1.0, epochs=4, prior=_PRIOR)[0]
 
 
 def _replayed(stretch: Stretch, history: History, slates: Slates, slate: Slate, share: float) -> Examples:

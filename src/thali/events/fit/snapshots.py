@@ -21,7 +21,7 @@ _HIDDEN_SHARE = 0.15  # of the steps of a log with no order
 _STRANGERS, _CARTS, _VISITS, _ABSENT = 0.03, 0.5, 0.15, 0.3  # as shares of the requests
 _WITH_CONTEXT = 0.6
 _STOPS, _STEPS_A_STOP, _REPLAYED_EVENTS = 32, 16, 100_000  # in the replay after a snapshot
-_AT_STOP, _BASKETS_AT_STOP = 56, 16  # requests; a basket is many answers
+_AT_STOP, _BASKETS_AT_STOP = 56, 8  # requests; a basket is many answers
 _TIMED_SHARE = 0.8  # of the requests, since the replays add theirs
 
 
