@@ -1,5 +1,6 @@
 import datetime
 import tracemalloc
+import warnings
 
 import numpy as np
 import polars as pl
@@ -209,6 +210,26 @@ def test_a_new_rating_replaces_an_old_one(planted, fitted):
     with pytest.warns(thali.DataWarning, match=f"{len(changed)} new ratings replaced"):
         model = fitted.updated(changed)
     assert model.predict(0, changed["item"]).mean() < fitted.predict(0, changed["item"]).mean() - 0.4
+
+
+@pytest.mark.parametrize("has_bot", [False, True])
+def test_the_later_dated_rating_stands_whichever_batch_it_came_in(planted, tmp_path, has_bot):
+    warnings.simplefilter("ignore", thali.DataWarning)
+    bot = pl.DataFrame({"user": 3, "item": np.arange(1000, 4000), "rating": 5.0})
+    train = pl.concat([planted.train.filter(pl.col("user") != 3), bot[: 3000 * has_bot]], how="vertical_relaxed")
+    item = train.filter(user=9)["item"][0]
+    times = pl.date(2026, pl.when(user=9, item=item).then(3).otherwise(1), 1)
+    thali.ratings.PMF(iterations=3).fit(train.with_columns(time=times)).save(tmp_path / "m.thali")
+    model = thali.load(tmp_path / "m.thali").without([0]).updated([(1, 500, 4)])
+
+    def rated(model, rating, month):
+        return model.updated([{"user": 9, "item": item, "rating": rating, "time": f"2026-0{month}-01"}])
+
+    with pytest.warns(thali.DataWarning, match="Left out 1 rating older"):
+        assert rated(model, 1, 2).predict(9, item) == rated(model, 5, 2).predict(9, item) == model.predict(9, item)
+    assert rated(model, 1, 3).predict(9, item) < rated(model, 5, 3).predict(9, item)  # an edit may keep its date
+    later = rated(rated(model, 5, 4), 5, 6)
+    assert rated(later, 1, 5).predict(9, item) == later.predict(9, item)
 
 
 @pytest.mark.parametrize("nothing", [None, [], pl.DataFrame(schema=["user", "item", "rating"])])

@@ -1,6 +1,6 @@
 """The base class of rating models: `fit`, the learned arrays, and changes with no refit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,6 +11,7 @@ from thali.data.files import PathLike
 from thali.data.ids import Id, Ids, as_list
 from thali.data.items import SideTable
 from thali.data.side import read_side_tables
+from thali.engine.snapshots import as_numbers
 from thali.errors import InputError, blaming, collect_notes, counted, warn
 from thali.model.run import Run
 from thali.model.settings import check_settings
@@ -24,7 +25,7 @@ from thali.ratings.fit.stages import fit_record
 from thali.ratings.predictions import RatingQueries
 from thali.ratings.queries.cold_items import with_item_table
 from thali.ratings.queries.forgetting import without_users
-from thali.ratings.queries.updates import with_outliers, with_ratings
+from thali.ratings.queries.updates import are_outdated, with_outliers, with_ratings, with_times
 from thali.ratings.queries.user_effects import with_user_table
 from thali.ratings.record.factors import Factors
 from thali.ratings.record.fitted import RatingRecord
@@ -99,6 +100,11 @@ class RatingBase(RatingQueries):
         record, aside = fit_record(source, self.liked, self._ease_plan(), learn, run)
         if aside is not None:
             record = with_outliers(record, source.users, source.items, aside, run.workers)
+        if (ratings := source.ratings) is not None and (times := _times(ratings)) is not None:
+            if aside is not None:  # its users and items now come last
+                users, items = ratings.users.positions_in(record.users), ratings.items.positions_in(record.items)
+                times = times[np.lexsort((items[ratings.item], users[ratings.user]))]
+            record = replace(record, times=times)
         record = record if of_users is None else with_user_table(record, of_users)
         return with_item_table(record, of_items)
 
@@ -164,8 +170,8 @@ class RatingBase(RatingQueries):
     ) -> Self:
         """Return a new model that has taken in new users, items and ratings, without a refit.
 
-        A new rating replaces the same user's old rating of the item. The rows of a side table are added to those that
-        the model has, or replace them, and a row alone is enough to add a user or an item.
+        A new rating replaces the same user's rating of the item, unless it is dated before that. The rows of a side
+        table are added to those that the model has, or replace them, and a row alone adds a user or an item.
         """
         record, new = self._record, None if new_ratings is None else self._read(new_ratings)
         of_users, of_items = self._tables_with(user_features, item_features, categorical)
@@ -181,11 +187,15 @@ class RatingBase(RatingQueries):
         levels, held = record.scale.encode_new(new.rating), len(record.histories.indices)
         record = record.extended(record.users.appended(new.users), record.items.joined_by(new.items))
         users, items = new.users.positions_in(record.users)[new.user], record.items.encode(new.items.ids)[new.item]
+        times = _times(new)
+        kept = np.flatnonzero(~are_outdated(record, users, items, times))
         with Workers(self.n_jobs) as workers:
-            record = with_ratings(record, users, items, levels, workers)
-        if replaced := held + len(new) - len(record.histories.indices):
+            later = with_ratings(record, users[kept], items[kept], levels[kept], workers)
+        if outdated := len(new) - len(kept):
+            warn(f"Left out {counted(outdated, 'rating')} older than the same user's rating of the item.")
+        if replaced := held + len(kept) - len(later.histories.indices):
             warn(f"{counted(replaced, 'new rating')} replaced the same user's earlier rating of the item.")
-        return record
+        return with_times(later, record, users, items, times)
 
     def _tables_with(self, of_users: Any, of_items: Any, categorical: Any) -> list[SideTable | None]:
         """Return each side's table with the given rows put in, or None where none are given."""
@@ -221,6 +231,12 @@ def _merged(old: SideTable | None, new: SideTable | None) -> SideTable | None:
     kinds = {column.label: column.kind for column in new.columns}
     kept = tuple(column for column in old.columns if kinds.get(column.label, column.kind) == column.kind)
     return SideTable(old.ids, kept).put(new)
+
+
+def _times(ratings: Ratings) -> Array | None:
+    if ratings.time is None:
+        return None
+    return np.nan_to_num(as_numbers(ratings.time)).clip(0, np.iinfo(np.uint32).max).astype(np.uint32)
 
 
 def _size(record: RatingRecord) -> str:

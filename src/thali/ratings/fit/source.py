@@ -60,6 +60,7 @@ class RatingSource:
     fingerprint: object  # what a checkpoint must match
     n_held: int  # ratings in this process
     lay_out: Callable[[float | None, Workers], RatingMatrix]
+    ratings: Ratings | None = None  # None on a cluster
 
 
 @contextmanager
@@ -68,7 +69,7 @@ def open_ratings(data: Any, cluster: str | None) -> Iterator[RatingSource]:
         ratings = read_ratings(data)
         inputs = ratings.user, ratings.item, ratings.rating, ratings.users.ids, ratings.items.ids
         yield RatingSource(
-            ratings.users, ratings.items, ratings.reading, inputs, len(ratings), partial(_locally, ratings)
+            ratings.users, ratings.items, ratings.reading, inputs, len(ratings), partial(_locally, ratings), ratings
         )
         return
     from thali.cluster.connection import connect

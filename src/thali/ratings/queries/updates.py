@@ -7,6 +7,7 @@ import numpy as np
 from thali.data.ids import Vocabulary
 from thali.numerics.arrays import Array, single
 from thali.numerics.columns import transposed
+from thali.numerics.keys import find, pack
 from thali.numerics.rows import Rows
 from thali.numerics.threads import Workers
 from thali.ratings.queries.fold_in import FoldedRows, fold_block, fold_in, prior_means
@@ -71,6 +72,28 @@ def with_ratings(record: RatingRecord, user: Array, item: Array, level: Array, w
         record = with_embeddings(with_items_refitted(record, stale, featured, workers))
         record = _with_users(record, users, workers)
     return with_tastes(record, np.flatnonzero(new.where(moves_taste).sizes), workers)
+
+
+def are_outdated(record: RatingRecord, user: Array, item: Array, times: Array | None) -> Array:
+    """Mark the ratings of pairs for which the record holds a later one."""
+    if record.times is None or times is None:
+        return np.zeros(len(user), bool)
+    places = find(record.histories.keys(), pack(user, item))
+    return (places >= 0) & (times > 0) & (times < record.times[places])
+
+
+def with_times(
+    record: RatingRecord, before: RatingRecord, user: Array, item: Array, times: Array | None
+) -> RatingRecord:
+    """Date the ratings that the record has taken in since it was `before`."""
+    if before.times is None and times is None:
+        return record
+    keys, held = record.histories.keys(), np.zeros(len(record.histories.indices), np.uint32)
+    if before.times is not None:
+        held[np.searchsorted(keys, before.histories.keys())] = before.times
+    if times is not None:
+        np.maximum.at(held, np.searchsorted(keys, pack(user, item)), times)
+    return replace(record, times=held)
 
 
 def with_items_refitted(record: RatingRecord, items: Array, featured: Array, workers: Workers) -> RatingRecord:

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from thali.data.ids import Vocabulary
-from thali.numerics.arrays import Array, expect, single, starts_of
+from thali.numerics.arrays import Array, expect, expect_array, single, starts_of
 from thali.numerics.rows import Rows
 from thali.numerics.simd import LANES
 from thali.numerics.threads import blocks
@@ -39,6 +39,7 @@ class RatingRecord:
     variety: Variety
     tastes: Tastes
     user_features: UserFeatures | None = None
+    times: Array | None = None  # of the histories' ratings, in whole seconds or the data's own unit; 0 if unknown
 
     def check(self) -> None:
         n_users, n_items = len(self.users), len(self.items)
@@ -48,6 +49,8 @@ class RatingRecord:
         self.scale.check()
         self.histories.check("the histories", n_users, n_items, np.uint8)
         expect(self.histories.data.max() < len(self.scale), "the ratings")
+        if self.times is not None:
+            expect_array(self.times, "the ratings' times", np.uint32, self.histories.indices.shape)
         self.factors.check(n_users, n_items, len(self.scale))
         self.ease.check(n_items)
         self.variety.check(n_items)
@@ -137,8 +140,9 @@ class RatingRecord:
         factors, rows = self.factors, np.append(kept, -1)
         users, items = _narrowed(factors.users, factors.items, kept)
         factors = replace(factors, users=users, items=items, thresholds=factors.thresholds[rows])
-        histories, tastes = self.histories.take(kept), self.tastes.take(rows)
-        return replace(self, users=self.users.take(kept), histories=histories, factors=factors, tastes=tastes)
+        times = None if self.times is None else replace(self.histories, values=self.times).take(kept).data
+        record = replace(self, users=self.users.take(kept), histories=self.histories.take(kept), times=times)
+        return replace(record, factors=factors, tastes=self.tastes.take(rows))
 
     def of_items(self, kept: Array) -> Self:
         """Return the record with only these items, which are ascending and include all that have ratings."""
