@@ -40,6 +40,9 @@ def _account_from_format_2(account: Tree) -> Tree:
     guesses = {role: label for role, label in columns if not label.startswith("column_") and " / " not in label}
     if guesses.get("position") == guesses.get("basket", ""):
         guesses["counted baskets"] = bool(guesses.pop("position"))
+    places = {f"{role} at": [int(label[7:]) - 1] for role, label in columns if re.fullmatch(r"column_\d+", label)}
+    if places and len(places) == len(columns) and not any("row as the header" in note for note in reading["notes"]):
+        guesses |= places | {"header": False}
     choices = guesses | dict(reading.get("choices", []))
     reading = reading | {"notes": cleaned(reading["notes"]), "choices": list(map(list, choices.items()))}
     return account | {"reading": reading, "notes": cleaned(account["notes"])}
