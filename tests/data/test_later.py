@@ -262,3 +262,5 @@ def test_impressions():
     assert (shown.impression.tolist(), shown.slot.tolist(), shown.clicked.tolist()) == ([0, 1], [2, 1], [True, False])
     assert (list(shown.numbers), shown.context["device"][0].ids, shown.time[0].year) == (["price"], ("tv",), 2026)
     assert len(read_impressions([], like=log)) == 0
+    bare = read_impressions([(1, "tea", "2026-01-02 10:00")], like=log)
+    assert (bare.users.ids, bare.items.ids, bare.time[0].hour) == ((1,), ("tea",), 10)

@@ -11,7 +11,7 @@ from thali.data.containers import Context
 from thali.data.ids import Vocabulary, compact
 from thali.data.reading import Like, Reading, following
 from thali.data.tables import headers
-from thali.data.tables.roles import Columns, Role, context_roles, time_roles
+from thali.data.tables.roles import Columns, Role, context_roles, filled, find_header, time_roles
 from thali.data.tables.sources import open_sheet
 from thali.data.tables.table import Table
 from thali.data.tables.values import parse_numbers
@@ -81,7 +81,10 @@ def read_impressions(data: Any, *, context: Columns = (), like: Any = None) -> I
     roles = following(like, roles | context_roles(context))
     with collect_notes() as notes:
         try:
-            table = open_table(open_sheet(data, roles=roles, like=like, name=option("impressions")), roles, None)
+            sheet = open_sheet(data, roles=roles, like=like, name=option("impressions"))
+            if find_header(sheet, roles) is None and max(map(filled, sheet.head), default=0) > 1:
+                roles["user"] = replace(roles["user"], required=True)  # or the users would be taken for the items
+            table = open_table(sheet, roles, None)
             rows = _from_table(table)
         except NoDataError as error:
             if error.has_rows:
