@@ -183,6 +183,13 @@ def test_ids_keep_their_type(walker):
     assert updated.recommend("visitor-9")["item"][0] == 5
 
 
+@pytest.mark.parametrize("table", ["impressions", "item_features"])
+def test_no_table_turns_numbered_items_to_text(walker, table):
+    with pytest.raises(thali.InputError, match="whole numbers as ids, but the data has 'gift card'"):
+        walker.updated(**{table: [{"item": "gift card", "user": 7}]})
+    assert walker.updated(**{table: [{"item": "500", "user": 7}]}).recommend(7)["item"].dtype == pl.Int64
+
+
 def test_an_update_does_not_bring_back_an_ignored_item():
     model = thali.EventModel().fit(thali.read_events({"user": [1, 1, 2], "item": list("xPy")}, ignore=["P"]))
     assert model.updated([(1, "P"), (3, "z")]).items_ == ("x", "y", "z")

@@ -40,13 +40,15 @@ def read_later(task: str, data: Any, like: Like, listed: Vocabulary | None, opti
             continue
         if isinstance(data, Baskets | Ratings | Links | Events):
             batch = replace(batch, **{field: (ids := known.adopted(ids))})
-        if role != "user" and known.ids and type(known.ids[0]) is int:
-            _refuse_text(field, ids, known, listed)
+        if role != "user":
+            refuse_text(field, ids, known, listed)
     return batch
 
 
-def _refuse_text(noun: str, ids: Vocabulary, known: Vocabulary, listed: Vocabulary | None) -> None:
+def refuse_text(noun: str, ids: Vocabulary, known: Vocabulary, listed: Vocabulary | None = None) -> None:
     """A list has one type of id, so one text id would turn all the others to text."""
+    if not known.ids or type(known.ids[0]) is not int:
+        return
     texts = [one for one in ids if isinstance(one, str) and not known.matching(one)]
     if texts := [one for one in texts if listed is None or not listed.matching(one)]:
         raise InputError(

@@ -13,6 +13,7 @@ from thali.data.files import PathLike
 from thali.data.ids import Id, Ids, Vocabulary, as_list, is_one, spelling
 from thali.data.impressions import Impressions, read_impressions
 from thali.data.items import SideTable
+from thali.data.later import refuse_text
 from thali.data.reading import Like, Reading
 from thali.data.side import put_rows, read_side_tables
 from thali.errors import InputError, blaming, collect_notes, counted, option
@@ -162,6 +163,8 @@ class EventModel(EventPages):
         batch = None if events is None else self._read(events)
         with blaming("impressions"):
             shown = None if impressions is None else _shown(impressions, self._like())
+            if shown is not None:
+                refuse_text("items", record.inventory.items.adopted(shown.items), record.inventory.items)
         if batch is not None or shown is not None:
             record = updates.with_events(record, batch, shown, items, stamped=stamped, distinct=distinct)
         return self._holding(record, {"items": items, "users": users})

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
 
+import numpy as np
 import polars as pl
 
 from thali import __version__
@@ -123,10 +124,17 @@ class Model(Generic[Record]):
 
     def _put(self, rows: Any, side: str = "items", *, whole: bool = False) -> SideTable:
         """Return a side table with these rows' fields changed, or with `whole` rows replaced."""
+        from thali.data.later import refuse_text
         from thali.data.side import put_rows
 
-        table = put_rows(self._table(side), rows, self._ids.get(side, self._listed_ids), whole=whole)
-        return _without_ignored(table, self._account.reading) if side == "items" else table
+        old, known = self._table(side), self._ids.get(side, self._listed_ids)
+        table = put_rows(old, rows, known, whole=whole)
+        if side == "items":
+            table = _without_ignored(table, self._account.reading)
+            if old is None or len(table.ids) > len(old.ids):
+                new = table.ids.take(np.arange(0 if old is None else len(old.ids), len(table.ids)))
+                refuse_text("items", known.adopted(new), known)
+        return table
 
     def with_items(self, table: Any, *, categorical: Any = ()) -> Self:
         """Return a new model with this item table in place of the old one, with no refit: today's prices and stock.

@@ -10,6 +10,7 @@ from thali.data.features import Features
 from thali.data.files import PathLike
 from thali.data.ids import Id, Ids, as_list
 from thali.data.items import SideTable
+from thali.data.later import refuse_text
 from thali.data.side import read_side_tables
 from thali.engine.snapshots import as_numbers
 from thali.errors import InputError, blaming, collect_notes, counted, warn
@@ -204,6 +205,8 @@ class RatingBase(RatingQueries):
             return [None if rows is None else self._put(rows, side, whole=True) for side, rows in given.items()]
         named = {f"{side[:-1]}_features": (rows, self._ids[side]) for side, rows in given.items()}
         read = read_side_tables(named, categorical, like=self._table())
+        if read[1] is not None:
+            refuse_text("items", self._listed_ids.adopted(read[1].ids), self._listed_ids)
         return [_merged(self._table(side), table) for side, table in zip(given, read, strict=True)]
 
     def without(self, users: Ids) -> Self:

@@ -38,7 +38,8 @@ def add_cliques(chain: Chain, state: LatentState, concentration: float, worth: f
             return n_filled
         matrix = csr_array((gains, (batch.sources, batch.targets)), shape=(n_nodes, n_nodes))
         matrix, seeds = matrix + matrix.T, rng.permutation(unexplained)[:_SEEDS]
-        groups, totals = zip(*(_grown(matrix, batch.sources[at], batch.targets[at]) for at in seeds), strict=True)
+        pairs = zip(batch.sources[seeds].tolist(), batch.targets[seeds].tolist(), strict=True)
+        groups, totals = zip(*(_grown(matrix, *pair) for pair in pairs), strict=True)
         sizes = np.array([len(group) for group in groups])
         worths = totals / np.maximum(-np.log(concentration) - betaln(sizes, n_nodes - sizes + 1), 1)
         if worths.max() < worth:
@@ -51,7 +52,7 @@ def add_cliques(chain: Chain, state: LatentState, concentration: float, worth: f
 
 def _grown(gains: Any, first: int, second: int) -> tuple[Array, float]:
     """Add to a pair, one at a time, the node whose cells with the group gain most. Return it, and its cells' gains."""
-    members, with_group, total, node = [], np.zeros(gains.shape[0]), 0.0, first
+    members, with_group, total, node = list[int](), np.zeros(gains.shape[0]), 0.0, first
     while len(members) < 2 or (with_group[node] > _LEAST_GAIN and len(members) < _LARGEST):
         members.append(node)
         total, row = total + with_group[node], slice(*gains.indptr[node : node + 2])
