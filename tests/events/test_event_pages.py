@@ -71,6 +71,11 @@ def test_bad_rows_are_refused(store, rows):
     assert error.value.argument == "rows"
 
 
+def test_a_rows_bad_quota_is_refused_beside_the_pages(store):
+    with pytest.raises(thali.InputError, match="at_most"):
+        store.page("user 5", rows=[{"query": "trending", "at_most": {"kind": "2"}}], at_most={"kind": 1})
+
+
 def test_together_and_substitutes_are_a_basket_models(orders, products, store):
     baskets = thali.BasketModel().fit(thali.read_baskets(orders, basket="basket"), item_features=products)
     assert_frame_equal(store.together(n=3), baskets.together(n=3))

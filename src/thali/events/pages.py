@@ -16,6 +16,7 @@ from thali.events.lists import EventLists
 from thali.events.queries.asking import Visit
 from thali.events.queries.lists import lists_of
 from thali.events.queries.similarity import similarities
+from thali.model.settings import check_value
 from thali.numerics.arrays import Array, single
 from thali.numerics.rows import Rows
 from thali.selection.lists import pick, pick_among
@@ -149,6 +150,8 @@ def _joined_arguments(page: ListArguments, row: Mapping[str, Any]) -> ListArgume
     own = {key: value for key, value in row.items() if key in ListArguments.__annotations__ and value is not None}
     joined = {key: value for key, value in page.items() if key not in ("candidates", "exclude", "where")} | own
     if isinstance(theirs := page.get("at_most"), Mapping) and isinstance(ours := own.get("at_most"), Mapping):
+        for most in ours.values():
+            check_value("at_most", most, int, least=0)
         joined["at_most"] = {**theirs, **{key: min(most, theirs.get(key, most)) for key, most in ours.items()}}
     if page.get("boost") is not None and "boost" in own:
         boosts = (page["boost"], own["boost"])
