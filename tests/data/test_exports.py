@@ -210,7 +210,7 @@ def test_a_return_undoes_the_latest_purchases_before_it():
     log = thali.read_events(pl.DataFrame(rows, ["user", "item", "time", "quantity"], orient="row"))
     assert log.to_frame().rows() == [("ann", "tea", 1, 1), ("ann", "tea", 4, 7), ("bob", "tea", 2, 1)]
     assert log.returns.to_frame().rows() == [("bob", "tea", 1, 2), ("bob", "jam", 2, 2)]
-    assert log.cancelled.to_frame().rows() == [("ann", "tea", 2, 3), ("bob", "jam", 2, 1)]
+    assert log.cancelled.to_frame().rows() == [("ann", "tea", 2, 3), ("ann", "tea", 3, 0), ("bob", "jam", 2, 1)]
 
 
 def test_a_refund_undoes_a_purchase_and_leaves_a_view():

@@ -168,6 +168,28 @@ def test_a_return_undoes_its_purchase_and_a_partial_one_does_not(orders):
         assert ("chest" in after._refitted().items_) == is_kept
 
 
+@pytest.mark.filterwarnings("ignore:The data. left out")
+@pytest.mark.parametrize(("amount", "count"), [(-4, 1), (-1, 2)])
+def test_a_return_counts_once_as_a_window_of_days_slides_past_its_purchase(orders, amount, count):
+    model = thali.EventModel().fit(orders.head(900).with_columns(quantity=pl.Series(np.arange(900) % 2 + 2)))
+    rows = [
+        {"user": "user 5", "item": "chest", "quantity": quantity, "basket": f"b{day}", "time": f"2026-07-0{day}"}
+        for day, quantity in enumerate((1, 4, amount), 6)
+    ]
+    for window in (rows[:2], rows[1:], rows[2:]):
+        model = pickle.loads(pickle.dumps(model.updated(window)))
+    assert len(model._refitted()._events().to_frame().filter(item="chest")) == count
+
+
+@pytest.mark.filterwarnings("ignore:The data. left out")
+def test_each_of_two_purchases_with_no_basket_can_be_cancelled(store):
+    model = store
+    for time in ("2026-07-07 10:00", "2026-07-08 10:00"):
+        bought = {"user": "user 5", "item": "chest", "time": time}
+        model = model.updated([bought]).updated([bought | {"status": "cancelled"}])
+    assert "chest" not in model.recommend("user 5", repeats="only", n=99)["item"]
+
+
 def test_an_empty_day_and_a_day_of_guests_are_taken(orders, store):
     for empty in ([], orders.clear(), None):
         assert_frame_equal(store.updated(empty).recommend("user 5"), store.recommend("user 5"))

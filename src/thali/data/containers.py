@@ -212,7 +212,8 @@ class Events:
     id: Array | None = None  # uint64, or 0: a lasting hash of the event's id, with the row's user, item and kind
     context: Context = field(default_factory=dict)
     # What may undo earlier data's purchases: returns that matched none here, with the amount returned as their weight,
-    # and rows that were cancelled or wholly returned, which undo only the very same purchase.
+    # and rows that were cancelled or wholly returned, which undo only the very same purchase. Returns that
+    # did match are among those too, with a weight of 0.
     returns: "Events | None" = None
     cancelled: "Events | None" = None
     reading: Reading = field(default_factory=Reading)

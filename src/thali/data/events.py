@@ -193,6 +193,7 @@ def _weights(table: Table, keep: Array, kinds: Vocabulary | None, event: Array |
 def _without_undone(log: Events, table: Table, keep: Array, is_cancelled: Array) -> Events:
     """Keep the marked rows, but for cancelled orders, returns and what those undo."""
     is_sold, is_undone, returns = keep & ~is_cancelled, keep & is_cancelled, None
+    is_undone = is_undone if log.weight is None else is_undone & (log.weight > 0)
     if log.weight is not None and (is_sold & (log.weight <= 0)).any():
         rows = np.flatnonzero(is_sold & (log.weight <= 0))
         table.leave_out(rows, "whose weight is 0 or less, such as returns", ["weight"])
@@ -203,10 +204,10 @@ def _without_undone(log: Events, table: Table, keep: Array, is_cancelled: Array)
         is_returned = is_sold & (log.weight > 0) & (left == 0)
         table.leave_out(np.flatnonzero(is_returned), "that a return undid", [])
         returns = _some(replace(log, weight=-left), is_sold & (left < 0) & (kind < 0))
-        log = replace(log, weight=np.where(left > 0, left, log.weight))
-        is_sold, is_undone = is_sold & (left > 0), is_undone | is_returned
+        is_settled = is_sold & (log.weight < 0) & (left == 0)
+        log = replace(log, weight=np.where((left > 0) | is_settled, left, log.weight))
+        is_sold, is_undone = is_sold & (left > 0), is_undone | is_returned | is_settled
     sold = log if is_sold.all() else log._subset(np.flatnonzero(is_sold))
-    is_undone = is_undone if log.weight is None else is_undone & (log.weight > 0)
     return replace(sold, returns=returns, cancelled=_some(log, is_undone))
 
 

@@ -95,8 +95,9 @@ def _coded(log: EventLog, inventory: Inventory, events: Events | None) -> tuple[
         if undoing is not None and len(undoing):
             people, items = users.people(list(undoing.users)), inventory.items.encode(undoing.items.ids)
             _, new = coded_later(replace(undoing, kinds=None, context={}), coding, log.clock, people, items)
-            is_known = (new.events.item >= 0) & ((new.person >= 0) | (undoing.user < 0))
-            parts.append(as_undoing(new.where(is_known), cancels=undoing is events.cancelled))
+            cancels = undoing is events.cancelled
+            is_known = (new.events.item >= 0) & ((new.person >= 0) | ((undoing.user < 0) & cancels))
+            parts.append(as_undoing(new, undoing.weight, cancels=cancels).where(is_known))
     return log.changed(users=users, coding=coding), inventory, parts
 
 

@@ -304,7 +304,7 @@ class Table(Grid):
     def leave_out(self, rows: Array, why: str, roles: Sequence[str]) -> None:
         """Count rows that are dropped because of what they hold for some roles."""
         options = " and ".join(option(role) for role in roles if role in self.roles)
-        is_most = options and 2 * len(rows) > len(self)
+        is_most = options and 2 * len(rows) > len(self) and not self.like  # a day may hold only returns
         remedy = f"That is most of them, so {options} may need to name another column." if is_most else ""
         if len(rows):
             warn(Tally(f"{self.name}: left out", len(rows), "row", f" {why}", self.example(rows), remedy=remedy))

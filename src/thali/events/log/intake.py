@@ -12,9 +12,10 @@ from thali.events.log.coding import Coding
 from thali.events.log.history import SHOWN, UNDO, History
 from thali.events.log.impressions import OPEN, SLOTS, Shown, Slates
 from thali.events.log.log import Arrivals
-from thali.numerics.arrays import Array, joined
+from thali.events.log.repeats import mixed
+from thali.numerics.arrays import Array, joined, single
 from thali.numerics.hashing import hashed
-from thali.numerics.keys import run_starts
+from thali.numerics.keys import pack, run_starts
 
 _SAME_TIME = -1  # the basket of a cancellation that names none
 
@@ -51,16 +52,22 @@ def coded_later(log: Events, coding: Coding, clock: Clock, people: Array, items:
     return coding, new._replace(moments=None)
 
 
-def as_undoing(new: Arrivals, *, cancels: bool) -> Arrivals:
-    """Turn rows into returns, or into cancellations of the very same purchase."""
-    events = new.events
-    baskets = np.where(events.basket != 0, events.basket, _SAME_TIME) if len(events.basket) else _SAME_TIME
-    basket = np.zeros(len(events.item), np.int64) + baskets * cancels
-    strength = events.strength + np.float32(100 * cancels)
+def as_undoing(new: Arrivals, amounts: Array | None, *, cancels: bool) -> Arrivals:
+    """Turn rows into returns, or into cancellations of the very same purchase.
+
+    A cancellation of no amount is a return that its own batch settled. It is kept so as to be known if it comes again.
+    """
+    events, none = new.events, np.zeros(len(new.person), np.int64)
+    baskets = events.basket if len(events.basket) else none
+    is_whole = none + cancels * (True if amounts is None else amounts > 0)
+    names = np.where(events.event_id != 0, events.event_id, baskets) if len(events.event_id) else baskets
     events = events._replace(
-        role=np.full_like(events.role, UNDO), basket=basket, strength=strength, event_id=basket[:0]
+        role=np.full_like(events.role, UNDO),
+        basket=np.where(baskets != 0, baskets, _SAME_TIME) * cancels,
+        strength=events.strength + single(100 * is_whole[: len(events.strength)]),
+        event_id=mixed(mixed(names + is_whole) ^ pack(new.person, events.item)) * (names != 0),  # not its purchase's
     )
-    return new._replace(events=events).where((new.person >= 0) | cancels)
+    return new._replace(events=events)
 
 
 def in_order(parts: list[Arrivals]) -> Arrivals:

@@ -49,13 +49,14 @@ def _with(seen: KeyedTable, keys: list[Array]) -> KeyedTable:
 def _fingerprints(person: Array, events: History, times: Array) -> list[Array]:
     """Hash each event by its id, by its basket and by its time. 0 stands for none."""
     kinds = events.kind + np.int64(256) * (events.role == UNDO)
-    what, none = _mixed(_mixed(person.astype(np.int64) << 32 | events.item) + kinds), np.zeros(len(person), np.int64)
-    by_basket = np.where(events.basket != 0, _mixed(what ^ events.basket), 0) if len(events.basket) else none
-    by_time = np.where(person >= 0, _mixed(what + times.view(np.int64)), 0) if len(times) else none.copy()
+    what, none = mixed(mixed(person.astype(np.int64) << 32 | events.item) + kinds), np.zeros(len(person), np.int64)
+    baskets = events.basket * (events.role != UNDO) if len(events.basket) else none  # an UNDO's is in its id
+    by_basket = np.where(baskets != 0, mixed(what ^ baskets), 0)
+    by_time = np.where(person >= 0, mixed(what + times.view(np.int64)), 0) if len(times) else none.copy()
     return [events.event_id if len(events.event_id) else none, by_basket, by_time]
 
 
-def _mixed(values: Array) -> Array:
+def mixed(values: Array) -> Array:
     bits = values.view(np.uint64)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         bits = (bits ^ bits >> np.uint64(shift)) * np.uint64(factor)
