@@ -194,6 +194,10 @@ def test_numbers_stay_numbers_and_text_among_them_is_refused_before_it_is_stored
     with pytest.raises(BadRowError, match="whole numbers") as caught:
         live.record(bought(1, 500, "A7"))
     assert caught.value.place == (1, "item")
+    for write in (live.record, live.put_items):
+        for item in ("A7", "007", "9" * 30):
+            with pytest.raises(BadRowError, match="whole numbers"):
+                write([{"user": 1, "item": item}])
     live.record(bought("visitor", "500", 2) + bought("3.0", 500))
     live.merge_users("visitor", 900)
     assert items_of(live.model, "900") == [2, 500]
@@ -230,6 +234,7 @@ def test_one_sender_cannot_make_an_item_trend_or_invent_one(live):
         assert live.record(flood, sender="a browser").accepted == 50
     assert sum(str(user).startswith("fake") for user in live.model.users_) == limits.SENDER_USERS
     assert "spam" not in live.model.items_
+    assert len(live.ask("recommend", "fake 1", n=3).results) == 3  # though its only event is on no known item
     live.record(bought("zed", before[-1]), sender="another browser")
     assert items_of(live.model, "zed") == [before[-1]]
 
@@ -271,3 +276,34 @@ def test_the_package_and_its_models_load_without_sqlalchemy():
         [sys.executable, "-c", "import sys, thali; thali.EventModel; assert 'sqlalchemy' not in sys.modules"],
         check=True,
     )
+
+
+def test_a_trackers_odd_extras_cost_no_event(live):
+    banner = {"event": "Promotion Viewed", "properties": {"position": "home_banner_top"}}
+    products = [{"product_id": "tea", "quantity": "0", "position": -1}, {"product_id": "jam", "quantity": "one"}]
+    order = {"event": "Order Completed", "properties": {"order_id": "o1", "products": products}}
+    batch = [{"type": "track", "userId": "zed", **event} for event in (banner, order)]
+    assert live.record({"batch": batch}) == (2, 0, 1)
+    assert items_of(live.model, "zed") == ["jam", "tea"]
+
+
+@on_both
+def test_an_order_counts_once_under_any_of_a_persons_ids(live):
+    live.record(bought("phone", "tea", basket="first") + bought("zed", "jam", basket="second"))
+    for visitor in ("phone", "laptop"):
+        live.merge_users(visitor, "zed")
+    assert live.record(bought("zed", "tea", basket="first") + bought("laptop", "jam", basket="second")) == (0, 2, 0)
+    assert live.record(bought("zed", "tea", basket="third") + bought("ann", "tea", basket="first")) == (2, 0, 0)
+
+
+def test_the_store_spells_ids_as_the_model_does(log, path, opened):
+    thali.EventModel(n_jobs=1).fit(thali.read_events(log, merge_case=True)).save(path)
+    live = opened()
+    assert live.record(bought("ANN", "TEA", basket="b")).accepted == 1
+    assert live.record(bought("ann", "tea", basket="b")).duplicates == 1
+    assert live.put_items([{"item": "Tea", "price": 1}])["new"] == 0
+    live.put_users([{"user": "BOB", "tier": "gold"}, {"user": "ann", "tier": "gold"}])
+    live.forget("bob")
+    assert opened().model._table("users").ids.ids == ("ann",)
+    with pytest.raises(BadRowError, match="nobody"):
+        live.put_users([{"user": "undefined", "tier": "gold"}])

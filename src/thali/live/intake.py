@@ -3,7 +3,7 @@
 import datetime
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache, partial
 from numbers import Real
@@ -71,14 +71,19 @@ def as_id(value: Any, argument: str) -> str:
         raise InputError(f"The {argument} {error}.", argument=argument) from None
 
 
+def as_known(text: str, side: str, model: EventModel) -> str:
+    """Spell a user or an item as the model does, since the store compares ids exactly."""
+    merge_case = bool(model._account.reading.chosen.get("merge_case"))
+    if not (merge_case or text.endswith(".0")):
+        return text
+    return str(model._like().ids[side].adopted(Vocabulary((text,)), merge_case=merge_case).ids[0])
+
+
 def as_user(text: str | None, model: EventModel) -> str | None:
-    """Spell an id as the model does. A page's "undefined" or "guest" is nobody, and must never be one person."""
+    """Like `as_known`. A page's "undefined" or "guest" is nobody, and must never be one person."""
     if text is not None and text in _NOBODY:
         return text if knows_user(model, text) else None
-    merge_case = bool(model._account.reading.chosen.get("merge_case"))
-    if text is None or not (merge_case or text.endswith(".0")):
-        return text
-    return str(model._like().ids["user"].adopted(Vocabulary((text,)), merge_case=merge_case).ids[0])
+    return text and as_known(text, "user", model)
 
 
 def named_user(value: Any, argument: str, model: EventModel) -> str:
@@ -131,6 +136,7 @@ _FIELDS: dict[str, Callable[[Any], Any]] = {
     "slot": _slot,
     "context": _context,
 }
+_EXTRAS = {"weight", "value", "list", "slot"}
 _BLANK = dict.fromkeys(_FIELDS) | {"muted": False}
 
 
@@ -138,6 +144,7 @@ def checked_events(events: Any, model: EventModel, *, trusted: bool = True) -> B
     """Check events in our shape or a tracker's, or a table of them. An untrusted sender's say less."""
     batch, items, ignored = Batch(), catalogue(model), NULL_WORDS.union(model._account.reading.ignored, [None])
     role_of, user_of = cache(model._role_of), cache(partial(as_user, model=model))
+    item_of = cache(partial(as_known, side="item", model=model))
     named: set[tuple[str | None, ...]] = set()
     places: dict[str, int] = {}  # of each item's first event
     now, is_live = time.time(), model._record.log.clock.is_live
@@ -145,7 +152,7 @@ def checked_events(events: Any, model: EventModel, *, trusted: bool = True) -> B
         row = _checked_row(given, place)
         if row["item"] is not None and row["user"] is None and row["basket"] is None:
             raise BadRowError(f"Event {place} needs a user or a basket.", "events", (place, "user"))
-        row["user"] = user_of(row["user"])
+        row["user"], row["item"] = user_of(row["user"]), row["item"] and item_of(row["item"])
         if visitor and (source := user_of(_checked_row({"user": visitor}, place)["user"])):
             if row["user"] is None:
                 row["user"] = source
@@ -163,8 +170,8 @@ def checked_events(events: Any, model: EventModel, *, trusted: bool = True) -> B
             if is_live and (row["time"] or 0) > now + SKEW_SECONDS:  # or stamped events would count as old
                 row["time"] = now
     batch.new_items = {item for item, at in zip(places, items.encode(list(places)), strict=True) if at < 0}
-    if trusted and items.ids and isinstance(items.ids[0], int):
-        _check_new_items(batch.new_items, places, model)
+    if trusted:
+        check_new_items({item: place for item, place in places.items() if item in batch.new_items}, model, "events")
     return batch
 
 
@@ -175,13 +182,13 @@ def _as_stored(row: dict[str, Any], role: str, trusted: bool) -> dict[str, Any]:
     return row
 
 
-def _check_new_items(new: set[str], places: dict[str, int], model: EventModel) -> None:
-    """A model whose items are numbers refuses text among them, and that must happen before the event is stored."""
-    for item in sorted((item for item in new if not item.isdecimal()), key=places.__getitem__):
-        try:
-            model._read([{"user": 1, "item": item}])
-        except InputError as error:
-            raise BadRowError(f"Event {places[item]}: {error}", "events", (places[item], "item")) from None
+def check_new_items(places: Mapping[str, int], model: EventModel, argument: str) -> None:
+    """Refuse text among items that are numbers, before it is stored: it would turn them all to text."""
+    items = catalogue(model)
+    for item, place in places.items() if items.ids and type(items.ids[0]) is int else ():
+        if type(items._own_kind(item)) is not int:
+            problem = f"This model's items have whole numbers as ids, but {argument[:-1]} {place} has {shown(item)}."
+            raise BadRowError(f"{problem} Correct it, or fit again with the ids as text.", argument, (place, "item"))
 
 
 def _checked_row(given: Any, place: int) -> dict[str, Any]:
@@ -215,6 +222,12 @@ def _key(row: dict[str, Any], trusted: bool) -> str | None:
     return "\0".join(["trusted" if trusted else "sent", *("" if part is None else str(part) for part in parts)])
 
 
+def keys_under(key: str, users: Iterable[str]) -> list[str]:
+    """Return the keys that an event with no id has under these users' ids."""
+    trust, _, *rest = key.split("\0")
+    return ["\0".join([trust, user, *rest]) for user in users] if rest else []
+
+
 def _flat(events: Any, model: EventModel) -> Iterator[tuple[int, Any, Any]]:
     """Yield each event's place, its fields by our names, and the visitor's id if a tracker gave that too."""
     if isinstance(events, Mapping) and (not events or "events" in events) and not is_tracked(events):
@@ -231,13 +244,19 @@ def _flat(events: Any, model: EventModel) -> Iterator[tuple[int, Any, Any]]:
             yield place, event, None
             continue
         for row in tracked_rows(event, model._account.reading):
-            fields = {name: row[name] for name in _FIELDS}
+            fields = {name: _if_usable(name, row[name]) if name in _EXTRAS else row[name] for name in _FIELDS}
             if row["line"] and fields["id"] is not None:  # an order may hold one product twice
                 fields["id"] = f"{fields['id']}#{row['line']}"
-            if isinstance(fields["weight"], Real) and not float(fields["weight"]) > 0:
-                fields["weight"] = None  # a tracker cannot mend its event, and would send it again for ever
             visitor = row["anonymous_id"] if row["anonymous_id"] != row["user"] else None
             yield row["place"] if len(events) == 1 else place, fields, visitor
+
+
+def _if_usable(name: str, value: Any) -> Any:
+    """A tracker's `position` may be "top banner". It cannot mend that, and the batch's orders would be lost."""
+    try:
+        return None if value is None else _FIELDS[name](value)
+    except ValueError:
+        return None
 
 
 def _rows_of_table(table: Any, model: EventModel) -> list[dict[str, Any]]:

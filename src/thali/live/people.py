@@ -10,13 +10,21 @@ from thali.live.database import Database, Writer, among, in_parts, rows_among
 from thali.live.schema import aliases, changes, events, forgotten, lists, members
 
 _TARGETS = sa.select(aliases).where(among(aliases.c.source))
-_SOURCES = sa.select(aliases.c.source).where(among(aliases.c.target))
+_SOURCES = sa.select(aliases).where(among(aliases.c.target))
 _FORGOTTEN = sa.select(forgotten.c.hash, forgotten.c.at).where(among(forgotten.c.hash))
 
 
 def accounts(connection: sa.Connection, users: Iterable[str]) -> dict[str, str]:
     """Map each of these ids that has been merged to the one that stands for it."""
     return dict(rows_among(connection, _TARGETS, users))
+
+
+def all_ids(connection: sa.Connection, people: Iterable[str]) -> dict[str, list[str]]:
+    """Map each of these accounts that has been joined by other ids to all of them, its own first."""
+    ids: dict[str, list[str]] = {}
+    for source, target in rows_among(connection, _SOURCES, people):
+        ids.setdefault(target, [target]).append(source)
+    return ids
 
 
 def forgotten_at(database: Database, connection: sa.Connection, users: Iterable[str]) -> dict[str, float]:
@@ -56,7 +64,7 @@ def forget(database: Database, writer: Writer, users: list[str]) -> dict[str, in
     """Delete these people, under all their ids. A hash of each id stays, with the time."""
     known = accounts(writer.connection, users)
     people = {known.get(user, user) for user in users}
-    ids = people | {source for (source,) in rows_among(writer.connection, _SOURCES, people)}
+    ids = people.union(*all_ids(writer.connection, people).values())
     deleted = dict.fromkeys((events, lists, changes, members), 0)
     for part in in_parts(people):
         writer.execute(aliases.delete().where(aliases.c.target.in_(part)))

@@ -4,6 +4,7 @@ import datetime
 import json
 import math
 from collections.abc import Mapping
+from itertools import compress
 from numbers import Integral
 from typing import Any
 
@@ -13,7 +14,7 @@ from thali.data.side import put_rows
 from thali.errors import InputError, blaming, collect_notes, examples, shown
 from thali.events import EventModel
 from thali.live.errors import BadRowError
-from thali.live.intake import as_number, as_text
+from thali.live.intake import as_known, as_number, as_text, as_user, check_new_items
 from thali.live.known import catalogue, knows_user
 
 
@@ -22,10 +23,12 @@ def checked_put(table: Any, side: str, model: EventModel) -> tuple[list[dict[str
     with blaming("rows"), collect_notes(quiet=True):
         if rows := _checked_rows(table, side, model):
             model._put(rows, f"{side}s")  # what a model refuses must not reach the store
-    ids = list({row[side] for row in rows})
+    places = {row[side]: place for place, row in enumerate(rows)}
     if side == "user":
-        return rows, {user for user in ids if not knows_user(model, user)}
-    return rows, {item for item, at in zip(ids, catalogue(model).positions(ids), strict=True) if at < 0}
+        return rows, {user for user in places if not knows_user(model, user)}
+    new = dict(compress(places.items(), catalogue(model).positions(list(places)) < 0))
+    check_new_items(new, model, "rows")
+    return rows, set(new)
 
 
 def _checked_rows(rows: Any, side: str, model: EventModel) -> list[dict[str, Any]]:
@@ -46,13 +49,19 @@ def _checked_rows(rows: Any, side: str, model: EventModel) -> list[dict[str, Any
         cells: dict[str, Any] = {side: None}  # the id comes first
         for name, value in row.items():
             try:
-                cells[as_text(name)] = as_text(value) if name == side else _cell(value)
-                if cells[side] == "":
-                    raise ValueError("is blank")
+                cells[as_text(name)] = _id(value, side, model) if name == side else _cell(value)
             except ValueError as error:
                 raise BadRowError(f"{shown(name)} in row {place} {error}.", "rows", (place, str(name)[:80])) from None
         checked.append(cells)
     return checked
+
+
+def _id(value: Any, side: str, model: EventModel) -> str:
+    if not (text := as_text(value)):
+        raise ValueError("is blank")
+    if side == "user" and as_user(text, model) is None:
+        raise ValueError("stands for nobody")
+    return as_known(text, side, model)
 
 
 def _cell(value: Any, is_nested: bool = False) -> Any:

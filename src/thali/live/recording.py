@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from thali.live import people, schema
 from thali.live.database import Database, Writer, among, rows_among
-from thali.live.intake import Batch
+from thali.live.intake import Batch, keys_under
 
 _TAKEN = sa.select(schema.events.c.key).where(among(schema.events.c.key))
 _TICK = 1e-6  # seconds between the stamps of one batch, which keep its order
@@ -31,8 +31,12 @@ def record(database: Database, writer: Writer, batches: list[Batch]) -> list[Rec
         if source not in merged and time > max(erased.get(source, 0), erased.get(target, 0)):
             people.merge(writer, source, target)
     accounts = people.accounts(writer.connection, {row["user"] for batch in batches for row in batch.rows} - {None})
-    hashes = {row["key"]: database.hash(row["key"]) for batch in batches for row in batch.rows if row["key"]}
-    taken = {key for (key,) in rows_among(writer.connection, _TAKEN, hashes.values())}
+    keyed = {row["key"]: accounts.get(row["user"], row["user"]) for each in batches for row in each.rows if row["key"]}
+    ids = people.all_ids(writer.connection, {user for key, user in keyed.items() if user and keys_under(key, [user])})
+    hashes = {key: database.hash(key) for key in keyed}
+    # An order may come under the visitor's id from the page, and again under the account's from the back end.
+    twins = {key: {*map(database.hash, keys_under(key, ids[user]))} for key, user in keyed.items() if user in ids}
+    taken = {key for (key,) in rows_among(writer.connection, _TAKEN, set(hashes.values()).union(*twins.values()))}
     rows: list[dict[str, Any]] = []
     receipts = []
     for batch in batches:
@@ -40,7 +44,7 @@ def record(database: Database, writer: Writer, batches: list[Batch]) -> list[Rec
         own: set[bytes | None] = set()  # only a later batch repeats: an order may have two lines of one product
         for row in batch.rows:
             key = hashes.get(row["key"])
-            if key in taken:
+            if key in taken or not taken.isdisjoint(twins.get(row["key"], ())):
                 duplicates += 1
             elif row["user"] in erased and not row["stamped"] and row["time"] <= erased[row["user"]]:
                 ignored += 1
