@@ -190,3 +190,23 @@ def test_one_runs_at_a_time_by_its_shares_and_each_splits_afresh(live):
     assert [each["name"] for each in live.experiments()] == ["second", "first"]
     with pytest.raises(UnknownExperimentError, match="'first'"):
         live.experiment("third")
+
+
+def test_best_sellers_leave_out_what_is_barred_for_their_user(live):
+    live.start_experiment("test", {"a": {"model": "popular"}, "b": {"model": "popular"}})
+    live.merge_users("visitor", "zed")
+    live.record(bought("zed", "tea"))
+    everything = set(live.ask("recommend", "zed", n=99).results["item"])
+    for rule in ({"cooldown": "1d"}, {"repeats": "never"}, {"exclude_pairs": [("visitor", "tea"), ("ann", "jam")]}):
+        assert everything - set(live.ask("recommend", "visitor", n=99, **rule).results["item"]) == {"tea"}
+    page = live.ask("page", "zed", rows=[{"query": "recommend", "repeats": "never", "n": 99}])
+    assert everything - set(page.results["item"]) == {"tea"}
+    unseen = live.ask("recommend_for", ["jam"], viewer="zed", repeats="never", n=99)
+    assert everything - set(unseen.results["item"]) == {"jam"}
+
+
+def test_a_variants_repeats_reach_the_rows_that_set_none(live):
+    live.start_experiment("test", {"a": {"repeats": "never"}, "b": {"repeats": "never"}})
+    live.record(bought("zed", "tea"))
+    assert "tea" not in live.ask("page", "zed", rows=[{"query": "recommend", "n": 99}]).results["item"]
+    assert "tea" in live.ask("page", "zed", rows=[{"query": "recommend", "repeats": "only"}]).results["item"]

@@ -14,7 +14,7 @@ from thali.events import EventModel
 from thali.live.assignment import Variant
 from thali.live.bestsellers import Bestsellers
 from thali.live.follower import View
-from thali.live.intake import as_id, as_user
+from thali.live.intake import as_id, as_known, as_user
 from thali.live.known import catalogue, knows_user
 from thali.live.limits import DAY
 from thali.live.logbook import Logbook, Shown, new_id
@@ -45,6 +45,7 @@ class Answerer:
     def __init__(self, logbook: Logbook) -> None:
         self._logbook, self._counting = logbook, threading.Lock()
         self._bestsellers: Bestsellers | None = None
+        self._counted_for: tuple[int, int] | None = None
 
     def ask(
         self,
@@ -60,13 +61,21 @@ class Answerer:
             raise InputError(f"There is no query {shown(query)}. There are: {', '.join(TASKS['events'].queries)}.")
         arguments = dict(zip(_parameters(query), given, strict=False)) | arguments
         directory, model, users = view.directory, view.replica.model, []
+
+        def account(user: Any) -> str:
+            return directory.account(as_known(spelling(user), "user", model))
+
         if viewer is not None:
-            users = [directory.account(as_id(viewer, "viewer"))]
+            users = [account(as_id(viewer, "viewer"))]
+        if isinstance(pairs := arguments.get("exclude_pairs"), list):
+            arguments["exclude_pairs"] = [
+                (account(pair[0]), *pair[1:]) if pair and isinstance(pair, list | tuple) else pair for pair in pairs
+            ]
         if not is_one(arguments.get("items")) and not hasattr(arguments["items"], "__len__"):
             arguments["items"] = list(arguments["items"])
         for name in ("users", "user"):
             if (subject := arguments.get(name)) is not None:
-                users = [directory.account(spelling(each)) for each in as_list(subject)]
+                users = list(map(account, as_list(subject)))
                 arguments[name] = users[0] if is_one(subject) else users
         batch = {"recommend": "users", "together": "items"}.get(query)
         if query not in _LISTS or (batch and (arguments.get(batch) is None or len(as_list(arguments[batch])) != 1)):
@@ -76,7 +85,7 @@ class Answerer:
         variant = None if user is None else directory.variant(user)
         if variant is not None and variant.options.get("model") not in (None, POPULAR, *view.challengers):
             variant = None  # this server was started without it, which the check of the split will show
-        if user in directory.muted and arguments.get("history") is None and query in _PERSONAL:
+        if user and user in directory.muted and arguments.get("history") is None and query in _PERSONAL:
             arguments |= _with_muted(model, query, user, directory.muted.get(user, ()))
             with collect_notes(quiet=True):  # of an unknown user, which they are not
                 results = self._results(view, query, arguments, variant)
@@ -116,16 +125,18 @@ class Answerer:
                 return getattr(model, query)(**arguments)
             arguments = {**arguments, "unknown": "fallback"}
         if name == POPULAR:
-            return self.bestsellers(model).answer(model, query, arguments)
+            return self.bestsellers(view).answer(model, query, arguments)
         return getattr(view.challengers[name].model, query)(**arguments)
 
-    def bestsellers(self, model: EventModel, *, refreshing: bool = False) -> Bestsellers:
-        """Count them once. Only the thread that does the upkeep counts them again."""
-        if self._bestsellers is None or (refreshing and self._bestsellers.is_stale):
+    def bestsellers(self, view: View, *, refreshing: bool = False) -> Bestsellers:
+        """Count them once. Only the upkeep's thread counts them again: hourly, and for each new or scrubbed model."""
+        known = self._bestsellers
+        if known is None or (refreshing and (known.is_stale or self._counted_for != view.edition)):
             with self._counting:
-                if self._bestsellers is None or refreshing:
-                    self._bestsellers = Bestsellers.of(model)
-        return self._bestsellers
+                if (known := self._bestsellers) is None or refreshing:
+                    known = self._bestsellers = Bestsellers.of(view.replica.model)
+                    self._counted_for = view.edition
+        return known
 
     def try_out(self, view: View, variant: Variant, challengers: Collection[str]) -> None:
         """Refuse a variant now, rather than each of its users later."""
@@ -147,9 +158,14 @@ def _with_options(query: Any, arguments: Mapping[str, Any], options: Mapping[str
     taken = _parameters(query) if query in _LISTS else ()
     joined = layered(arguments, {name: value for name, value in options.items() if name in taken})
     if query == "page" and isinstance(rows := joined.get("rows"), list):
-        rest = {name: value for name, value in options.items() if name not in (*taken, "repeats")}
-        joined["rows"] = [_with_options(row.get("query"), row, rest) if isinstance(row, dict) else row for row in rows]
+        rest = {name: value for name, value in options.items() if name not in taken}
+        joined["rows"] = [_row_with(row, rest) if isinstance(row, dict) else row for row in rows]
     return joined
+
+
+def _row_with(row: dict[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
+    """A row's own `repeats` stands, since it makes the row what its title says."""
+    return _with_options(row.get("query"), row, options) | ({"repeats": row["repeats"]} if row.get("repeats") else {})
 
 
 def _usual_rows(model: EventModel, arguments: Mapping[str, Any]) -> list[Mapping[str, Any]]:
@@ -160,9 +176,10 @@ def _usual_rows(model: EventModel, arguments: Mapping[str, Any]) -> list[Mapping
 def _with_muted(model: EventModel, query: str, user: str, rows: tuple[Any, ...]) -> dict[str, Any]:
     """Events past an untrusted sender's bounds move nobody else's lists, but their own user's."""
     is_known = catalogue(model).encode([row[0] for row in rows]) >= 0
-    if not (known := [(user, *row) for row in compress(rows, is_known)]):
-        return {}
-    return {"history": log_of(known, model)} | ({"unknown": "fallback"} if query == "recommend" else {})
+    known = [(user, *row) for row in compress(rows, is_known)]
+    return {"history": log_of(known, model) if known else None} | (
+        {"unknown": "fallback"} if query == "recommend" else {}
+    )
 
 
 def _subjects(model: EventModel, rows: Any) -> list[str]:

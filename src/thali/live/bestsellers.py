@@ -11,6 +11,8 @@ import polars as pl
 from thali.data.ids import Vocabulary, as_list
 from thali.engine.snapshots import as_numbers
 from thali.events import EventModel
+from thali.events.queries.lists import _barred
+from thali.live.known import catalogue
 from thali.live.limits import DAY, HOUR
 from thali.live.variants import layered
 from thali.numerics.arrays import Array
@@ -83,8 +85,22 @@ class Bestsellers:
         given: Any = {name: value for name, value in arguments.items() if name in ListArguments.__annotations__}
         options = ListOptions.of(self.items, model._table(), given)
         scores = np.log(self.shares + 1e-30)
+        barred = np.append(barred, self.items.encode(_not_for_them(model, arguments)))
         scores[barred[barred >= 0]] = -np.inf
         return pick(scores[None], options, self.variety).indices
 
     def _columns(self, best: Array, figure: str) -> dict[str, Any]:
         return {"item": self.items.decode(best), figure: self.shares[best], **self.items.name_column(best)}
+
+
+def _not_for_them(model: EventModel, arguments: Mapping[str, Any]) -> list[Any]:
+    """Return the items that `exclude_pairs`, `cooldown` and `repeats="never"` keep from a request's user."""
+    user = next(iter(as_list(arguments.get("users", [arguments.get("user")]))))
+    rules = {name: arguments[name] for name in ("repeats", "cooldown") if arguments.get(name) is not None}
+    if not rules and arguments.get("exclude_pairs") is None:
+        return []
+    visit, items = model._visit(history=arguments.get("history")), catalogue(model)
+    options = model._options({}).barring(arguments.get("exclude_pairs"), user, items)
+    requests = visit.requests(model._record.log, model._person(user))
+    barred = _barred(requests, options, model._query(visit, options, {}, **rules))
+    return [] if barred is None else items.decode(barred.indices).to_list()

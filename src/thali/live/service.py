@@ -306,7 +306,7 @@ class Live:
         tally(self._database, _TALLY_SECONDS * 2)
         view = self._follower.view
         if (test := view.directory.experiment) and any(each.options.get("model") == POPULAR for each in test.variants):
-            self._answerer.bestsellers(view.replica.model, refreshing=True)
+            self._answerer.bestsellers(view, refreshing=True)
 
 
 @contextmanager
