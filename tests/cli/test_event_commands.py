@@ -125,3 +125,13 @@ def test_a_live_model_forgets_only_through_its_store(run, model):
     assert not {"ann", "bob"} & set(thali.load("m.thali").users_)
     assert "Give --store" in run("forget m.thali cy -o m.thali").err
     assert run("forget m.thali cy -o copy.thali").status == 0
+
+
+def test_a_command_refuses_a_store_and_a_model_that_do_not_belong_together(run, model):
+    model.save("m.thali")
+    model.save("other.thali")
+    assert run("experiment m.thali --store sqlite:///shop.db").status == 0
+    for line in ("forget m.thali ann --store sqlite:///typo.db", "refit other.thali --store sqlite:///shop.db"):
+        assert "has not been served with this store" in run(line).err
+    assert "ann" in thali.load("m.thali").users_
+    assert run("forget m.thali ann --store sqlite:///shop.db").status == 0

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -101,13 +102,23 @@ def serve(
     return run_with_store(model_file, options, kept, note)
 
 
-def _open(path: Path, store: str, **more: Any) -> Any:
+def open_live(path: Path, store: str, **more: Any) -> Any:
+    """Open a live model for one command. With a mistyped store or path, it would only seem to succeed."""
+    from thali.live.database import Database
+    from thali.live.kept import KeptModels
+
+    if path.exists() or Path(f"{path}.kept").is_dir():
+        with closing(Database(store)) as database:
+            if KeptModels(path, database).is_mismatched():
+                raise InputError(
+                    f"{path} has not been served with this store. Give the file and the --store that the server has."
+                )
     return thali.Live(path, store=store, background=False, **more)
 
 
 def refit(model_file: ModelFile, store: _Store, force: _Force = False) -> None:
     """Fit a live model anew, and swap it in unless it is worse. A declined one exits with 3."""
-    with _open(model_file, store) as live:
+    with open_live(model_file, store) as live:
         state = live.refit(force=force)
     status, reason = state["refit"]["status"], state["refit"]["reason"] or ""
     if status == "failed":
@@ -120,7 +131,7 @@ def refit(model_file: ModelFile, store: _Store, force: _Force = False) -> None:
 
 def rollback(model_file: ModelFile, store: _Store) -> None:
     """Return a live model to the one before, with all events since."""
-    with _open(model_file, store) as live:
+    with open_live(model_file, store) as live:
         state = live.rollback()
     note(f"The model before is live again, with all events since, as generation {state['generation']} of {model_file}.")
 
@@ -148,7 +159,7 @@ def experiment(
 
     if (variants and stop) or (share and not variants) or (name is None and (variants or stop)):
         raise InputError("Give NAME with --variants and any --share to start, with --stop to end, or alone to look.")
-    with _open(model_file, store, challengers=_challengers(challenger)) as live:
+    with open_live(model_file, store, challengers=_challengers(challenger)) as live:
         if name is None:
             columns = dict.fromkeys(("name", "status", "started_at", "stopped_at", "winner", "summary"), pl.String)
             return emit(pl.from_dicts(live.experiments(), columns), output)

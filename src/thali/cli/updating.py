@@ -7,10 +7,10 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
-import thali
 from thali.cli.asking import Question, only_with
 from thali.cli.flags import READING
 from thali.cli.options import ANY_READER, DATA, Destination, Flags, Given, ModelFile, writable
+from thali.cli.serving import open_live
 from thali.cli.terminal import note, note_facts
 from thali.cli.values import ids
 from thali.data.files import changing
@@ -80,7 +80,7 @@ def forget(
 ) -> None:
     """Remove people from a model, with no refit."""
     if store is not None and (output is None or output.resolve() == model_file.resolve()):
-        with thali.Live(model_file, store=store, background=False) as live:
+        with open_live(model_file, store) as live:
             gone = live.forget(ids(users, live.model))
         return note(f"Forgot {counted(gone['users'], 'user')}, in the store and in every kept model.")
     if store is not None or output is None:

@@ -67,6 +67,11 @@ class KeptModels:
     def current(self, head: Any) -> Path | None:
         return file if head.kept and (file := self.file(head.kept[-1][0])).exists() else None
 
+    def is_mismatched(self) -> bool:
+        """Tell whether the store has served only some other path, or this path only some other store."""
+        head = self._database.head()
+        return self.current(head) is None and bool(head.kept or self.files())
+
     def candidate(self, head: Any) -> str | None:
         """Return the checksum of a file that has been dropped at the path, and not yet judged."""
         found, current = checksum(self.path), self.current(head)
@@ -119,7 +124,7 @@ class KeptModels:
         """Set a dropped-in file aside, and put the current model back at the path."""
         with self.locked():
             with self._database.reading() as connection:
-                scrubbed(model, self._database, connection, position_of(model, self._database)).save(self.set_aside)
+                scrubbed(model, self._database, connection, None).save(self.set_aside)
             with self._database.writing() as writer:
                 if judged == checksum(self.path):
                     writer.changed["placed"] = judged
