@@ -126,3 +126,22 @@ def test_files_that_a_crash_left_unscrubbed_are_scrubbed_later(live, path, monke
     assert "jo" not in live.model.users_
     live._upkeep.look()
     assert "jo" not in thali.load(path).users_
+
+
+def test_old_rows_that_are_added_to_the_live_file_undo_no_deletion_or_login(live, path, log):
+    had = items_of(live.model, "ann")
+    live.record(bought("visitor", "tea"))
+    live.merge_users("visitor", "ann")
+    live.forget("bob")
+    live.record(bought("bob", "jam"))
+    live.refit()
+    thali.load(path).updated(log.filter(user="bob")).updated(bought("visitor", "rice")).save(path)
+    assert live.refit()["refit"]["status"] == "accepted"
+    assert items_of(live.model, "bob") == items_of(thali.load(path), "bob") == ["jam"]
+    assert items_of(live.model, "ann") == sorted([*had, "tea", "rice"])
+
+
+def test_forgetting_leaves_no_item_that_only_they_had(live):
+    live.record(bought("jo", "a gift for Kim"))
+    live.forget("jo")
+    assert "Kim" not in whole_store(live)

@@ -141,13 +141,14 @@ class Follower:
 
     def _loaded(self) -> tuple[Replica, tuple[int, int]]:
         head = self._database.head()
-        replica = self._replica(load_events_model(self._kept.file(head.kept[-1][0]), memory_map=True))
+        replica = self._replica(load_events_model(self._kept.file(head.kept[-1][0]), memory_map=True), is_kept=True)
         return replica, (head.generation, head.scrubbed)
 
-    def _replica(self, model: EventModel) -> Replica:
+    def _replica(self, model: EventModel, *, is_kept: bool = False) -> Replica:
         mark = self._database.mark()
         with self._database.reading() as connection:
-            replica = Replica.of(model, self._database, connection, mark).advanced(self._database, connection, mark)
+            replica = Replica.of(model, self._database, connection, mark, is_kept=is_kept)
+            replica = replica.advanced(self._database, connection, mark)
         self._prepare(replica.model)
         with self._database.reading() as connection:  # so that little is left to do while requests wait
             return replica.advanced(self._database, connection, self._database.mark())

@@ -23,7 +23,7 @@ def losses(old: EventModel, new: EventModel) -> str | None:
             return f"it has only {held:,} of the {len(ids):,} {role} that the current model has"
     for side in ("items", "users"):
         before, after, name = old._table(side), new._table(side), f"{side[:-1]} table"
-        if before is None or not before.columns:
+        if before is None or not before.columns or not len(before.ids):
             continue
         if after is None:
             return f"it has no {name}, and the current model has one"

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from thali.live import assignment
 from thali.live.database import Database, Writer, among, in_parts, rows_among
-from thali.live.schema import aliases, changes, events, forgotten, lists, members
+from thali.live.schema import aliases, changes, events, forgotten, items, lists, members
 
 _TARGETS = sa.select(aliases).where(among(aliases.c.source))
 _SOURCES = sa.select(aliases).where(among(aliases.c.target))
@@ -74,3 +74,9 @@ def forget(database: Database, writer: Writer, users: list[str]) -> dict[str, in
     writer.announce("forget", hashes)
     writer.upsert(forgotten, [{"hash": digest, "at": writer.now, "seq": writer.position} for digest in hashes])
     return {"users": len(people), "events": deleted[events], "lists": deleted[lists]}
+
+
+def forget_items(writer: Writer, own: Iterable[str]) -> None:
+    """Delete the dashboard's rows for items that only forgotten people had."""
+    for part in in_parts(own):
+        writer.execute(items.delete().where(items.c.item.in_(part)))

@@ -34,7 +34,7 @@ class Succession:
         self._began, self._mark = time.monotonic(), database.mark()
         if (current := kept.current(database.head())) is None:
             raise InputError(f"The current model is missing from {kept.folder.name}.")
-        self._old = self._replica(load_events_model(current, memory_map=True).set_params(progress=False))
+        self._old = self._replica(load_events_model(current, memory_map=True).set_params(progress=False), is_kept=True)
 
     def refit(self) -> None:
         cut, goals = self._held_out(self._old.position, ALWAYS, _SHARE_HELD_OUT)
@@ -82,9 +82,9 @@ class Succession:
     def _seconds(self) -> float:
         return round(time.monotonic() - self._began, 1)
 
-    def _replica(self, model: EventModel) -> Replica:
+    def _replica(self, model: EventModel, *, is_kept: bool = False) -> Replica:
         with self._database.reading() as connection:
-            return Replica.of(model, self._database, connection, self._mark)
+            return Replica.of(model, self._database, connection, self._mark, is_kept=is_kept)
 
     def _advanced(self, replica: Replica, until: int | None = None) -> Replica:
         with self._database.reading() as connection:

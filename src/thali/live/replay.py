@@ -40,15 +40,22 @@ class Replica:
     after: float = ALWAYS  # a model from elsewhere holds everything up to this time already
 
     @classmethod
-    def of(cls, model: EventModel, database: Database, connection: sa.Connection, mark: Mark) -> Self:
-        """Take a model at the position that it records. One from elsewhere starts at the store's beginning."""
+    def of(
+        cls, model: EventModel, database: Database, connection: sa.Connection, mark: Mark, *, is_kept: bool = False
+    ) -> Self:
+        """Take a model at the position that it records. One from elsewhere starts at the store's beginning.
+
+        Any but a kept file may have been updated with old rows, so it takes up all deletions and merges again.
+        """
         position = position_of(model, database)
-        if position is not None and mark.dropped <= position <= mark.position:
+        if position is not None and not mark.dropped <= position <= mark.position:
+            position = None
+        if position is not None and is_kept:
             return cls(model, position)
         model = scrubbed(model, database, connection, None)
         for source, target in connection.execute(sa.select(aliases)).all():
             model = _merged(model, source, target)
-        return cls(model, mark.dropped, last_moment(model))
+        return cls(model, mark.dropped, last_moment(model)) if position is None else cls(model, position)
 
     def advanced(self, database: Database, connection: sa.Connection, mark: Mark, until: int | None = None) -> Self:
         model, end = self.model, mark.position if until is None else until

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
+from itertools import compress
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,6 +21,7 @@ from thali.live.errors import ConflictError, StoreError
 from thali.live.follower import Follower
 from thali.live.intake import Batch
 from thali.live.kept import KeptModels, load_events_model
+from thali.live.known import catalogue
 from thali.live.limits import MOST_IN_REQUEST, seconds_of
 from thali.live.logbook import Logbook
 from thali.live.puts import checked_put
@@ -77,6 +79,8 @@ class Live:
             raise
 
     def _start(self, force: bool, background: bool) -> None:
+        if self._kept.is_mismatched():
+            self._say(f"warning: {self._kept.folder.name} has no model of this store, so it starts from the file.")
         if self._kept.current(self._database.head()) is None or not self._kept.path.exists():
             self._kept.start()
         if force or (background and self._kept.candidate(self._database.head())):
@@ -187,12 +191,16 @@ class Live:
         """Remove people, under all their ids, from the store and every kept model. Count users, events and lists."""
         if not (ids := [intake.named_user(user, "users", self.last_model) for user in as_list(users)]):
             return {"users": 0, "events": 0, "lists": 0}
+        before = catalogue(self.model)
         with self._writing(after_lists=True) as writer:
             counts = people.forget(self._database, writer, ids)
         with _as_store_errors():
             self._upkeep.scrub()
-        self._database.purge()
         self._catch_up()
+        if own := list(compress(map(str, before.ids), before.positions_in(catalogue(self.last_model)) < 0)):
+            with self._writing() as writer:
+                people.forget_items(writer, own)
+        self._database.purge()
         return counts
 
     def refit(self, *, force: bool = False, wait: bool = True) -> dict[str, Any]:
