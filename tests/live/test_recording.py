@@ -247,6 +247,7 @@ def test_what_is_past_a_senders_bounds_still_counts_for_its_own_user(live, opene
     assert last not in other.model.users_
     for each in (other, opened()):
         assert each.ask("recommend", last, repeats="only").results["item"].to_list() == ["tea"]
+        assert len(each.ask("recommend", last, history=["jam"], n=1).results) == 1
         assert "Because you had tea" in each.ask("page", last).results["row"]
     live.merge_users(last, "zed")
     assert other.ask("recommend", "zed", repeats="only").results["item"].to_list() == ["tea"]

@@ -85,8 +85,11 @@ class Answerer:
         variant = None if user is None else directory.variant(user)
         if variant is not None and variant.options.get("model") not in (None, POPULAR, *view.challengers):
             variant = None  # this server was started without it, which the check of the split will show
-        if user and user in directory.muted and arguments.get("history") is None and query in _PERSONAL:
-            arguments |= _with_muted(model, query, user, directory.muted.get(user, ()))
+        if user and user in directory.muted and query in _PERSONAL:
+            if arguments.get("history") is None:
+                arguments["history"] = _muted_history(model, user, directory.muted.get(user, ()))
+            if query == "recommend":
+                arguments["unknown"] = "fallback"
             with collect_notes(quiet=True):  # of an unknown user, which they are not
                 results = self._results(view, query, arguments, variant)
         else:
@@ -173,13 +176,11 @@ def _usual_rows(model: EventModel, arguments: Mapping[str, Any]) -> list[Mapping
     return model._usual_rows(visit.requests(model._record.log, model._person(arguments.get("user"))))
 
 
-def _with_muted(model: EventModel, query: str, user: str, rows: tuple[Any, ...]) -> dict[str, Any]:
+def _muted_history(model: EventModel, user: str, rows: tuple[Any, ...]) -> Any:
     """Events past an untrusted sender's bounds move nobody else's lists, but their own user's."""
     is_known = catalogue(model).encode([row[0] for row in rows]) >= 0
     known = [(user, *row) for row in compress(rows, is_known)]
-    return {"history": log_of(known, model) if known else None} | (
-        {"unknown": "fallback"} if query == "recommend" else {}
-    )
+    return log_of(known, model) if known else None
 
 
 def _subjects(model: EventModel, rows: Any) -> list[str]:
