@@ -328,6 +328,9 @@ def test_with_a_store_a_click_is_an_event_that_the_dashboard_counts(live, visit)
     live.live.start_experiment(
         "test", {"a": {"model": "popular"}, "b": {"model": "popular"}}
     )  # which a trial is not in
+    page.get_by_role("link", name="Lists").click()
+    page.select_option("#repeats", "never")
+    expect_list(page, live.model.recommend("ann", repeats="never"))
     page.get_by_role("link", name="Page").click()
     page.locator(".tile").nth(1).press("Enter")
     expect(page.locator("#clicked")).to_contain_text("Chosen")

@@ -82,7 +82,7 @@ class Answerer:
             return Answer(getattr(model, query)(**arguments))
         user = as_user(as_id(users[0], "user"), model) if users and users[0] else None
         label, at = query if placement is None else as_id(placement, "placement"), time.time()
-        variant = None if user is None else directory.variant(user)
+        variant = None if user is None else directory.variant(user, viewer)
         if variant is not None and variant.options.get("model") not in (None, POPULAR, *view.challengers):
             variant = None  # this server was started without it, which the check of the split will show
         if user and user in directory.muted and query in _PERSONAL:

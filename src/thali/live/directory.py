@@ -54,8 +54,8 @@ class Directory:
             user = self.accounts[user]
         return user
 
-    def variant(self, user: str) -> Variant | None:
-        if self.experiment is None or user.startswith(_TRIAL):
+    def variant(self, user: str, viewer: object = None) -> Variant | None:
+        if self.experiment is None or user.startswith(_TRIAL) or str(viewer).startswith(_TRIAL):
             return None
         pinned = (each for each in self.experiment.variants if each.name == self.pins.get(user))
         return next(pinned, None) or self.experiment.drawn(user)

@@ -30,7 +30,7 @@ async function request(path, body) {
 }
 
 // A trial must not count as a list that a customer was shown.
-const trial = (query, body) => request(query, about.live ? { ...body, log: false } : body);
+const trial = (query, body) => request(query, about.live ? { ...body, log: false, viewer: "thali-trial-lists" } : body); // no variant: the reasons are the model's
 const rowsOf = async (query, body) => (await trial(query, body)).results;
 
 const labelOf = (row) => row.name ?? row.item ?? row.target ?? row.node;
