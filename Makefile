@@ -1,11 +1,17 @@
 PYTHON ?= python3
 PYTEST = pytest --numprocesses auto --maxprocesses 4 --dist loadfile
-# The readers, the command and each default model, in about two minutes.
-QUICK = tests/test_quick.py tests/data
+# The readers, the command and each default model, in about two minutes: what CI repeats in other environments.
+PORTABLE = tests/test_quick.py tests/data
+# A sample of each part, in about a minute once the kernels are compiled.
+QUICK = tests/data tests/engine tests/features tests/selection tests/evaluation/test_metrics.py tests/evaluation/test_verdict.py \
+	tests/model/test_saved.py tests/contract/test_list_options.py tests/contract/test_surface.py \
+	tests/events/test_event_queries.py tests/events/test_event_pages.py tests/baskets/test_queries.py tests/baskets/test_updates.py \
+	tests/ratings/test_dislikes.py tests/links/test_link_queries.py tests/live/test_store.py tests/live/test_experiments.py \
+	tests/serve/test_routes.py tests/serve/test_live_routes.py tests/cli/test_event_commands.py
 # Tests that run no kernel of their own.
-NO_KERNELS = tests/cli tests/cluster tests/media tests/report tests/serve tests/test_docs.py tests/test_quick.py
+NO_KERNELS = tests/cli tests/cluster tests/live tests/media tests/report tests/serve tests/test_docs.py tests/test_quick.py
 
-.PHONY: demo examples test test-bounds test-lowest test-newest check benchmarks
+.PHONY: demo examples test test-quick test-bounds test-lowest test-newest check benchmarks
 
 demo: .venv-demo/ready
 	.venv-demo/bin/thali demo
@@ -16,15 +22,18 @@ examples: .venv-demo/ready
 test: .venv/ready
 	.venv/bin/$(PYTEST) $(ARGS)
 
+test-quick: .venv/ready
+	.venv/bin/$(PYTEST) -m "not (ray or browser or postgres or real_data or slow)" $(QUICK) $(ARGS)
+
 test-bounds: .venv/ready
 	THALI_DATA= NUMBA_BOUNDSCHECK=1 .venv/bin/$(PYTEST) $(addprefix --ignore=,$(NO_KERNELS)) $(ARGS)
 
 test-lowest: .venv-lowest/ready
-	THALI_DATA= .venv-lowest/bin/$(PYTEST) $(QUICK) tests/media $(ARGS)
+	THALI_DATA= .venv-lowest/bin/$(PYTEST) $(PORTABLE) tests/media $(ARGS)
 
 # Give it the newest Python, as in `make test-newest PYTHON=python3.15`. No library is pinned.
 test-newest: .venv-newest/ready
-	THALI_DATA= .venv-newest/bin/$(PYTEST) $(QUICK) $(ARGS)
+	THALI_DATA= .venv-newest/bin/$(PYTEST) $(PORTABLE) $(ARGS)
 
 check: .venv/ready
 	.venv/bin/ruff check .

@@ -122,6 +122,7 @@ def test_baskets_match_one_machine(two_nodes, tmp_path):
     alone = thali.BasketModel().fit(orders)
     assert mrr(thali.load(tmp_path / "model.thali")) == pytest.approx(mrr(alone), rel=0.02)
     assert set(shared.together(n=50).drop("rank").rows()) == set(alone.together(n=50).drop("rank").rows())
+    assert shared.updated(orders).together(n=50).equals(shared.together(n=50))
     assert shared.complete_many(contexts, cluster=two_nodes.address).equals(shared.complete_many(contexts))
 
 

@@ -210,3 +210,9 @@ def test_a_variants_repeats_reach_the_rows_that_set_none(live):
     live.record(bought("zed", "tea"))
     assert "tea" not in live.ask("page", "zed", rows=[{"query": "recommend", "n": 99}]).results["item"]
     assert "tea" in live.ask("page", "zed", rows=[{"query": "recommend", "repeats": "only"}]).results["item"]
+
+
+def test_a_variant_can_narrow_a_range_that_the_request_has_too():
+    request, options = {"price": {"<": 20, ">": 1, "or_blank": True}}, {"price": {"<": 5, ">": 0}}
+    joined = layered({"where": request}, {"where": options})
+    assert joined == {"where": {"price": {"<": 5, ">": 1, "or_blank": False}}}

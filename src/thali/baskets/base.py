@@ -13,7 +13,6 @@ from thali.baskets.inference import SetInference
 from thali.baskets.queries.completion import complete, log_lifts
 from thali.baskets.queries.similarity import short_vectors
 from thali.baskets.record.completion import Completion
-from thali.baskets.record.seen import Seen
 from thali.baskets.record.sets import Distribution, SetRecord
 from thali.baskets.relations import ItemRelations
 from thali.data.baskets import read_baskets
@@ -83,14 +82,19 @@ class SetModel(SetInference, ItemRelations):
                 vectors = later("Finding substitutes", lambda: short_vectors(corpus.relations, run.seed))
                 joint = later("Segmenting baskets", lambda: count_joint(corpus)) if self._has_joint else None
                 distribution, completion = self._learn(corpus, items, table, vectors, run)
-            trend, seen = None, Seen.nothing()
-            if isinstance(data, Baskets):
-                times, seen = times_of(data), seen.adding(data)
-                trend = None if times is None else Trend.of(data.sets, len(items), times)
+            times = times_of(data) if isinstance(data, Baskets) else None
+            trend = None if times is None else Trend.of(data.sets, len(items), times)
             variety = Variety.of(vectors(), Features.of(table), items)
             counts = BasketCounts(corpus.pair_counts, trend, corpus.relations)
             return SetRecord(
-                items, distribution, counts, variety, seen, completion, bool(new_items), joint() if joint else None
+                items,
+                distribution,
+                counts,
+                variety,
+                source.seen,
+                completion,
+                bool(new_items),
+                joint() if joint else None,
             )
 
         with open_baskets(data, cluster) as source:

@@ -12,7 +12,7 @@ from thali.cluster.connection import Cluster
 from thali.cluster.dealing import Found, deal, gathered, users_of
 from thali.cluster.shards import Shards
 from thali.data.baskets import read_baskets
-from thali.data.containers import Ratings
+from thali.data.containers import Baskets, Ratings
 from thali.data.ids import Vocabulary
 from thali.data.ratings import read_ratings
 from thali.data.reading import Reading
@@ -31,10 +31,11 @@ class Sharded:
     reading: Reading
     fingerprint: list[str]  # a digest of each shard, by which a checkpoint recognises its data
     users: Vocabulary  # empty for baskets
+    outlines: list[Any]  # of each shard, if its baskets have ids
 
 
-def shard_baskets(cluster: Cluster, data: Any) -> Sharded:
-    sharded = _shard(cluster, data, read_baskets)
+def shard_baskets(cluster: Cluster, data: Any, outline: Callable[[Baskets], Any] | None = None) -> Sharded:
+    sharded = _shard(cluster, data, read_baskets, outline)
     read = f"{counted(sharded.rows.n_rows, 'basket')} of {counted(len(sharded.items), 'item')}"
     return replace(sharded, reading=replace(sharded.reading, facts=sharded.reading.facts | {"read": read}))
 
@@ -47,9 +48,10 @@ def shard_ratings(cluster: Cluster, data: Any) -> Sharded:
     return replace(sharded, reading=replace(sharded.reading, facts=facts))
 
 
-def _shard(cluster: Cluster, data: Any, reader: Callable[..., Any]) -> Sharded:
-    dealt = deal(cluster, data, reader)
-    shared = [reader, cluster.ray.put(dealt.items), dealt.dropped]
+def _shard(cluster: Cluster, data: Any, reader: Callable[..., Any], outline: Any = None) -> Sharded:
+    dealt = deal(cluster, data, reader, _has_ids)
+    has_ids = any(piece.outline for piece in dealt.pieces)  # else a shard's ids are only the rows' places
+    shared = [reader, cluster.ray.put(dealt.items), dealt.dropped, outline if has_ids else None]
     built = [cluster.submit(_build, *shared, *hands, results=2) for hands in dealt.hands]
     shards = [pair for pair in zip(built, cluster.get([found for _, found in built]), strict=True) if pair[1].n_rows]
     summaries = [found for _, found in shards]
@@ -61,11 +63,16 @@ def _shard(cluster: Cluster, data: Any, reader: Callable[..., Any]) -> Sharded:
         reading=dealt.reading(summaries, users),
         fingerprint=[found.fingerprint for found in summaries],
         users=users,
+        outlines=[found.outline for found in summaries if found.outline is not None],
     )
 
 
+def _has_ids(data: Baskets | Ratings) -> bool:
+    return isinstance(data, Baskets) and data.ids is not None
+
+
 def _build(
-    reader: Callable[..., Any], items: Vocabulary, dropped: list[str], *hands: pl.DataFrame | None
+    reader: Callable[..., Any], items: Vocabulary, dropped: list[str], outline: Any, *hands: pl.DataFrame | None
 ) -> tuple[Rows | None, Found]:
     """Make one shard of the rows that each piece dealt to it."""
     if (sheet := gathered(hands, dropped)) is None:
@@ -78,7 +85,8 @@ def _build(
     else:
         rows, users = Rows.from_pairs(data.sets.owners(), positions[data.sets.indices], len(data)), Vocabulary(())
     counts = np.bincount(rows.indices, minlength=len(items))
-    return rows, Found(users, notes, len(rows), counts, _fingerprint(rows, users, data.items))
+    fingerprint = _fingerprint(rows, users, data.items)
+    return rows, Found(users, notes, len(rows), counts, fingerprint, outline=outline and outline(data))
 
 
 def _fingerprint(rows: Rows, users: Vocabulary, items: Vocabulary) -> str:

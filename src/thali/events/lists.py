@@ -52,7 +52,7 @@ class EventLists(EventBase):
         column `explored`. An unknown user in a batch gets what is trending.
         """
         users = users if is_one(users) else as_list(users)
-        people = self._people(users, unknown, "given what is trending")
+        people = self._people(users, unknown, "given what is trending" if history is None else "known by the history")
         options = self._options(arguments).barring(arguments.get("exclude_pairs"), users, self._record.inventory.items)
         visit = self._visit(context=context, history=history, at=at, cart=cart)
         require_one("cart", len(people) * bool(len(visit.cart)))

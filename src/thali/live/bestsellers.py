@@ -11,7 +11,7 @@ import polars as pl
 from thali.data.ids import Vocabulary, as_list
 from thali.engine.snapshots import as_numbers
 from thali.events import EventModel
-from thali.events.queries.lists import _barred
+from thali.events.queries.lists import barred_items
 from thali.live.known import catalogue
 from thali.live.limits import DAY, HOUR
 from thali.live.variants import layered
@@ -102,5 +102,5 @@ def _not_for_them(model: EventModel, arguments: Mapping[str, Any]) -> list[Any]:
     visit, items = model._visit(history=arguments.get("history")), catalogue(model)
     options = model._options({}).barring(arguments.get("exclude_pairs"), user, items)
     requests = visit.requests(model._record.log, model._person(user))
-    barred = _barred(requests, options, model._query(visit, options, {}, **rules))
+    barred = barred_items(requests, options, model._query(visit, options, {}, **rules))
     return [] if barred is None else items.decode(barred.indices).to_list()

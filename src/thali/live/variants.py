@@ -1,6 +1,7 @@
 """A variant's options, laid over those of a request."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from thali.data.ids import as_list, spelling
@@ -14,7 +15,7 @@ def layered(request: Mapping[str, Any], variant: Mapping[str, Any]) -> dict[str,
         if own is None or added is None:
             arguments[name] = added if own is None else own
         elif name == "where":
-            arguments[name] = {**added, **own}
+            arguments[name] = {**added, **{column: _both(rule, added.get(column)) for column, rule in own.items()}}
         elif name == "at_most":
             arguments[name] = {**added, **{column: min(most, added.get(column, most)) for column, most in own.items()}}
         elif name == "exclude":
@@ -25,3 +26,16 @@ def layered(request: Mapping[str, Any], variant: Mapping[str, Any]) -> dict[str,
         elif name == "boost":
             arguments[name] = [each for part in (own, added) for each in (part if isinstance(part, list) else [part])]
     return arguments
+
+
+def _both(own: Any, added: Any) -> Any:
+    """Join two sets of comparisons on one column. Of any other two conditions, the request's stands."""
+    if not isinstance(own, Mapping) or not isinstance(added, Mapping):
+        return own
+    joined = {**added, **own}
+    for sign in own.keys() & added.keys() & {"<", "<=", ">", ">="}:
+        with suppress(TypeError):
+            joined[sign] = (min if "<" in sign else max)(own[sign], added[sign])
+    if joined.get("or_blank"):
+        joined["or_blank"] = bool(own.get("or_blank") and added.get("or_blank"))
+    return joined

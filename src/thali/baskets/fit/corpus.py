@@ -12,6 +12,7 @@ import numpy as np
 
 from thali.baskets.fit.completion._kernels import LONGEST_PIECE
 from thali.baskets.record.flic import without_zeros
+from thali.baskets.record.seen import Seen
 from thali.cluster.executors import Executor, OnCluster, OnThreads, summed
 from thali.data.baskets import read_baskets
 from thali.data.ids import Id, Vocabulary
@@ -157,6 +158,7 @@ class BasketSource(NamedTuple):
     reading: Reading
     inputs: object  # what tells this data from other data, for a checkpoint
     corpus: Callable[[Run], Corpus]
+    seen: Seen
 
 
 @contextmanager
@@ -169,13 +171,14 @@ def open_baskets(data: Any, cluster: str | None) -> Iterator[BasketSource]:
             baskets.reading,
             (sets, items),
             lambda run: Corpus.of(sets, len(items), run, items.ids).noting_outsized(),
+            Seen.nothing().adding(baskets),
         )
         return
     from thali.cluster.connection import connect
     from thali.cluster.sharding import shard_baskets
 
     with connect(cluster) as connection:
-        sharded, executor = shard_baskets(connection, data), OnCluster(connection)
+        sharded, executor = shard_baskets(connection, data, Seen.nothing().adding), OnCluster(connection)
         shards, items = sharded.rows.references, sharded.items
         inputs = (sharded.fingerprint, items)
         yield BasketSource(
@@ -183,6 +186,7 @@ def open_baskets(data: Any, cluster: str | None) -> Iterator[BasketSource]:
             sharded.reading,
             inputs,
             lambda run: Corpus(shards, len(items), executor, run, ids=items.ids).noting_outsized(),
+            Seen.joined(sharded.outlines),
         )
 
 

@@ -1,5 +1,6 @@
 """Digests of the baskets that a model has counted, so that one which comes again counts once."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -26,6 +27,10 @@ class Seen:
     @classmethod
     def nothing(cls) -> Self:
         return cls(np.zeros(0, np.uint64))
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        return cls(np.sort(np.concatenate([part.digests for part in (cls.nothing(), *parts)])))
 
     def adding(self, baskets: Baskets) -> Self:
         new = _digests(baskets)

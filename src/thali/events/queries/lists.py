@@ -35,7 +35,7 @@ class Query(NamedTuple):
 def lists_of(people: Array, options: ListOptions, query: Query) -> Rows:
     """Return each person's list, with log probabilities. With exploration, a second column marks what it added."""
     requests = query.visit.requests(query.log, people)
-    options = replace(options, barred=_barred(requests, options, query))
+    options = replace(options, barred=barred_items(requests, options, query))
     requests, scorer = query.scorer.with_stand_ins(requests), query.scorer
     if query.repeats == "only":
         own = Wanted(0, options.allowed, options.barred).eligible(requests.had)
@@ -50,7 +50,7 @@ def lists_of(people: Array, options: ListOptions, query: Query) -> Rows:
     return lists if query.exploration is None else query.exploration.mixed_into(lists, requests, scorer, options)
 
 
-def _barred(requests: Requests, options: ListOptions, query: Query) -> Rows | None:
+def barred_items(requests: Requests, options: ListOptions, query: Query) -> Rows | None:
     parts = [] if options.barred is None else [options.barred]
     if len(cart := query.visit.cart):
         parts.append(Rows.one(cart))
