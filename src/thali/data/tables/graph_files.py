@@ -30,7 +30,7 @@ def parse_graph(text: bytes, name: str, form: str) -> Any:
     library = import_extra("scipy.io" if form == "Matrix Market" else "networkx", "graphs")
     try:
         if form == "Matrix Market":
-            return import_extra("scipy.sparse", "graphs").coo_array(library.mmread(io.BytesIO(text)))
+            return import_extra("scipy.sparse", "graphs").coo_array(library.mmread(io.BytesIO(text), spmatrix=False))
         return _labelled(library, _parse(library, text.decode(), form))
     except Exception as error:  # these parsers raise whatever a bad line leads to
         raise InputError(f"Cannot read {name} as {form}: {str(error)[:200] or type(error).__name__}") from error

@@ -129,7 +129,7 @@ def _tally(history: Any, now: float, clock: Any, own: Own, request: int, buffers
 def _finish(own: Own, request: int, end: int, reach: Array, ordered: bool, buffers: Any) -> None:
     """Turn sums into rates, and describe the person."""
     (starts, items, columns, profiles, person), (slots, totals, masses) = own, buffers
-    base, steps = starts[request], max(totals[COUNT], end > starts[request])
+    base, steps = starts[request], max(totals[COUNT], np.float32(end > starts[request]))
     events = goals = distinct = strength = recent = recent_firsts = 0.0
     store(masses, 0, 1e-20)
     for at in range(np.uint64(base), np.uint64(end)):
