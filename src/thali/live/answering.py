@@ -3,7 +3,7 @@
 import inspect
 import threading
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cache
 from itertools import compress
 from typing import Any, NamedTuple
@@ -56,7 +56,9 @@ class Answerer:
         log: bool = True,
         viewer: Any = None,
         placement: Any = None,
+        ready: Callable[[EventModel, dict[str, Any]], Any] | None = None,
     ) -> Answer:
+        """`ready` gives the model's own answer if it has been worked out already, and else None."""
         if query not in TASKS["events"].queries:
             raise InputError(f"There is no query {shown(query)}. There are: {', '.join(TASKS['events'].queries)}.")
         arguments = dict(zip(_parameters(query), given, strict=False)) | arguments
@@ -93,7 +95,8 @@ class Answerer:
             with collect_notes(quiet=True):  # of an unknown user, which they are not
                 results = self._results(view, query, arguments, variant)
         else:
-            results = self._results(view, query, arguments, variant)
+            results = ready(model, arguments) if ready and not (variant and variant.options) else None
+            results = self._results(view, query, arguments, variant) if results is None else results
         list_id, variant_name = new_id(), variant.name if variant else None
         if log:
             context, clock = arguments.get("context") or {}, model._now or at

@@ -71,11 +71,14 @@ class Rows:
 
     def owners(self) -> Array:
         """Return the row of every entry."""
+        if len(self.starts) == 2:  # here and below: a single request is mostly NumPy's fixed costs
+            return np.zeros(len(self.indices), np.int32)
         return np.arange(len(self), dtype=np.int32).repeat(self.sizes)
 
     def places(self) -> Array:
         """Return the place of every entry in its row, from 0."""
-        return np.arange(len(self.indices)) - self.starts[:-1].repeat(self.sizes)
+        entries = np.arange(len(self.indices))
+        return entries if len(self.starts) == 2 else entries - self.starts[:-1].repeat(self.sizes)
 
     def keys(self) -> Array:
         """Return every entry's row and index, packed."""
@@ -88,6 +91,8 @@ class Rows:
 
     def head(self, n: int) -> Self:
         """Return the first n entries of each row."""
+        if len(self.starts) == 2:
+            return self.one(self.indices[:n], None if self.values is None else self.values[:n])
         return self.where(self.places() < n)
 
     def extended(self, n_rows: int) -> Self:
@@ -112,9 +117,9 @@ class Rows:
 
     def where(self, keep: Array) -> Self:
         """Return the same rows with only the entries that the mask `keep` marks."""
-        return type(self)(
-            starts_of(keep)[self.starts], self.indices[keep], None if self.values is None else self.values[keep]
-        )
+        indices, values = self.indices[keep], None if self.values is None else self.values[keep]
+        starts = np.array([0, len(indices)]) if len(self.starts) == 2 else starts_of(keep)[self.starts]
+        return type(self)(starts, indices, values)
 
     def check(self, what: str, n_rows: int | None, n_columns: int, values: type | None = None) -> None:
         """Raise ValueError unless kernels can walk these rows safely. `values` is their dtype, if they have any."""

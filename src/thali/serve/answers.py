@@ -17,8 +17,9 @@ from thali.errors import OPTION_SPELLING, InputError, UnknownIdError, collect_no
 from thali.numerics.cancellation import CancelledError
 from thali.serve.refusals import CLIENT_LEFT, as_field, invalid, refusal
 from thali.serve.routes import Logging, Query
+from thali.serve.sharing import Batch, Batches
 from thali.serve.source import Source
-from thali.serve.work import BusyError, Lanes, lane_for
+from thali.serve.work import BusyError, Lane, Lanes, lane_for
 
 _HINTS = re.compile(r" (Close matches:|Known ones look like) .*|(?<=\d ids) \(.*\)(?=\. Give the id)", re.DOTALL)
 
@@ -33,6 +34,8 @@ class Answer(BaseModel):
 def endpoint(
     source: Source, name: str, body: type[Query], lanes: Lanes, budget: float
 ) -> Callable[[Request], Awaitable[Response]]:
+    batches = Batches()
+
     async def answer(request: Request) -> Response:
         # Any body is read as JSON, whatever its Content-Type: a forged query changes no model, and cannot be read.
         text = await request.body()
@@ -45,9 +48,13 @@ def endpoint(
         try:
             logging, query = Logging.taken_from(fields), body.model_validate(fields)
             lane = lane_for(name, query, len(text), len(source.model._listed_ids), budget)
+            can_share = name == "recommend" and "repeats" in body.model_fields and lane is Lane.AT_ONCE
+            batch = batches.joined(query.arguments()) if can_share else None
             if source.live is not None:
                 await asyncio.get_running_loop().run_in_executor(lanes.waiting_room, source.catch_up)
-            return await lanes.run(lane, lambda: _ask(source, name, query, logging), request.receive)
+            elif batch is not None:
+                await asyncio.sleep(0)  # lets in the other requests that have arrived
+            return await lanes.run(lane, lambda: _ask(source, name, query, logging, batch), request.receive)
         except ValidationError as error:
             return invalid(error.errors(), "body")
         except InputError as error:
@@ -67,10 +74,10 @@ def discreet(error: InputError) -> str:
     return message if message.startswith("Unknown item ") else _HINTS.sub("", message)
 
 
-def _ask(source: Source, name: str, query: Query, logging: dict[str, Any]) -> Response:
+def _ask(source: Source, name: str, query: Query, logging: dict[str, Any], batch: Batch | None) -> Response:
     OPTION_SPELLING.set(as_field)  # each request has a context of its own
     with collect_notes() as notes:
-        results, beside = source.ask(name, query.arguments(), logging)
+        results, beside = source.ask(name, query.arguments(), logging, batch)
     return respond(results, notes=list(map(str, notes)), **beside)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from thali.model.base import Model
+from thali.serve.sharing import Batch
 
 if TYPE_CHECKING:
     from prometheus_client.core import Metric
@@ -22,9 +23,13 @@ class Source:
     def catch_up(self) -> None:
         """Take in every write that has been acknowledged."""
 
-    def ask(self, query: str, arguments: dict[str, Any], logging: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-        """Return a query's results, and the other fields of its answer, with no waiting."""
-        return getattr(self.model, query)(**arguments), {}
+    def ask(
+        self, query: str, arguments: dict[str, Any], logging: dict[str, Any], batch: Batch | None
+    ) -> tuple[Any, dict[str, Any]]:
+        """Return a query's results, which a `batch` may have, and the other fields of its answer, with no waiting."""
+        model = self.model
+        shared = None if batch is None else batch.list_for(model, arguments)
+        return getattr(model, query)(**arguments) if shared is None else shared, {}
 
     def state(self) -> dict[str, Any]:
         """Return at least the `generation`, when the model was `fitted_at`, and any `problem` with a newer one."""

@@ -13,6 +13,7 @@ from thali.live import Live, StoreError
 from thali.model.base import Model
 from thali.serve.metrics import model_metrics
 from thali.serve.options import Say, StoreOptions
+from thali.serve.sharing import Batch
 from thali.serve.source import Source
 from thali.serve.warming import warm_up
 
@@ -66,8 +67,11 @@ class Stored(Source):
     def catch_up(self) -> None:
         self.live._follower.current()
 
-    def ask(self, query: str, arguments: dict[str, Any], logging: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-        answer = self.live._answerer.ask(self.live._follower.view, query, (), arguments, **logging)
+    def ask(
+        self, query: str, arguments: dict[str, Any], logging: dict[str, Any], batch: Batch | None
+    ) -> tuple[Any, dict[str, Any]]:
+        view, ready = self.live._follower.view, None if batch is None else batch.list_for
+        answer = self.live._answerer.ask(view, query, (), arguments, **logging, ready=ready)
         beside = {"list": answer.list, "variant": answer.variant}
         return answer.results, {name: value for name, value in beside.items() if value is not None}
 

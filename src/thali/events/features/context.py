@@ -107,6 +107,8 @@ class Context(Family[Requests]):
     def retrieve(self, candidates: Candidates[Requests], wanted: Wanted) -> Candidates[Requests]:
         """Add the favourites of each request's most telling group."""
         groups = self._groups(candidates.requests)
+        if groups.max(initial=-1) < 0:
+            return candidates
         first = (groups >= 0).argmax(axis=1)
         own = groups[np.arange(len(groups)), first]
         cells, seats = np.unique(np.where(own >= 0, first * _GROUPS + own + 1, -1), return_inverse=True)
