@@ -64,15 +64,15 @@ def test_the_table_by_order_counts_what_follows(walks, walker):
         assert np.allclose(dense(table, 100, column), truth, atol=truth.max() / 200)
 
 
-def test_votes_are_sums_over_the_history(walks, walker):
+def test_knn_scores_are_sums_over_the_history(walks, walker):
     own, features = walks["item"][:8], features_of(walker, 0)
     tables, taste = walker._record.family(Cooccurrence).neighbours, walker._record.family(Embeddings).taste
     for name, truth in {
         "users all": dense(tables.by_users, 100, 0)[own.unique()].sum(axis=0),
         "next after last": dense(tables.by_order, 100, 0)[own[-1]],
     }.items():
-        votes = features[f"co-occurrence: {name}"] * features[f"co-occurrence: peak of {name}"]
-        assert np.allclose(votes, truth, atol=1e-5)
+        scores = features[f"co-occurrence: {name}"] * features[f"co-occurrence: peak of {name}"]
+        assert np.allclose(scores, truth, atol=1e-5)
     scales = (walks.unique(["user", "item"])["item"].value_counts().sort("item")["count"].to_numpy() + 5) ** -0.5
     query = scales[own.unique()] @ taste.vectors.floats()[own.unique()]
     assert np.allclose(

@@ -33,7 +33,7 @@ def scorer_of(model: SetModel, n: int, options: dict[str, Any]) -> Scorer:
         return Rows(starts_of(np.array(list(map(len, lists)))), np.concatenate(lists))
 
     def score(carts: Rows) -> Array:
-        scores = np.full((len(carts), len(items) + 1), -np.inf, np.float32)  # the last column takes unsold items
+        scores = np.full((len(carts), len(items) + 1), -np.inf, np.float32)  # the last column takes cold items
         long = listed(carts, max(n, _LONG_LIST))
         if len(cut_short := np.flatnonzero(long.sizes >= _LONG_LIST)):  # the rest follow in their usual order
             rest = usual(carts.take(cut_short))

@@ -21,13 +21,15 @@ from thali.live.known import catalogue, knows_user
 def checked_put(table: Any, side: str, model: EventModel) -> tuple[list[dict[str, Any]], set[str]]:
     """Return the rows, whose ids are under `side`, with their values as JSON. Return the ids that are new too."""
     with blaming("rows"), collect_notes(quiet=True):
-        if rows := _checked_rows(table, side, model):
+        rows = _checked_rows(table, side, model)
+        places = {row[side]: place for place, row in enumerate(rows)}
+        if side == "user":
+            new = {user: place for user, place in places.items() if not knows_user(model, user)}
+        else:
+            new = dict(compress(places.items(), catalogue(model).positions(list(places)) < 0))
+            check_new_items(new, model, "rows")
+        if rows:
             model._put(rows, f"{side}s")  # what a model refuses must not reach the store
-    places = {row[side]: place for place, row in enumerate(rows)}
-    if side == "user":
-        return rows, {user for user in places if not knows_user(model, user)}
-    new = dict(compress(places.items(), catalogue(model).positions(list(places)) < 0))
-    check_new_items(new, model, "rows")
     return rows, set(new)
 
 

@@ -14,9 +14,9 @@ def embed(vectors: Array) -> Array:
     points = np.random.default_rng(0).normal(0, 1e-2, (count, 2))
     if count < 3:
         return points
-    likeness = vectors @ vectors.T
-    np.fill_diagonal(likeness, -np.inf)
-    places = np.argsort(np.argsort(-likeness, axis=1, kind="stable"), axis=1)
+    similarity = vectors @ vectors.T
+    np.fill_diagonal(similarity, -np.inf)
+    places = np.argsort(np.argsort(-similarity, axis=1, kind="stable"), axis=1)
     affinity = np.exp(-places / min(_NEIGHBOURS, count / 12)) * (places < count - 1)
     affinity = (affinity + affinity.T) / (2 * affinity.sum())
     velocity = np.zeros_like(points)

@@ -10,12 +10,12 @@ from thali.data.ids import Vocabulary
 from thali.numerics.arrays import Array, expect_array
 from thali.numerics.rows import Rows
 
-_CATEGORY_SHARE = 0.8  # of the likeness of two items that both have categories
+_CATEGORY_SHARE = 0.8  # of the similarity of two items that both have categories
 
 
 @dataclass(frozen=True, eq=False)
 class Variety:
-    """Each item as a dense and a sparse row, of length 1 together. Their dot product is two items' likeness."""
+    """Each item as a dense and a sparse row, of length 1 together. Their dot product is two items' similarity."""
 
     vectors: Array  # float32, items x any width
     categories: Rows  # ascending, with float32 values

@@ -1,12 +1,12 @@
-"""Candidates by their votes, their popularity and the person's habits, and every candidate's votes."""
+"""Candidates by their kNN scores, their popularity and the person's habits, and every candidate's kNN scores."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from thali.events.features._history import EVENTS, N_STEPS, NEARNESS, STEPS, Own
+from thali.events.features._knn import BASKET, WIDTH, Accumulator, ask_neighbours, ask_similar_users, enter
 from thali.events.features._select import keep_largest
-from thali.events.features._votes import BASKET, VOTES, Ballot, ask_neighbours, ask_similar_users, enter
 from thali.numerics.arrays import Array
 from thali.numerics.kernel import inline, kernel
 from thali.numerics.simd import LANES, load, maximum, splat, store, total
@@ -35,46 +35,46 @@ class Found(NamedTuple):
     starts: Array
     items: Array
     scores: Array
-    values: Array  # rows x 2 VOTES: the votes over their peaks, and the peaks, which are the most for a new item
+    values: Array  # rows x 2 WIDTH: the scores over their peaks, and the peaks, which are the most for a new item
 
 
 @inline
-def _score(ballot: Ballot, n_own: int, has_cart: bool, popularity: Array, peaks: Array, scores: Array) -> None:
+def _score(sums: Accumulator, n_own: int, has_cart: bool, popularity: Array, peaks: Array, scores: Array) -> None:
     """Set the peaks, and each row's retrieval score. Rows 1 to `n_own` are the person's items."""
-    _, items, votes = ballot
+    _, items, knn = sums
     count, low, high = np.int64(items[0]), splat(1e-20), splat(1e-20)
     for slot in range(n_own + 1, count):
-        low, high = maximum(low, load(votes, slot * VOTES)), maximum(high, load(votes, slot * VOTES + LANES))
+        low, high = maximum(low, load(knn, slot * WIDTH)), maximum(high, load(knn, slot * WIDTH + LANES))
     store(peaks, 0, low)
     store(peaks, LANES, high)
-    for lane in range(VOTES):
+    for lane in range(WIDTH):
         peaks[lane] *= peaks[lane] > 1e-19
         weight = _WEIGHTS[lane] * (_CART_WEIGHT if has_cart and BASKET <= lane < BASKET + 2 else 1)
-        votes[0, lane] = weight / peaks[lane] if peaks[lane] else 0
-    low, high, last = load(votes, 0), load(votes, LANES), np.uint32(len(popularity) - 1)
+        knn[0, lane] = weight / peaks[lane] if peaks[lane] else 0
+    low, high, last = load(knn, 0), load(knn, LANES), np.uint32(len(popularity) - 1)
     for slot in range(1, count):
-        support = total(load(votes, slot * VOTES) * low + load(votes, slot * VOTES + LANES) * high)
+        support = total(load(knn, slot * WIDTH) * low + load(knn, slot * WIDTH + LANES) * high)
         root = np.sqrt(popularity[min(items[np.uint64(slot)], last)])
         support = min(max(support, np.float32(0)), np.float32(30))
         scores[np.uint64(slot)] = (support + np.float32(0.5) * root) * np.sqrt(root)
 
 
 @kernel
-def vote(tables: Any, crowd: Any, popularity: Array, own: Own, asked: Asked, buffers: Any, found: Found) -> None:
+def find_by_knn(tables: Any, crowd: Any, popularity: Array, own: Own, asked: Asked, buffers: Any, found: Found) -> None:
     """Fill `found`. The given items have no say in which others are found."""
-    ballot, crowd_buffers, shares, scores, places, peaks = buffers
-    (slots, items, votes), (bins, kept), allowed, columns = ballot, crowd_buffers[-2:], asked.allowed, own.columns
+    sums, crowd_buffers, shares, scores, places, peaks = buffers
+    (slots, items, knn), (bins, kept), allowed, columns = sums, crowd_buffers[-2:], asked.allowed, own.columns
     row = 0
     for request in range(len(asked.people)):
         base, end = own.starts[request], own.starts[request + 1]
         mine, profiles, n_own = own.items[base:end], own.profiles[base:end], end - base
         cart = asked.carts[asked.cart_starts[request] : asked.cart_starts[request + 1]]
         items[0] = 1
-        enter(mine, ballot)
-        ask_neighbours(tables, mine, profiles, cart, (shares, scores, bins, kept), ballot)
-        ask_similar_users(crowd, asked.people[request], mine, profiles, crowd_buffers, ballot)
+        enter(mine, sums)
+        ask_neighbours(tables, mine, profiles, cart, (shares, scores, bins, kept), sums)
+        ask_similar_users(crowd, asked.people[request], mine, profiles, crowd_buffers, sums)
         count = np.int64(items[0])
-        _score(ballot, n_own, len(cart) > 0, popularity, peaks, scores)
+        _score(sums, n_own, len(cart) > 0, popularity, peaks, scores)
 
         for at in range(base, end):
             habit = columns[at, STEPS + 2] + columns[at, STEPS + 5] + columns[at, NEARNESS] / 4 + 1e-3
@@ -103,19 +103,19 @@ def vote(tables: Any, crowd: Any, popularity: Array, own: Own, asked: Asked, buf
 
         low, high = load(peaks, 0), load(peaks, LANES)
         over_low, over_high = (low > 0) / maximum(low, 1e-20), (high > 0) / maximum(high, 1e-20)
-        store(votes, 0, 0.0)  # the row of an item that got no vote
-        store(votes, LANES, 0.0)
+        store(knn, 0, 0.0)  # the row of an item that is nobody's neighbour
+        store(knn, LANES, 0.0)
         for at in range(first, row):
             place = np.int64(slots[found.items[at]])
             places[place] = 0
-            store(found.values, at * 2 * VOTES, load(votes, place * VOTES) * over_low)
-            store(found.values, at * 2 * VOTES + LANES, load(votes, place * VOTES + LANES) * over_high)
-            store(found.values, at * 2 * VOTES + 2 * LANES, low)
-            store(found.values, at * 2 * VOTES + 3 * LANES, high)
+            store(found.values, at * 2 * WIDTH, load(knn, place * WIDTH) * over_low)
+            store(found.values, at * 2 * WIDTH + LANES, load(knn, place * WIDTH + LANES) * over_high)
+            store(found.values, at * 2 * WIDTH + 2 * LANES, low)
+            store(found.values, at * 2 * WIDTH + 3 * LANES, high)
         for place in range(1, count):  # type: ignore[assignment]
             slots[items[np.uint64(place)]] = 0
-            store(votes, place * VOTES, 0.0)
-            store(votes, place * VOTES + LANES, 0.0)
+            store(knn, place * WIDTH, 0.0)
+            store(knn, place * WIDTH + LANES, 0.0)
 
 
 @kernel

@@ -10,9 +10,9 @@ import numpy as np
 from thali.engine.candidates import Candidates, Wanted
 from thali.engine.family import Family, Reason
 from thali.events.features import _history
-from thali.events.features._retrieval import Asked, Found, list_users, vote
+from thali.events.features._knn import KNN_COLUMNS, MOST_SOURCES, SIMILAR_USERS, USERS_READ, WIDTH, Accumulator
+from thali.events.features._retrieval import Asked, Found, find_by_knn, list_users
 from thali.events.features._select import BINS
-from thali.events.features._votes import MOST_SOURCES, SIMILAR_USERS, USERS_READ, VOTE_COLUMNS, VOTES, Ballot
 from thali.events.features.requests import Requests
 from thali.events.log.history import History
 from thali.events.log.log import EventLog
@@ -74,19 +74,19 @@ class Cooccurrence(Family[Requests]):
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return (*VOTE_COLUMNS, *(f"peak of {column}" for column in VOTE_COLUMNS))
+        return (*KNN_COLUMNS, *(f"peak of {column}" for column in KNN_COLUMNS))
 
     def values(self, candidates: Candidates[Requests]) -> Array:
-        return self._voted(candidates, Wanted(0), 0, 0).values
+        return self._found(candidates, Wanted(0), 0, 0).values
 
     def retrieve(self, candidates: Candidates[Requests], wanted: Wanted) -> Candidates[Requests]:
-        """It comes last among the sources, so that one pass gives every candidate's votes."""
+        """It comes last among the sources, so that one pass gives every candidate's scores."""
         own_depth = max(OWN_DEPTH, _SPARE * wanted.depth) if self.has_repeats else wanted.depth
-        found = self._voted(candidates, wanted, max(DEPTH, _SPARE * wanted.depth), own_depth)
+        found = self._found(candidates, wanted, max(DEPTH, _SPARE * wanted.depth), own_depth)
         return Candidates(candidates.requests, Rows(*found[:3]), {self.name: found.values})
 
     def neutral(self, row: Array) -> Array:
-        return row * (np.arange(len(row)) >= VOTES)
+        return row * (np.arange(len(row)) >= WIDTH)
 
     def reasons(self, candidate: Candidates[Requests], row: Array) -> Iterator[Reason]:
         own, (item,) = candidate.requests.items, candidate.items
@@ -98,9 +98,7 @@ class Cooccurrence(Family[Requests]):
             "users": (by_users[:, 0] * (1 + recent), row[8:12].max()),
         }
         found = [
-            reason
-            for kind, (votes, size) in sources.items()
-            for reason in shared(PHRASES[kind], own.indices, votes, size)
+            reason for kind, (knn, size) in sources.items() for reason in shared(PHRASES[kind], own.indices, knn, size)
         ]
         yield from found or [Reason("People like you take it", -1, float(row[14]))]
 
@@ -120,7 +118,7 @@ class Cooccurrence(Family[Requests]):
                 ((self.places >= 0) & (self.places < interests.items.sizes[self.users.indices])).all(), "items' users"
             )
 
-    def _voted(self, candidates: Candidates[Requests], wanted: Wanted, depth: int, own_depth: int) -> Found:
+    def _found(self, candidates: Candidates[Requests], wanted: Wanted, depth: int, own_depth: int) -> Found:
         requests, given = candidates.requests, candidates.rows
         log, own, count, barred = requests.log, requests.own, len(requests), wanted.barred or Rows.empty(len(requests))
         depth, own_depth = min(depth, log.n_items), min(own_depth, log.n_items)
@@ -142,13 +140,13 @@ class Cooccurrence(Family[Requests]):
             np.zeros(count + 1, np.int64),
             np.empty(most, np.int32),
             np.empty(most, np.float32),
-            np.empty((most, 2 * VOTES), np.float32),
+            np.empty((most, 2 * WIDTH), np.float32),
         )
         interests, clock = log.interests, log.clock
         events = interests.starts, interests.item, interests.time, interests.strength
         users = Ragged(self.users.starts, self.users.indices, self.places)
         crowd = events, users, self._rarity, clock.ordered, clock.own_period, float(clock.now)
-        vote(
+        find_by_knn(
             tuple(self.neighbours), crowd, self.popularity, own, asked, _buffers(log.n_items, interests.n_people), found
         )
         return Found(found.starts, *(column[: found.starts[-1]] for column in found[1:]))
@@ -159,15 +157,15 @@ class Cooccurrence(Family[Requests]):
         return (self.counts + 5) ** np.float32(-0.5)
 
 
-def shared(phrase: str, sources: Array, votes: Array, size: float) -> Iterator[Reason]:
-    """Divide a score among the few sources that voted most."""
-    best = np.argsort(-votes, kind="stable")[: min(_MOST_REASONS, np.count_nonzero(votes > 0))]
-    for source, part in zip(sources[best].tolist(), (votes[best] / votes[best].sum()).tolist(), strict=True):
+def shared(phrase: str, sources: Array, scores: Array, size: float) -> Iterator[Reason]:
+    """Divide a score among the few sources that add most."""
+    best = np.argsort(-scores, kind="stable")[: min(_MOST_REASONS, np.count_nonzero(scores > 0))]
+    for source, part in zip(sources[best].tolist(), (scores[best] / scores[best].sum()).tolist(), strict=True):
         yield Reason(phrase, source, float(size) * part)
 
 
 def _weights(table: QuantizedRows, sources: Array, item: int) -> Array:
-    """Return the weights with which each source votes for the item."""
+    """Return the weights with which each source adds to the item's score."""
     known, weights = np.flatnonzero(sources < len(table.starts) - 1), np.zeros((len(sources), table.codes.shape[1]))
     rows = table.floats(sources[known])
     weights[known[rows.owners()[rows.indices == item]]] = rows.data[rows.indices == item]
@@ -177,8 +175,8 @@ def _weights(table: QuantizedRows, sources: Array, item: int) -> Array:
 def _buffers(n_items: int, n_people: int) -> tuple[Any, ...]:
     """The kernel leaves zeros wherever it needs them."""
     rows, seats = n_items + 3, 2 * USERS_READ
-    votes = scratch("votes", rows * VOTES, np.float32)[: rows * VOTES].reshape(rows, VOTES)
-    ballot = Ballot(scratch("vote slots", rows, np.uint32), scratch("voted items", rows, np.uint32), votes)
+    knn = scratch("knn scores", rows * WIDTH, np.float32)[: rows * WIDTH].reshape(rows, WIDTH)
+    sums = Accumulator(scratch("knn slots", rows, np.uint32), scratch("knn items", rows, np.uint32), knn)
     crowd = (
         scratch("seats", n_people, np.uint16),
         *(scratch(name, seats, np.int32) for name in ("seated people", "anchors")),
@@ -186,5 +184,5 @@ def _buffers(n_items: int, n_people: int) -> tuple[Any, ...]:
         scratch("bins", BINS, np.int32),
         scratch("kept", rows + SIMILAR_USERS, np.int32),
     )
-    shares, peaks = np.empty((MOST_SOURCES, 3, LANES), np.float32), np.empty(VOTES, np.float32)
-    return ballot, crowd, shares, scratch("scores", rows, np.float32), scratch("places", rows, np.int32), peaks
+    shares, peaks = np.empty((MOST_SOURCES, 3, LANES), np.float32), np.empty(WIDTH, np.float32)
+    return sums, crowd, shares, scratch("scores", rows, np.float32), scratch("places", rows, np.int32), peaks

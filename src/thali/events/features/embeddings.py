@@ -100,8 +100,8 @@ class Embeddings(Family[Requests]):
             yield Reason("", int(item), 1.0)
         elif item < len(vectors.units):
             own = own.where(own.indices < len(vectors.units))
-            votes = vectors.floats(own.indices) @ vectors.floats(item) * (1 + own.data[:, _history.RECENT])
-            yield from shared(PHRASES["users"], own.indices, votes, 1.0)
+            parts = vectors.floats(own.indices) @ vectors.floats(item) * (1 + own.data[:, _history.RECENT])
+            yield from shared(PHRASES["users"], own.indices, parts, 1.0)
 
     @cached_property
     def directions(self) -> Array:

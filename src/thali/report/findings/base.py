@@ -82,8 +82,8 @@ class Findings(ABC):
         pool = np.argsort(-self.counts[: self._n_subjects], kind="stable")[: 10 * count]
         chosen = [int(pool[0])]
         while len(chosen) < min(count, len(pool)):
-            likeness = (self.vectors[pool] @ self.vectors[chosen].T).max(axis=1) + 10 * np.isin(pool, chosen)
-            chosen.append(int(pool[np.argmin(likeness + np.arange(len(pool)) / len(pool) / 2)]))
+            similarity = (self.vectors[pool] @ self.vectors[chosen].T).max(axis=1) + 10 * np.isin(pool, chosen)
+            chosen.append(int(pool[np.argmin(similarity + np.arange(len(pool)) / len(pool) / 2)]))
         return chosen
 
     def top(self, weights: Array, pool: Array, floor: float = 0.0) -> list[str]:

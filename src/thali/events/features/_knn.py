@@ -1,6 +1,6 @@
-"""Item-kNN and user-kNN scores, added up as votes.
+"""Item-kNN and user-kNN scores, added up over a request's sources.
 
-Only items that get a vote are touched, so a request costs the same whatever the size of the catalogue. The inner
+Only the sources' neighbours are touched, so a request costs the same whatever the size of the catalogue. The inner
 loops claim rows themselves: a call that is given arrays would count references to them.
 """
 
@@ -14,28 +14,28 @@ from thali.numerics.arrays import Array
 from thali.numerics.kernel import inline
 from thali.numerics.simd import LANES, load, store
 
-VOTE_COLUMNS = (
+KNN_COLUMNS = (
     *("next after last", "soon after last", "before last", "next after short", "soon after short", "before short"),
     *("soon after long", "before long", "users all", "users recent", "users residual", "users short"),
     *("basket", "basket residual", "similar users", "similar users lately"),
 )
-VOTES = 2 * LANES
-PEOPLE, BASKET, LIKE = 8, 12, 14  # places in VOTE_COLUMNS
+WIDTH = 2 * LANES
+PEOPLE, BASKET, LIKE = 8, 12, 14  # places in KNN_COLUMNS
 MOST_SOURCES, _MOST_ORDER_SOURCES, _MOST_BASKET_SOURCES = 300, 50, 30  # of a person's latest items
 _PAIRS_READ, _SECOND_SOURCES = 12_000, 50
 USERS_READ, SIMILAR_USERS, _EVENTS_READ = 8000, 64, 100
 
 
-class Ballot(NamedTuple):
+class Accumulator(NamedTuple):
     slots: Array  # uint32: for each item, its row below; 0 if it has none
     items: Array  # uint32; items[0] counts the rows in use, itself included
-    votes: Array
+    knn: Array
 
 
 @inline
-def enter(entered: Array, ballot: Ballot) -> None:
+def enter(entered: Array, sums: Accumulator) -> None:
     """Give each of these items a row, if it has none."""
-    slots, items, _ = ballot
+    slots, items, _ = sums
     for item in entered:
         if slots[item] == 0:
             slots[item], items[items[0]] = items[0], item
@@ -43,12 +43,12 @@ def enter(entered: Array, ballot: Ballot) -> None:
 
 
 @inline
-def _spread(table: Any, sources: Array, shares: Array, half: int, budget: int, ballot: Ballot) -> None:
-    """Add to one half of each neighbour's votes: the sum over a pair's weights, each times its lanes of `shares`.
+def _spread(table: Any, sources: Array, shares: Array, half: int, budget: int, sums: Accumulator) -> None:
+    """Add to one half of each neighbour's scores: the sum over a pair's weights, each times its lanes of `shares`.
 
     About `budget` pairs are read in all: the strongest of each source, and more of the first few.
     """
-    slots, items, votes = ballot
+    slots, items, knn = sums
     starts, partners, weights, units = table
     count, last = np.uint64(items[0]), np.uint64(weights.shape[1] - 1)
     for at in range(len(sources)):
@@ -68,19 +68,19 @@ def _spread(table: Any, sources: Array, shares: Array, half: int, budget: int, b
             slot = np.uint64(slots[item]) + is_new * count
             slots[item], items[count] = slot, item
             count += is_new
-            place = np.int64(slot) * VOTES + half * LANES
+            place = np.int64(slot) * WIDTH + half * LANES
             added = one * weights[pair, 0] + two * weights[pair, 1] + three * weights[pair, last]
-            store(votes, place, load(votes, place) + added)
+            store(knn, place, load(knn, place) + added)
     items[0] = count
 
 
 @inline
-def ask_neighbours(tables: Any, own: Array, profiles: Array, cart: Array, buffers: Any, ballot: Ballot) -> None:
-    """Add the votes of the neighbour tables by users, by order and by basket.
+def ask_neighbours(tables: Any, own: Array, profiles: Array, cart: Array, buffers: Any, sums: Accumulator) -> None:
+    """Add the scores of the neighbour tables by users, by order and by basket.
 
     A log without baskets uses that table's columns for two-hop scores: the neighbours of the best new items by users.
     """
-    (shares, strengths, bins, kept), (_, items, votes) = buffers, ballot
+    (shares, strengths, bins, kept), (_, items, knn) = buffers, sums
     for which in range(3):
         table, sources, budget = tables[which], own[:MOST_SOURCES], _PAIRS_READ
         is_second_step = which == 2 and not len(table.indices)
@@ -88,7 +88,7 @@ def ask_neighbours(tables: Any, own: Array, profiles: Array, cart: Array, buffer
             sources, budget = own[:_MOST_ORDER_SOURCES], _PAIRS_READ // 2
         elif is_second_step:
             for slot in range(len(own) + 1, items[0]):
-                strengths[slot] = votes[slot, PEOPLE + 1]
+                strengths[slot] = knn[slot, PEOPLE + 1]
             count = keep_largest(strengths, len(own) + 1, np.int64(items[0]), np.int64(_SECOND_SOURCES), bins, kept)
             table, sources, budget = tables[0], kept[:count], _PAIRS_READ // 3
         elif which == 2:
@@ -109,12 +109,12 @@ def ask_neighbours(tables: Any, own: Array, profiles: Array, cart: Array, buffer
                 sources[at] = items[sources[at]]
             else:
                 shares[at, 0, 4] = shares[at, 1, 5] = 1 if len(cart) else profiles[at, LONG]
-        _spread(table, sources, shares, int(which != 1), budget, ballot)
+        _spread(table, sources, shares, int(which != 1), budget, sums)
 
 
 @inline
-def ask_similar_users(crowd: Any, oneself: int, own: Array, profiles: Array, buffers: Any, ballot: Ballot) -> None:
-    """Find the people who share most of these items, rare and recent ones above all, and add their votes."""
+def ask_similar_users(crowd: Any, oneself: int, own: Array, profiles: Array, buffers: Any, sums: Accumulator) -> None:
+    """Find the people who share most of these items, rare and recent ones above all, and add their items."""
     (bounds, taken, times, strengths), (starts, users, places), rarity, ordered, period, now = crowd
     seats, people, anchors, similarity, bins, kept = buffers
     count, read = np.uint64(1), 0
@@ -139,7 +139,7 @@ def ask_similar_users(crowd: Any, oneself: int, own: Array, profiles: Array, buf
         seats[person] = 0
         similarity[filled] *= (person != oneself) / np.sqrt(np.float32(bounds[person + 1] - bounds[person] + 3))
 
-    slots, items, votes = ballot
+    slots, items, knn = sums
     n_like, count, rate = (
         keep_largest(similarity, np.int64(1), np.int64(count), np.int64(SIMILAR_USERS), bins, kept),
         np.uint64(items[0]),
@@ -161,6 +161,6 @@ def ask_similar_users(crowd: Any, oneself: int, own: Array, profiles: Array, buf
             slot = np.uint64(slots[item]) + is_new * count
             slots[item], items[count] = slot, item
             count += is_new
-            votes[slot, LIKE] += weight
-            votes[slot, LIKE + 1] += lately
+            knn[slot, LIKE] += weight
+            knn[slot, LIKE + 1] += lately
     items[0] = count
