@@ -85,3 +85,11 @@ def hashed(texts: list[str] | pl.Series) -> Array:
             joined, sizes = part.str.join("")[0].encode(), part.str.len_bytes().to_numpy().astype(np.int64)
         _fnv1a(np.frombuffer(joined, np.uint8), sizes, hashes[block])
     return hashes
+
+
+def mixed(values: Array) -> Array:
+    """SplitMix64's finaliser, as int64."""
+    bits = values.view(np.uint64)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits = (bits ^ bits >> np.uint64(shift)) * np.uint64(factor)
+    return (bits ^ bits >> np.uint64(31)).view(np.int64)

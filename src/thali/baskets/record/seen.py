@@ -11,7 +11,7 @@ from thali.data.containers import Baskets
 from thali.data.ids import spelling
 from thali.engine.snapshots import as_numbers, has_dates
 from thali.numerics.arrays import Array, expect_array
-from thali.numerics.hashing import hashed
+from thali.numerics.hashing import hashed, mixed
 from thali.numerics.keys import find
 
 _ITEM_BITS = np.uint64(8)  # enough to tell a changed basket, and too few to tell what a basket held
@@ -64,8 +64,4 @@ def _digests(baskets: Baskets) -> Array:
 
 
 def _mixed(keys: Array) -> Array:
-    """SplitMix64's finaliser."""
-    keys = keys + np.uint64(0x9E3779B97F4A7C15)
-    keys = (keys ^ keys >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    keys = (keys ^ keys >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return keys ^ keys >> np.uint64(31)
+    return mixed(keys + np.uint64(0x9E3779B97F4A7C15)).view(np.uint64)

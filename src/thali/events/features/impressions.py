@@ -23,7 +23,10 @@ _SECONDS = np.array([600, 3600, 21_600, 172_800, 2_592_000])  # half-lives
 _PRIOR_CLICKS, _LEAST_RATE, _MOST_LIFT = 3.0, 0.01, 1.5
 _PASS, _CLICK_OUTWEIGHS = 0.3, 6  # each look divides the odds by one more plus this; a click undoes so many looks
 _SLATE_SHARE = 0.25  # of that, where a ranker has learned the rest
-_OF_ITEM = (*(f"{what} {scale}" for what in ("looks", "clicks", "click rate lift") for scale in range(5)), "age")
+_OF_ITEM = (
+    *(f"{what} {scale}" for what in ("looks", "clicks", "click rate lift") for scale in range(len(_SECONDS))),
+    "age",
+)
 _COLUMNS = (
     *_OF_ITEM,
     *(f"{column}, rank in the list" for column in _OF_ITEM),

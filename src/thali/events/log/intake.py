@@ -12,9 +12,8 @@ from thali.events.log.coding import Coding
 from thali.events.log.history import SHOWN, UNDO, History
 from thali.events.log.impressions import OPEN, SLOTS, Shown, Slates
 from thali.events.log.log import Arrivals
-from thali.events.log.repeats import mixed
 from thali.numerics.arrays import Array, joined, single
-from thali.numerics.hashing import hashed
+from thali.numerics.hashing import hashed, mixed
 from thali.numerics.keys import pack, run_starts
 
 _SAME_TIME = -1  # the basket of a cancellation that names none

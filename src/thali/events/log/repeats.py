@@ -5,6 +5,7 @@ import numpy as np
 from thali.events.log.history import UNDO, History
 from thali.events.log.log import Arrivals, EventLog
 from thali.numerics.arrays import Array
+from thali.numerics.hashing import mixed
 from thali.numerics.keyed import KeyedTable
 
 _DAY = 86_400
@@ -54,10 +55,3 @@ def _fingerprints(person: Array, events: History, times: Array) -> list[Array]:
     by_basket = np.where(baskets != 0, mixed(what ^ baskets), 0)
     by_time = np.where(person >= 0, mixed(what + times.view(np.int64)), 0) if len(times) else none.copy()
     return [events.event_id if len(events.event_id) else none, by_basket, by_time]
-
-
-def mixed(values: Array) -> Array:
-    bits = values.view(np.uint64)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        bits = (bits ^ bits >> np.uint64(shift)) * np.uint64(factor)
-    return (bits ^ bits >> np.uint64(31)).view(np.int64)
